@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,18 @@ class _Resource:
     template: Template
     is_secret: bool
 
-    def render(self, variables: Variables) -> list[Object]:
+    def is_wanted(self, variables: Variables) -> bool:
+        with self._discretion():
+            return self.when is None or self.when.holds(variables)
+
+    def render(self, variables: Variables) -> Any:
+        with self._discretion():
+            return self.template(variables)
+
+    @contextmanager
+    def _discretion(self) -> Iterator[None]:
         try:
-            return [self.template(variables)] if self.when is None or self.when.holds(variables) else []
+            yield
         except EvaluationError as error:
             raise (error.discreet if self.is_secret else error) from None
 
@@ -38,19 +48,23 @@ class _Component:
         self._resources = [self._compile(each, f"{path}.resources[{i}]") for i, each in enumerate(spec.resources)]
 
     def bind(self, variables: Variables, *, confined: bool) -> Component:
-        # Async, to stay on the event loop: CEL holds the GIL, so a thread would gain nothing.
-        async def when(owner: ControlPlane) -> bool:
+        # Plain functions, which the engine runs in threads: they block while a worker evaluates.
+        def when(owner: ControlPlane) -> bool:
             if self.when_errors:
                 raise self.when_errors[0].with_traceback(None)
             return self._when is None or self._when.holds(variables)
 
-        async def render(owner: ControlPlane) -> Confined | list[Object]:
+        def render(owner: ControlPlane) -> Confined | list[Object]:
             if self.resource_errors:
                 raise self.resource_errors[0].with_traceback(None)
-            manifests = [manifest for each in self._resources for manifest in each.render(variables)]
+            variables.prepare([each.when for each in self._resources if each.when])
+            wanted = [each for each in self._resources if each.is_wanted(variables)]
+            variables.prepare([expression for each in wanted for expression in each.template.expressions])
+            manifests = [each.render(variables) for each in wanted]
             return Confined(manifests) if confined else manifests
 
-        return Component(self.spec.name, render, when=when, depends_on=self.spec.depends_on)
+        predicate = None if self.spec.when is None else when
+        return Component(self.spec.name, render, when=predicate, depends_on=self.spec.depends_on)
 
     def _compile(self, resource: BlueprintResource, path: str) -> _Resource:
         errors, manifest = self.resource_errors, resource.manifest

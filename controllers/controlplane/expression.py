@@ -1,22 +1,16 @@
-"""CEL expressions over `values` and `metadata`, giving JSON."""
+"""CEL expressions over `values` and `metadata`, giving JSON. They are checked here, and evaluated in a worker."""
 
-import functools
-import math
 import re
-import time
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
+import msgspec
 
-from controllers.controlplane import bounded, limits
+from controllers.controlplane import bounded, limits, worker
 from controllers.controlplane.rewriting import TOO_LONG, in_key_order, with_bounded_calls
 from reconciler import ReconcileError, TerminalError
 
-_BYTES_PER_VALUE = 64
-_TOO_MUCH_OUTPUT = f"the expressions of one ControlPlane may give at most {limits.OUTPUT_BYTES // limits.MIB} MiB"
+_pool = worker.Pool()
 
 
 class ExpressionError(TerminalError):
@@ -36,35 +30,43 @@ class EvaluationError(ExpressionError):
         self.discreet = ExpressionError(path, cause if harmless else "this failed; the cause could quote a secret")
 
 
-@functools.cache
-def _environment() -> cel.Env:
-    any_map = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-    return cel.NewEnv(
-        variables={"values": any_map, "metadata": any_map},
-        extensions=[
-            ext_strings.ExtStrings(),
-            ext_lists.ExtLists(),
-            ext_optional.ExtOptional(),
-            ext_encoders.ExtEncoders(),
-        ],
-        **bounded.declarations(),
-    )
-
-
 class Variables:
-    """What expressions are evaluated against, and what they have cost so far."""
+    """What one pass's expressions are evaluated against, and what they may still cost. Evaluating blocks."""
 
     def __init__(self, values: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
         _check_text(values, "values")
         _check_text(metadata, "metadata")
-        self._data = {"values": values, "metadata": metadata}
-        self.shared = self.separate()
-        self.seconds = 0.0
-        self.output = 0
+        self._encoded = msgspec.Raw(msgspec.json.encode({"values": values, "metadata": metadata}))
+        self._namespace = metadata.get("namespace", "")
+        self._budget = worker.Budget(limits.EVALUATION_SECONDS, limits.OUTPUT_BYTES)
+        self._answers: dict[Expression, worker.Answer] = {}
+        self._failure: ReconcileError | None = None
+        """Once this is set, nothing more is evaluated."""
 
-    def separate(self) -> cel.Activation:
-        """An activation converts the values once, and keeps all the memory of whatever was evaluated in it."""
-        return _environment().Activation(self._data)
+    def prepare(self, expressions: Sequence["Expression"]) -> None:
+        """Evaluate these in one request, as far as the first that fails. A failure is raised by `answer`."""
+        if not expressions or self._failure:
+            return
+        answers: list[worker.Answer] = []
+        try:
+            if self._budget.seconds <= 0:
+                raise worker.too_slow()
+            request = worker.Request(self._encoded, [each.program for each in expressions], self._budget)
+            _pool.ask(self._namespace, request, answers)
+        except worker.Overrun as error:
+            self._failure = ExpressionError(expressions[len(answers)].path, str(error))
+        except worker.Unavailable as error:
+            self._failure = ReconcileError(str(error))
+        self._answers.update(zip(expressions, answers, strict=False))
+        if answers:
+            self._budget = answers[-1].budget
+
+    def answer(self, expression: "Expression") -> worker.Answer:
+        if expression not in self._answers:
+            self.prepare([expression])
+        if self._failure and expression not in self._answers:
+            raise self._failure.with_traceback(None)
+        return self._answers.pop(expression)
 
 
 class Expression:
@@ -75,33 +77,26 @@ class Expression:
             raise ExpressionError(path, f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters")
         try:
             # As written first, so that an error's position is the author's.
-            self._compiled = _environment().compile(source)
-            self.type = self._compiled.return_type().name()
-            stable = in_key_order(source)
-            self._has_loop = stable != source
-            stable = with_bounded_calls(stable)
-            if self.type.startswith("optional_type"):
-                stable = f"optional.of(dyn(({stable}\n).optMap(x, dyn(x)).orValue(dyn(null)))).value()"
+            compiled = worker.environment().compile(source)
+            self.type = compiled.return_type().name()
+            ordered = in_key_order(source)
+            stable = with_bounded_calls(ordered)
+            self._is_optional = self.type.startswith("optional_type")
+            if self._is_optional:
+                # The binding cannot return an optional, so it becomes a list of one item or none.
+                stable = f"dyn([?({stable}\n).optMap(x, dyn(x))])"
             if stable != source:
-                self._compiled = _environment().compile(stable)
+                compiled = worker.environment().compile(stable)
         except RuntimeError as error:
             raise ExpressionError(path, _tidy(str(error))) from None
+        self.program = worker.Program(compiled.serialize(), has_loop=ordered != source)
 
     def evaluate(self, variables: Variables) -> Any:
-        if variables.seconds > limits.EVALUATION_SECONDS:
-            # Not terminal: the time depends on the machine too.
-            raise ReconcileError(
-                f"{self.path}: this ControlPlane's expressions took over {limits.EVALUATION_SECONDS:g} s of CPU"
-            )
-        started = time.thread_time()
-        try:
-            activation = variables.separate() if self._has_loop else variables.shared
-            return _as_json(self._compiled.eval(activation), variables)
-        except (RuntimeError, ValueError) as error:
-            cause = _tidy(str(error))
-        finally:
-            variables.seconds += time.thread_time() - started
-        for limit in (TOO_LONG, bounded.TOO_MUCH_TEXT, _TOO_MUCH_OUTPUT):
+        answer = variables.answer(self)
+        if answer.error is None:
+            return next(iter(answer.value), None) if self._is_optional else answer.value
+        cause = _tidy(answer.error)
+        for limit in (TOO_LONG, bounded.TOO_MUCH_TEXT, worker.TOO_MUCH_OUTPUT):
             if limit in cause:
                 raise ExpressionError(self.path, limit)
         if cause.startswith("Unimplemented type"):
@@ -127,27 +122,6 @@ class Predicate(Expression):
 def describe_type(value: Any) -> str:
     names = {str: "a string", int: "a number", float: "a number", bool: "a boolean", list: "a list", dict: "a map"}
     return names.get(type(value), "null")
-
-
-def _as_json(result: cel.Value, variables: Variables) -> Any:
-    # One level at a time: `plain_value` crashes the process on an optional inside a map.
-    value = result.value()
-    if result.type() == cel.Type.ERROR:
-        raise ValueError(value)
-    variables.output += _BYTES_PER_VALUE + (len(value) if isinstance(value, str) else 0)
-    if variables.output > limits.OUTPUT_BYTES:
-        raise ValueError(_TOO_MUCH_OUTPUT)
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise ValueError("this gave a map whose keys are not strings")
-        return {key: _as_json(value[key], variables) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_as_json(item, variables) for item in value]
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    raise ValueError("this gave a value that JSON cannot hold; convert it with string() or base64.encode()")
 
 
 def _check_text(value: Any, path: str) -> None:

@@ -1,11 +1,13 @@
-"""What a Blueprint and a ControlPlane may cost. One process serves every tenant, and CEL cannot be interrupted."""
+"""What a Blueprint and a ControlPlane may cost. One process serves every tenant."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from controllers.controlplane.api import BlueprintSpec
+# The worker imports this module, and must stay free of pydantic.
+if TYPE_CHECKING:
+    from controllers.controlplane.api import BlueprintSpec
 
 KIB, MIB = 1024, 1024 * 1024
 
@@ -21,9 +23,11 @@ OUTPUT_BYTES = 8 * MIB
 """What all the expressions of one ControlPlane may give together."""
 EVALUATION_SECONDS = 2.0
 """The CPU time that they may take together."""
+EVALUATION_BYTES = 72 * MIB
+"""The memory that one of them may use. A loop over 1,000 items takes 21 MiB."""
 
 
-def blueprint_excess(spec: BlueprintSpec) -> Iterator[str]:
+def blueprint_excess(spec: "BlueprintSpec") -> Iterator[str]:
     yield from values_excess(spec.defaults, "spec.defaults")
     predicates = 0
     for i, component in enumerate(spec.components):

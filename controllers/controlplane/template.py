@@ -6,21 +6,32 @@ as YAML or as a template, so a tenant's text stays text.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from controllers.controlplane.expression import Expression, ExpressionError, Variables, describe_type
 from controllers.controlplane.rewriting import STRING_LITERAL
 
 OPEN = "${{"
-Template = Callable[[Variables], Any]
+_Fill = Callable[[Variables], Any]
 
 _TOKEN = re.compile(rf"{STRING_LITERAL}|[{{}}]", re.DOTALL)
 
 
+class Template:
+    """A tree with its expressions, which are listed in the order that a call evaluates them."""
+
+    def __init__(self, fill: _Fill, expressions: Iterable[Expression]) -> None:
+        self._fill = fill
+        self.expressions = list(expressions)
+
+    def __call__(self, variables: Variables) -> Any:
+        return self._fill(variables)
+
+
 def compile_tree(tree: Any, path: str, errors: list[ExpressionError]) -> Template:
     """Each fault is added to `errors`, and the template is usable only if there are none."""
-    return _compile(tree, path, errors) or (lambda variables: tree)
+    return _compile(tree, path, errors) or Template(lambda variables: tree, ())
 
 
 def escape(tree: Any) -> Any:
@@ -41,8 +52,8 @@ def _compile(tree: Any, path: str, errors: list[ExpressionError]) -> Template | 
             errors.append(error)
     elif isinstance(tree, list):
         items = [(item, _compile(item, f"{path}[{index}]", errors)) for index, item in enumerate(tree)]
-        if any(template for _, template in items):
-            return lambda variables: [template(variables) if template else item for item, template in items]
+        if inner := _expressions(template for _, template in items):
+            return Template(lambda variables: [each(variables) if each else item for item, each in items], inner)
     elif isinstance(tree, dict):
         return _compile_map(tree, path, errors)
     return None
@@ -63,16 +74,22 @@ def _compile_map(tree: dict[str, Any], path: str, errors: list[ExpressionError])
             result[name] = template(variables) if template else value
         return result
 
-    return render if any(key_template or template for _, key_template, _, template in entries) else None
+    inner = _expressions(each for _, key_template, _, template in entries for each in (key_template, template))
+    return Template(render, inner) if inner else None
+
+
+def _expressions(templates: Iterable[Template | None]) -> list[Expression]:
+    return [expression for each in templates if each for expression in each.expressions]
 
 
 def _compile_text(text: str, path: str) -> Template:
     parts = [part for part in _split(text, path) if part]
-    if len(parts) == 1 and isinstance(parts[0], Expression):
-        return parts[0].evaluate
-    return lambda variables: "".join(
-        part if isinstance(part, str) else _as_text(part.evaluate(variables), path) for part in parts
-    )
+    expressions = [part for part in parts if isinstance(part, Expression)]
+
+    def join(variables: Variables) -> str:
+        return "".join(part if isinstance(part, str) else _as_text(part.evaluate(variables), path) for part in parts)
+
+    return Template(expressions[0].evaluate if len(parts) == 1 else join, expressions)
 
 
 def _split(text: str, path: str) -> Iterator[str | Expression]:

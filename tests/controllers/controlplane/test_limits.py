@@ -1,16 +1,44 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controllers.controlplane import limits
-from controllers.controlplane.api import BlueprintSpec
+from controllers.controlplane import expression, limits, worker
+from controllers.controlplane.api import BlueprintSpec, ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint
-from controllers.controlplane.expression import Expression, ExpressionError, Variables, _environment
-from reconciler import ReconcileError
+from controllers.controlplane.expression import Expression, ExpressionError, Variables
+from reconciler import ReconcileError, TerminalError
 from tests.controllers.controlplane.planes import order, part, publish, running
 from tests.fixtures.widgets import config_map
 from tests.world import components, condition, eventually
+
+SLOW = {"host": "ab" * 120_000, "pattern": "a[ab]{999}" * 3 + "c"}
+LONG = {"hosts": ["h"] * 1000, "domain": "x" * 200_000}
+MATCH = "values.host.matches(values.pattern)"
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    """One that has no worker yet, and that holds nothing against any namespace."""
+    monkeypatch.setattr(expression, "_pool", made := worker.Pool())
+    yield made
+    for each in made._idle:
+        each.close()
+
+
+def renders(values, *parts, namespace="a"):
+    plane = {"metadata": {"name": "w", "namespace": namespace}, "spec": {"blueprint": "b", "values": values}}
+    plane = ControlPlane.model_validate({"apiVersion": "reconciler.dev/v1alpha1", "kind": "ControlPlane", **plane})
+    blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": parts, "allowClusterScope": True}))
+    return [lambda each=each: each(plane) for each in blueprint.components(plane)]
+
+
+def text_of(source, values, namespace="a"):
+    [render] = renders(values, part("a", config_map("a", text=f"${{{{ {source} }}}}")), namespace=namespace)
+    return render()[0]["data"]["text"]
 
 
 def nested(levels):
@@ -60,36 +88,110 @@ def test_an_expression_that_would_blow_up_is_stopped(source, message):
         Expression(source, "here").evaluate(Variables({"text": "x" * 50_000}, {}))
 
 
-def test_expressions_stop_once_their_time_is_spent(monkeypatch):
-    monkeypatch.setattr(limits, "EVALUATION_SECONDS", 1e-6)
-    expression, variables = Expression("size(lists.range(100000))", "here"), Variables({}, {})
-    assert expression.evaluate(variables) == 100_000
+def test_a_slow_expression_is_interrupted_and_nothing_is_evaluated_after_it(pool, monkeypatch):
+    monkeypatch.setattr(limits, "EVALUATION_SECONDS", 0.1)
+    slow = config_map("a", before="${{ 1 }}", slow=f"${{{{ {MATCH} }}}}", after="${{ 2 }}")
+    *failing, plain = renders(SLOW, part("a", slow), part("b", config_map("${{ 'b' }}")), part("c", config_map("c")))
+    for render in failing:
+        with pytest.raises(TerminalError, match=r"\[0\]\.manifest\.data\.slow: .* took over 0.1 s of CPU"):
+            render()
+    assert plain() == [config_map("c")]
+    assert not pool._idle
+    assert text_of("1 + 1", {}) == 2
+
+
+def test_expressions_stop_once_their_time_is_spent(pool, monkeypatch):
+    monkeypatch.setattr(limits, "EVALUATION_SECONDS", 0.05)
+    quick, variables = Expression("size(lists.range(10000))", "here"), Variables({}, {})
+    assert quick.evaluate(variables) == 10_000
     with pytest.raises(ReconcileError, match="expressions took over"):
-        expression.evaluate(variables)
+        list(map(quick.evaluate, [variables] * 10_000))
+
+
+@pytest.mark.parametrize(
+    "source", ["values.hosts.map(h, h + values.domain).join(',')", "values.hosts.map(h, values.hosts.map(g, g))"]
+)
+def test_an_expression_that_takes_too_much_memory_is_refused(pool, source):
+    with pytest.raises(TerminalError, match=r"data\.text: an expression may use at most 72 MiB"):
+        text_of(source, LONG)
+
+
+def test_the_documented_limits_can_be_used_to_the_full():
+    values = {"env": {f"k{n}": "v" for n in range(1000)}, "text": "x" * 200_000}
+    assert len(text_of("values.env.filter(k, true).map(k, {'name': k, 'value': values.env[k]})", values)) == 1000
+    assert len(text_of("lists.range(41).map(n, values.text)", values)) == 41
+    [render] = renders(values, part("a", config_map("a", text="".join(f"${{{{ {n} }}}}," for n in range(5000)))))
+    assert render()[0]["data"]["text"].endswith(",4999,")
+
+
+def test_the_memory_of_earlier_expressions_does_not_count_against_a_later_one():
+    [render] = renders(LONG, part("a", config_map("a", text="${{ values.domain + 'y' == '' }}" * 450)))
+    assert render()[0]["data"]["text"] == "false" * 450
+
+
+def test_a_blueprint_without_expressions_starts_no_worker(pool):
+    assert renders({}, part("a", config_map("a")))[0]() == [config_map("a")]
+    assert not pool._idle
+
+
+def test_a_worker_ends_with_its_input_and_is_replaced(pool):
+    assert text_of("1", {}) == 1
+    [first] = pool._idle
+    first.process.stdin.close()
+    assert first.process.wait(30) == 0
+    assert text_of("2", {}) == 2
+
+
+@pytest.mark.parametrize("overran", [True, False], ids=["after an overrun", "during a first long evaluation"])
+def test_a_costly_namespace_gets_one_evaluation_at_a_time_and_others_are_served(pool, monkeypatch, overran):
+    if overran:
+        with pytest.raises(TerminalError):
+            text_of("values.hosts.map(h, h + values.domain)", LONG)
+    monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 600 if overran else 0.01)
+    held, release, ask = threading.Event(), threading.Event(), worker._Worker.ask
+
+    def hold(self, request, answers):
+        if b"hold" in bytes(request.variables):
+            held.set()
+            release.wait(30)
+        ask(self, request, answers)
+
+    monkeypatch.setattr(worker._Worker, "ask", hold)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(text_of, "1", {"hold": True})
+        assert held.wait(30)
+        with pytest.raises(ReconcileError, match="one at a time") as refusal:
+            text_of("2", {})
+        assert text_of("3", {}, namespace="b") == 3
+        release.set()
+    assert not isinstance(refusal.value, TerminalError)
+    assert (first.result(), text_of("2", {})) == (1, 2)
 
 
 @given(*[st.text("ab€.", max_size=length) for length in (8, 2, 2)], st.integers(-1, 3))
 def test_the_bounded_calls_give_what_cel_gives(text, old, new, most):
-    variables = Variables({"s": text, "a": old, "b": new, "n": most}, {})
+    values, cel = {"s": text, "a": old, "b": new, "n": most}, worker.environment()
     for source in (
         "values.s.replace(values.a, values.b)",
         "values.s . replace (values.a, values.b, values.n).replace('.join(', 'x')",
         "values.s.split('a').join(values.b) + [values.a, values.b].join()",
     ):
         assert (
-            Expression(source, "here").evaluate(variables)
-            == _environment().compile(source).eval(variables.shared).value()
+            Expression(source, "here").evaluate(Variables(values, {}))
+            == cel.compile(source).eval(cel.Activation({"values": values})).value()
         )
 
 
-async def test_an_owner_past_a_limit_gets_a_condition_and_the_others_carry_on(planes):
+async def test_an_owner_past_a_limit_gets_a_condition_and_the_others_carry_on(planes, pool):
     page = config_map("${{ metadata.name }}", text="${{ values.text.replace('x', values.text) }}")
-    await publish(planes, part("main", page), defaults={"text": "x"})
+    page["data"]["hosts"] = "${{ values.hosts.map(h, h + values.domain).join(',') }}"
+    await publish(planes, part("main", page), defaults={"text": "x", "hosts": []})
     excesses = {
         "large": ({"text": "y" * 300_000}, "the limit is 256 KiB"),
         "deep": (nested(101), "nested over 100 levels"),
         "wide": ({"list": [0] * 10_000}, "the limit is 10,000"),
         "costly": ({"text": "x" * 100_000}, "replace and join give at most"),
+        "greedy": (LONG, "data.hosts: an expression may use at most 72 MiB"),
     }
     for name, (values, _) in excesses.items():
         await order(planes, name, values=values)

@@ -1,0 +1,303 @@
+"""The child processes that evaluate CEL: the child's side first, then the operator's.
+
+CEL holds the GIL and cannot be interrupted, and a tenant's values decide what an expression costs. So the kernel keeps
+the limits, on a process that can be lost. The child imports neither pydantic nor the engine, to stay small and start
+quickly, and it exits when its input closes.
+
+A request is a line of JSON. Each expression gets a line in answer as soon as it is done, so the first one without an
+answer is the one that ended the child.
+"""
+
+import functools
+import math
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
+
+from controllers.controlplane import bounded, limits
+
+TOO_MUCH_OUTPUT = f"the expressions of one ControlPlane may give at most {limits.OUTPUT_BYTES // limits.MIB} MiB"
+
+_BYTES_PER_VALUE = 64
+_LONGEST_ERROR = 8_192
+_OUT_OF_MEMORY = 3
+# Where C++ cannot pass a failed allocation on as an exception, it aborts or follows a null pointer.
+_MEMORY_ENDINGS = (_OUT_OF_MEMORY, -signal.SIGABRT, -signal.SIGSEGV)
+
+_MOST_WORKERS = 2
+_PATIENCE_SECONDS = 1.0
+_PENALTY_SECONDS = 60.0
+
+
+class Budget(msgspec.Struct, array_like=True):
+    """What a ControlPlane's expressions may still use."""
+
+    seconds: float
+    output: int
+
+
+class Program(msgspec.Struct, array_like=True):
+    compiled: bytes
+    has_loop: bool
+
+
+class Request(msgspec.Struct, array_like=True):
+    variables: msgspec.Raw
+    programs: Sequence[Program]
+    budget: Budget
+
+
+class Answer(msgspec.Struct, array_like=True):
+    budget: Budget
+    value: Any = None
+    error: str | None = None
+    """An error ends the request."""
+
+
+@functools.cache
+def environment() -> cel.Env:
+    any_map = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+    return cel.NewEnv(
+        variables={"values": any_map, "metadata": any_map},
+        extensions=[
+            ext_strings.ExtStrings(),
+            ext_lists.ExtLists(),
+            ext_optional.ExtOptional(),
+            ext_encoders.ExtEncoders(),
+        ],
+        **bounded.declarations(),
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _load(compiled: bytes) -> cel.Expression:
+    return environment().deserialize(compiled)
+
+
+class _Evaluator:
+    def __init__(self, variables: msgspec.Raw) -> None:
+        self.variables = variables
+        self._data = msgspec.json.decode(variables)
+        # An activation converts the values once, and keeps all the memory of whatever was evaluated in it.
+        self._shared = environment().Activation(self._data)
+
+    def answer(self, program: Program, budget: Budget) -> Answer:
+        started = time.thread_time()
+        # The default action of SIGPROF ends the process, whatever C++ is doing.
+        signal.setitimer(signal.ITIMER_PROF, max(budget.seconds, 1e-6))
+        try:
+            answer = self._attempt(program, budget)
+        except MemoryError:
+            # What earlier expressions have left behind must not count against this one.
+            self._shared = environment().Activation(self._data)
+            _load.cache_clear()
+            answer = None
+        # Outside the handler, whose traceback holds the first attempt's memory.
+        answer = answer or self._attempt(program, budget)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        answer.budget.seconds -= time.thread_time() - started
+        return answer
+
+    def _attempt(self, program: Program, budget: Budget) -> Answer:
+        left = Budget(budget.seconds, budget.output)
+        try:
+            activation = environment().Activation(self._data) if program.has_loop else self._shared
+            return Answer(left, _as_json(_load(program.compiled).eval(activation), left))
+        except (RuntimeError, ValueError) as error:
+            # The binding reports a failure in one of our Python functions as text.
+            if "MemoryError" in (cause := str(error)[:_LONGEST_ERROR]).partition('"')[0]:
+                raise MemoryError from None
+            return Answer(left, error=cause)
+
+
+def _as_json(result: cel.Value, budget: Budget) -> Any:
+    # One level at a time: `plain_value` crashes the process on an optional inside a map.
+    value = result.value()
+    if result.type() == cel.Type.ERROR:
+        raise ValueError(value)
+    budget.output -= _BYTES_PER_VALUE + (len(value) if isinstance(value, str) else 0)
+    if budget.output < 0:
+        raise ValueError(TOO_MUCH_OUTPUT)
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise ValueError("this gave a map whose keys are not strings")
+        budget.output -= sum(map(len, value))
+        return {key: _as_json(value[key], budget) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_as_json(item, budget) for item in value]
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise ValueError("this gave a value that JSON cannot hold; convert it with string() or base64.encode()")
+
+
+def _confine() -> None:
+    # Ctrl-C reaches the whole process group, and the operator still finishes the passes that are under way.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    environment()
+    # Only Linux has this file. Where a lower limit is already set, that one stays.
+    with suppress(OSError, ValueError):
+        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + limits.EVALUATION_BYTES,) * 2)
+
+
+def _serve() -> None:
+    output, evaluator = sys.stdout.buffer, None
+    for line in sys.stdin.buffer:
+        request = msgspec.json.decode(line, type=Request)
+        # A ControlPlane's components come one after another, with the same variables.
+        if evaluator is None or evaluator.variables != request.variables:
+            evaluator = _Evaluator(request.variables)
+        budget = request.budget
+        for program in request.programs:
+            answer = evaluator.answer(program, budget)
+            output.write(msgspec.json.encode(answer) + b"\n")
+            output.flush()
+            if answer.error is not None:
+                break
+            budget = answer.budget
+
+
+class Overrun(Exception):
+    """The next expression passed a limit."""
+
+
+class Unavailable(Exception):
+    """The next expression was not evaluated, through no fault of its own."""
+
+
+def too_slow() -> Overrun:
+    return Overrun(f"this ControlPlane's expressions took over {limits.EVALUATION_SECONDS:g} s of CPU")
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # With -P, nothing is imported from the working directory. CEL's own log could quote a value.
+        argv = [sys.executable, "-P", "-m", __name__]
+        self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+    def ask(self, request: Request, answers: list[Answer]) -> None:
+        assert self.process.stdin
+        assert self.process.stdout
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(msgspec.json.encode(request) + b"\n")
+            self.process.stdin.flush()
+        for _ in request.programs:
+            if not (line := self.process.stdout.readline()).endswith(b"\n"):
+                raise self._ending()
+            answers.append(msgspec.json.decode(line, type=Answer))
+            if answers[-1].error is not None:
+                return
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError), self.process:
+            self.process.kill()
+
+    def _ending(self) -> Exception:
+        code = self.process.wait()
+        if code == -signal.SIGPROF:
+            return too_slow()
+        if code in _MEMORY_ENDINGS:
+            return Overrun(f"an expression may use at most {limits.EVALUATION_BYTES // limits.MIB} MiB of memory")
+        return Unavailable(f"the process that evaluates expressions ended with code {code}")
+
+
+class Pool:
+    """Workers, started when first needed. Call it from threads.
+
+    A namespace has one request under way at most, so it cannot take every worker. Each request that waits for its
+    namespace's turn holds up one of the operator's few passes, so none waits for long.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._idle: list[_Worker] = []
+        self._running: dict[str, bool] = {}
+        """For each namespace with a request under way, whether its worker has finished starting."""
+        self._costly: dict[str, float] = {}
+        """For each namespace that has been costly of late, until when its requests wait for no turn."""
+
+    def ask(self, namespace: str, request: Request, answers: list[Answer]) -> None:
+        """Adds to `answers`, so that those before an `Overrun` or `Unavailable` are kept."""
+        with self._turn(namespace), self._worker(namespace) as worker:
+            try:
+                worker.ask(request, answers)
+            except Overrun:
+                self._penalize(namespace)
+                raise
+            if limits.EVALUATION_SECONDS - answers[-1].budget.seconds > _PATIENCE_SECONDS:
+                self._penalize(namespace)
+
+    @contextmanager
+    def _turn(self, namespace: str) -> Iterator[None]:
+        with self._changed:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while namespace in self._running or len(self._running) >= _MOST_WORKERS:
+                now = time.monotonic()
+                if not self._running.get(namespace):
+                    # Waiting for another namespace, or for a worker to start, is not this namespace's doing.
+                    deadline = now + _PATIENCE_SECONDS
+                if now > deadline or self._costly.get(namespace, 0) > now:
+                    raise Unavailable("costly expressions in this namespace are evaluated one at a time; retrying")
+                self._changed.wait(deadline - now)
+            self._running[namespace] = bool(self._idle)
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._running[namespace]
+                self._changed.notify_all()
+
+    @contextmanager
+    def _worker(self, namespace: str) -> Iterator[_Worker]:
+        with self._changed:
+            worker = self._idle.pop() if self._idle else None
+        try:
+            if worker and worker.process.poll() is not None:
+                worker.close()
+                worker = None
+            if worker is None:
+                worker = _Worker()
+                # A first answer shows that the worker has started.
+                trivial = Program(environment().compile("true").serialize(), has_loop=False)
+                worker.ask(Request(msgspec.Raw(b"{}"), [trivial], Budget(60.0, limits.KIB)), [])
+            with self._changed:
+                self._running[namespace] = True
+            yield worker
+        except BaseException:
+            if worker:
+                worker.close()
+            raise
+        with self._changed:
+            self._idle.append(worker)
+
+    def _penalize(self, namespace: str) -> None:
+        with self._changed:
+            now = time.monotonic()
+            self._costly = {name: until for name, until in self._costly.items() if until > now}
+            self._costly[namespace] = now + _PENALTY_SECONDS
+
+
+if __name__ == "__main__":
+    _confine()
+    try:
+        _serve()
+    except MemoryError:
+        os._exit(_OUT_OF_MEMORY)
