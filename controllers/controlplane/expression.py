@@ -91,10 +91,11 @@ class Expression:
             raise ExpressionError(path, _tidy(str(error))) from None
         self.program = worker.Program(compiled.serialize(), has_loop=ordered != source)
 
-    def evaluate(self, variables: Variables) -> Any:
+    def evaluate(self, variables: Variables, absent: object = None) -> Any:
+        """`absent` is the result for an optional that has no value."""
         answer = variables.answer(self)
         if answer.error is None:
-            return next(iter(answer.value), None) if self._is_optional else answer.value
+            return next(iter(answer.value), absent) if self._is_optional else answer.value
         cause = _tidy(answer.error)
         for limit in (TOO_LONG, bounded.TOO_MUCH_TEXT, worker.TOO_MUCH_OUTPUT):
             if limit in cause:

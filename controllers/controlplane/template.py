@@ -4,6 +4,7 @@ Substitution works on the parsed tree, once. What an expression gives is a value
 as YAML or as a template, so a tenant's text stays text.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from controllers.controlplane.rewriting import STRING_LITERAL
 OPEN = "${{"
 _Fill = Callable[[Variables], Any]
 
+_ABSENT = object()
 _TOKEN = re.compile(rf"{STRING_LITERAL}|[{{}}]", re.DOTALL)
 
 
@@ -43,11 +45,11 @@ def escape(tree: Any) -> Any:
     return tree.replace(OPEN, f"{OPEN} '{OPEN}' }}}}") if isinstance(tree, str) else tree
 
 
-def _compile(tree: Any, path: str, errors: list[ExpressionError]) -> Template | None:
-    """None for a tree that holds no expression."""
+def _compile(tree: Any, path: str, errors: list[ExpressionError], absent: object = None) -> Template | None:
+    """None for a tree that holds no expression. A tree that is one optional with no value renders as `absent`."""
     if isinstance(tree, str):
         try:
-            return _compile_text(tree, path) if OPEN in tree else None
+            return _compile_text(tree, path, absent) if OPEN in tree else None
         except ExpressionError as error:
             errors.append(error)
     elif isinstance(tree, list):
@@ -61,7 +63,7 @@ def _compile(tree: Any, path: str, errors: list[ExpressionError]) -> Template | 
 
 def _compile_map(tree: dict[str, Any], path: str, errors: list[ExpressionError]) -> Template | None:
     entries = [
-        (key, _compile(key, f"{path}.{key}", errors), value, _compile(value, f"{path}.{key}", errors))
+        (key, _compile(key, f"{path}.{key}", errors), value, _compile(value, f"{path}.{key}", errors, _ABSENT))
         for key, value in tree.items()
     ]
 
@@ -72,7 +74,8 @@ def _compile_map(tree: dict[str, Any], path: str, errors: list[ExpressionError])
             if name in result:
                 raise ExpressionError(f"{path}.{key}", "two keys of this map came out the same")
             result[name] = template(variables) if template else value
-        return result
+        # Not null, which is a value of its own in the free-form parts of a custom resource.
+        return {name: value for name, value in result.items() if value is not _ABSENT}
 
     inner = _expressions(each for _, key_template, _, template in entries for each in (key_template, template))
     return Template(render, inner) if inner else None
@@ -82,14 +85,14 @@ def _expressions(templates: Iterable[Template | None]) -> list[Expression]:
     return [expression for each in templates if each for expression in each.expressions]
 
 
-def _compile_text(text: str, path: str) -> Template:
+def _compile_text(text: str, path: str, absent: object) -> Template:
     parts = [part for part in _split(text, path) if part]
     expressions = [part for part in parts if isinstance(part, Expression)]
 
     def join(variables: Variables) -> str:
         return "".join(part if isinstance(part, str) else _as_text(part.evaluate(variables), path) for part in parts)
 
-    return Template(expressions[0].evaluate if len(parts) == 1 else join, expressions)
+    return Template(functools.partial(expressions[0].evaluate, absent=absent) if len(parts) == 1 else join, expressions)
 
 
 def _split(text: str, path: str) -> Iterator[str | Expression]:

@@ -39,6 +39,12 @@ def test_an_escaped_tree_renders_as_itself(tree):
     assert render(escape(tree)) == tree
 
 
+def test_an_optional_with_no_value_leaves_its_entry_out_and_a_null_stays():
+    nulls = {"literal": None, "plain": "${{ values.x }}", "optional": "${{ values.?x }}"}
+    tree = {"absent": "${{ values.?absent }}", "list": ["${{ values.?absent }}", {"a": "${{ values.?a.b }}"}], **nulls}
+    assert render(tree, x=None) == {"list": [None, {}], **dict.fromkeys(nulls)}
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
