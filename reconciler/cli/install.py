@@ -82,6 +82,12 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
         wait_until_available: Annotated[
             bool, typer.Option("--wait-until-available", help="Wait until the Deployment has rolled out.")
         ] = False,
+        allow_data_loss: Annotated[
+            bool,
+            typer.Option(
+                "--allow-data-loss", help="Replace a CRD even if its objects lose fields or a served version."
+            ),
+        ] = False,
         timeout: _Timeout = _TIMEOUT,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Ask the server, and change nothing.")] = False,
         kubeconfig: Kubeconfig = None,
@@ -97,7 +103,12 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
         installation, suffixes = from_flags(flags), unmanaged_crd_suffix or ()
         return in_session(
             lambda session: installer.install(
-                session, installation, install_scope, suffixes, wait=wait_until_available
+                session,
+                installation,
+                install_scope,
+                suffixes,
+                wait=wait_until_available,
+                allow_data_loss=allow_data_loss,
             ),
             kubeconfig,
             context,

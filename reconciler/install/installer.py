@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from reconciler.install.crds import apply_crds, await_established
+from reconciler.install.data_loss import crd_refusals
 from reconciler.install.handover import hand_over, matching
 from reconciler.install.options import Installation, InstallScope
 from reconciler.install.owners import list_owners, rules_for_pruning
@@ -30,9 +31,10 @@ async def install(
     suffixes: Sequence[str] = (),
     *,
     wait: bool = False,
+    allow_data_loss: bool = False,
 ) -> None:
     crds = installation.crds
-    refusals = await session.rehearse(crds) if scope.has_crds else []
+    refusals = await crd_refusals(session, crds, allow_data_loss=allow_data_loss) if scope.has_crds else []
     if not scope.has_crds:
         await _require_crds(session, crds)
     if scope.has_resources:

@@ -79,7 +79,10 @@ def installer_role(installation: Installation, scope: InstallScope, resources: S
     """What `install` needs in order to install this scope, of which `resources` are the objects other than CRDs."""
     crds = [crd["metadata"]["name"] for crd in installation.crds]
     rules = [_by_name("apiextensions.k8s.io", "customresourcedefinitions", crds, _APPLY if scope.has_crds else ["get"])]
+    listed: list[Rule] = []
     if scope.has_crds:
+        # To see whether a changed CRD would lose what its objects hold.
+        listed += (Rule(group, plural, ["list"]) for plural, _, group in (name.partition(".") for name in crds))
         rules.append(_by_name(CLUSTER_API.name.group, CLUSTER_API.plural, [SINGLETON], _APPLY))
     if scope.has_resources:
         names: defaultdict[KindName, list[str]] = defaultdict(list)
@@ -90,7 +93,8 @@ def installer_role(installation: Installation, scope: InstallScope, resources: S
             granting = ("escalate", "bind") if kind.kind in ("Role", "ClusterRole") else ()
             rules.append(_by_name(kind.group, guess_plural(kind.kind), named, (*_APPLY, *granting)))
         owners = (controller.owner.definition.kind for controller in installation.operator.controllers)
-        rules += policy_rules(Rule(kind.name.group, kind.plural, ["list"]) for kind in owners)
+        listed += (Rule(kind.name.group, kind.plural, ["list"]) for kind in owners)
+    rules += policy_rules(listed)
     return head(f"{_GROUP}/v1/ClusterRole", f"{installation.name}-installer", installation.name) | {"rules": rules}
 
 

@@ -48,8 +48,10 @@ class Session:
     async def live(self, manifest: Object) -> Object | None:
         return await self.client.get(*_address(manifest))
 
-    async def rehearse(self, manifests: Iterable[Object]) -> list[str]:
-        """Every reason for which the server would refuse these."""
+    async def rehearse(
+        self, manifests: Iterable[Object], review: Callable[[Object], Awaitable[list[str]]] | None = None
+    ) -> list[str]:
+        """Every reason for which the server would refuse these, and those of `review`, given what would be stored."""
         refusals = []
         for manifest in manifests:
             try:
@@ -60,6 +62,8 @@ class Session:
             # The apply would succeed, and the object would go all the same.
             if result and result["metadata"].get("deletionTimestamp"):
                 refusals.append(f"{describe(manifest)} is being deleted; wait until it is gone")
+            elif result and review:
+                refusals += await review(result)
         return refusals
 
     async def apply(self, manifest: Object) -> None:

@@ -98,7 +98,9 @@ def test_the_installer_role_writes_only_to_named_objects(render):
     (role,) = render("--installer-rbac")
     assert all(rule.get("resourceNames") or rule["verbs"] == ["list"] for rule in role["rules"])
     (for_crds,) = render("--installer-rbac", "--outputs=crds")
-    assert [rule["resources"] for rule in for_crds["rules"]] == [["customresourcedefinitions"], ["clusterapis"]]
+    *named, listed = for_crds["rules"]
+    assert [rule["resources"] for rule in named] == [["customresourcedefinitions"], ["clusterapis"]]
+    assert (listed["resources"], listed["verbs"]) == (["blueprints", "controlplanes", "nodepools"], ["list"])
 
 
 GROUPS, RESOURCES, VERBS = ["", "apps"], ["as", "bs", "bs/status"], ["get", "list", "delete", "bind"]
