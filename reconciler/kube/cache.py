@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from reconciler.kube.client import Client
+from reconciler.kube.errors import RevisionsWentBackwards
 from reconciler.kube.informer import Informer
 from reconciler.kube.items import Item
 from reconciler.kube.kinds import Kind, ObjectKey
@@ -19,7 +20,10 @@ from reconciler.kube.watch import Watch
 
 
 class Cache:
-    """Subscribe to what `informer` or `references` returns before the next `await`, or it may stop meanwhile."""
+    """Subscribe to what `informer` or `references` returns before the next `await`, or it may stop meanwhile.
+
+    The block that opened it ends with `RevisionsWentBackwards` if the server turns out to be behind the caches.
+    """
 
     def __init__(self, client: Client, tasks: TaskGroup, namespace: str) -> None:
         self.client = client
@@ -84,13 +88,23 @@ class Cache:
         for source in self._covering(kind, key):
             source.deleted(key, uid)
 
-    async def refresh(self, kind: Kind, key: ObjectKey, uid: str) -> None:
-        """Catch up on one object ahead of the watch, after a failed precondition showed the cache to be behind."""
+    async def refresh(self, kind: Kind, key: ObjectKey, uid: str) -> Item | None:
+        """Read one object from the server, and catch the caches up on it ahead of their watches."""
+        cached = max((source.revision(key) for source in self._covering(kind, key)), default=0)
         item = await self.client.get_item(kind, key.name, key.namespace)
+        if item and 0 < item.revision < cached:
+            self._void(kind)
         if uid and (not item or item.metadata.uid != uid):
             self.deleted(kind, key, uid)
         if item:
             self.written(kind, item)
+        return item
+
+    def _void(self, kind: Kind) -> None:
+        async def fail() -> None:
+            raise RevisionsWentBackwards(f"the server's revisions of {kind.plural} went backwards")
+
+        self._tasks.start_soon(fail)
 
     def _covering(self, kind: Kind, key: ObjectKey) -> list[Source]:
         sources = self._sources.get(kind.name.unversioned)
@@ -99,6 +113,8 @@ class Cache:
     def _start(self, key: Hashable, source: Source, watch: Watch) -> None:
         sources = self._sources[source.kind.name.unversioned]
         sources[key] = source
+        # Any other kind only lists again: it may be an aggregated API, with revisions of its own, that a tenant chose.
+        watch.went_backwards = lambda: self._void(source.kind) if source.essential else None
 
         async def run() -> None:
             with source.lifetime:

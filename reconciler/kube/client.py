@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import anyio
 import msgspec
 
 from reconciler.kube.connection import Connection
 from reconciler.kube.discovery import Discovery
-from reconciler.kube.errors import KindNotServed, NotFound, TooManyRequests
+from reconciler.kube.errors import KindNotServed, NotFound, TooManyRequests, expecting_json
 from reconciler.kube.items import Item, decode
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, check_name
 from reconciler.kube.nesting import tolerant
@@ -18,6 +18,8 @@ from reconciler.kube.nesting import tolerant
 PAGE_SIZE = 500
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_THROTTLE = 5.0
+
+_Answer = TypeVar("_Answer")
 
 
 class _ListMetadata(msgspec.Struct):
@@ -27,7 +29,7 @@ class _ListMetadata(msgspec.Struct):
 
 class Page(msgspec.Struct):
     metadata: _ListMetadata
-    items: list[msgspec.Raw] | None = None
+    items: list[msgspec.Raw] | None
 
 
 _decode_page = tolerant(msgspec.json.Decoder(Page).decode)
@@ -72,7 +74,7 @@ class Client:
         raise KindNotServed(kind)
 
     async def get(self, kind: Kind | str, name: str, namespace: str = "") -> Object | None:
-        """The object, or None if it does not exist."""
+        """The object, or None if the server says that this object does not exist."""
         kind = await self.kind(kind)
         item = await self.get_item(kind, name, namespace)
         return decode(item.raw, kind) if item else None
@@ -80,9 +82,11 @@ class Client:
     async def get_item(self, kind: Kind, name: str, namespace: str = "") -> Item | None:
         check_name(name)
         try:
-            return Item.parse(await self._request("get", "GET", kind, kind.key(namespace, name)))
-        except NotFound:
-            return None
+            return await self._request(Item.parse, "get", "GET", kind, kind.key(namespace, name))
+        except NotFound as error:
+            if error.names(name):
+                return None
+            raise
 
     async def list(
         self, kind: Kind | str, namespace: str = "", *, selector: str = "", fields: str = ""
@@ -97,12 +101,8 @@ class Client:
     ) -> AsyncGenerator[Page]:
         query = {"limit": str(PAGE_SIZE), **{key: value for key, value in query.items() if value}}
         while True:
-            try:
-                body = await self._request("list", "GET", kind, kind.key(namespace, ""), query=query, headers=headers)
-            except NotFound:
-                self.discovery.forget(kind.name.group)
-                raise KindNotServed(str(kind.name)) from None
-            page = _decode_page(body)
+            key = kind.key(namespace, "")
+            page = await self._request(_decode_page, "list", "GET", kind, key, query=query, headers=headers)
             yield page
             if not page.metadata.next_page:
                 return
@@ -146,15 +146,18 @@ class Client:
         preconditions = {"uid": uid or None, "resourceVersion": resource_version or None}
         options = msgspec.json.encode({"propagationPolicy": propagation, "preconditions": preconditions})
         try:
-            raw = await self._request("delete", "DELETE", kind, key, body=options, headers=_content_type("json"))
-        except NotFound:
-            raw = None
+            headers = _content_type("json")
+            item = await self._request(Item.parse, "delete", "DELETE", kind, key, body=options, headers=headers)
+        except NotFound as error:
+            if not error.names(name):
+                raise
+            item = None
         if self.observer:
-            if raw and (item := Item.parse(raw)).metadata.deletion_timestamp:
+            if item and item.metadata.deletion_timestamp:
                 self.observer.written(kind, item)
-            elif uid := uid or (_deleted_uid(decode(raw, kind)) if raw else ""):
+            elif uid := uid or (_deleted_uid(decode(item.raw, kind)) if item else ""):
                 self.observer.deleted(kind, key, uid)
-        return raw is not None
+        return item is not None
 
     async def evict(self, name: str, namespace: str, *, uid: str) -> None:
         """Delete a Pod if its disruption budgets allow. If they do not, this raises an `ApiError` with code 429."""
@@ -194,19 +197,17 @@ class Client:
         observer, item = self.observer if not dry_run and subresource in ("", "status") else None, None
         answered = observer.writing(kind, key) if observer else None
         try:
-            raw = await self._request(verb, method, kind, key, subresource, query=query, body=encoded, headers=headers)
-            item = Item.parse(raw) if answered else None
-        except NotFound as error:
-            if "could not find the requested resource" in error.message or error.reason != "NotFound":
-                self.discovery.forget(kind.name.group)
-            raise
+            item = await self._request(
+                Item.parse, verb, method, kind, key, subresource, query=query, body=encoded, headers=headers
+            )
         finally:
             if answered:
                 answered(item)
-        return decode(raw, kind)
+        return decode(item.raw, kind)
 
     async def _request(
         self,
+        parse: Callable[[bytes], _Answer],
         verb: str,
         method: str,
         kind: Kind,
@@ -216,7 +217,7 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> bytes:
+    ) -> _Answer:
         if kind.namespaced and not key.namespace and verb != "list":
             raise ValueError(f"cannot {verb} {kind.name.kind} {key.name}: it needs a namespace")
         action = f"{verb} {kind.name.kind} {key}" if key.name else f"{verb} {kind.plural}"
@@ -224,7 +225,15 @@ class Client:
         attempt, check = 1, None if method == "GET" else self.before_write
         while True:
             try:
-                return await self.connection.request(action, method, path, query, body, headers, before_send=check)
+                raw = await self.connection.request(action, method, path, query, body, headers, before_send=check)
+                with expecting_json(action):
+                    return parse(raw)
+            except NotFound as error:
+                if not error.details.get("name"):
+                    # The kind may be gone, which only discovery can tell from a proxy's 404.
+                    self.discovery.forget(kind.name.group)
+                    await self.kind(str(kind.name))
+                raise
             except TooManyRequests as error:
                 if error.retry_after is None or error.retry_after > _LONGEST_THROTTLE or attempt == _THROTTLED_ATTEMPTS:
                     raise

@@ -1,22 +1,50 @@
 """Which kinds the server serves.
 
-Discovery is asked one API group at a time, so a broken aggregated API cannot hide other groups, and only a 404 counts
-as absence. It needs no RBAC, unlike a watch on CRDs. A kind that is found stays known until a request for it gets a
-404. Groups that someone is waiting for are polled.
+Discovery is asked one API group at a time, so a broken aggregated API cannot hide other groups. A group is absent only
+if the server's list of groups lacks it, since a proxy can answer 404 too. Discovery needs no RBAC, unlike a watch on
+CRDs. A kind that is found stays known until a request for it gets a 404. Groups that someone is waiting for are polled.
 """
 
 from collections import defaultdict
-from typing import Any
+from contextlib import suppress
+from typing import TypeVar
 
 import anyio
 import msgspec
 
 from reconciler.kube.connection import Connection
-from reconciler.kube.errors import KubeError, NotFound
+from reconciler.kube.errors import KubeError, NotFound, expecting_json
 from reconciler.kube.kinds import Kind, KindName
 from reconciler.kube.subscribers import Subscribers
 
 POLL_SECONDS = 2.0
+_PAUSES = (0.05, 0.2, 0.5)
+
+_Document = TypeVar("_Document")
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Group(msgspec.Struct):
+    name: str
+    versions: list[_Version]
+    """By preference."""
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group]
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Resources(msgspec.Struct):
+    resources: list[_Resource] | None
 
 
 class Discovery:
@@ -34,7 +62,7 @@ class Discovery:
             oldest_usable = anyio.current_time() - (0 if fresh else POLL_SECONDS / 2)
             async with self._reading[name.group]:
                 if name not in self._kinds and self._read_at.get(name.group, float("-inf")) < oldest_usable:
-                    await self._read(name.group)
+                    await self._read_settled(name.group)
         return self._kinds.get(name)
 
     def forget(self, group: str) -> None:
@@ -53,28 +81,39 @@ class Discovery:
                 except KubeError:
                     continue
 
+    async def _read_settled(self, group: str) -> None:
+        """The list of groups lags a moment behind a CRD that is removed, and then names a version that is gone."""
+        for pause in _PAUSES:
+            with suppress(NotFound):
+                return await self._read(group)
+            await anyio.sleep(pause)
+        return await self._read(group)
+
     async def _read(self, group: str) -> None:
         started = anyio.current_time()
-        versions = ["v1"]
-        if group:
-            document = await self._get(f"/apis/{group}")
-            versions = [entry["version"] for entry in document.get("versions") or ()]
         kinds: dict[KindName, Kind] = {}
-        # The server lists versions by preference.
-        for version in versions:
-            document = await self._get(f"/apis/{group}/{version}" if group else "/api/v1")
-            for entry in document.get("resources") or ():
-                if "/" not in entry["name"]:
-                    kind = Kind(KindName(group, version, entry["kind"]), entry["name"], entry["namespaced"])
+        for version in await self._versions(group):
+            document = await self._get(f"/apis/{group}/{version}" if group else "/api/v1", _Resources)
+            for entry in document.resources or ():
+                if "/" not in entry.name:
+                    kind = Kind(KindName(group, version, entry.kind), entry.name, entry.namespaced)
                     kinds[kind.name] = kind
                     kinds.setdefault(kind.name._replace(version=""), kind)
         self.forget(group)
         self._kinds.update(kinds)
         self._read_at[group] = started
 
-    async def _get(self, path: str) -> dict[str, Any]:
+    async def _versions(self, group: str) -> list[str]:
+        if not group:
+            return ["v1"]
         try:
-            body = await self._connection.request(f"discover {path}", "GET", path)
+            return [each.version for each in (await self._get(f"/apis/{group}", _Group)).versions]
         except NotFound:
-            return {}
-        return msgspec.json.decode(body, type=dict[str, Any])
+            if any(each.name == group for each in (await self._get("/apis", _Groups)).groups):
+                raise
+            return []
+
+    async def _get(self, path: str, shape: type[_Document]) -> _Document:
+        action = f"discover {path}"
+        with expecting_json(action):
+            return msgspec.json.decode(await self._connection.request(action, "GET", path), type=shape)

@@ -1,6 +1,7 @@
 """What can go wrong between here and the API server, as types."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -25,6 +26,10 @@ class KindNotServed(KubeError):
         super().__init__(f"this cluster does not serve {kind}; install its CRD")
 
 
+class RevisionsWentBackwards(KubeError):
+    """The server is behind what it told us earlier, as after a restore of etcd. No cache can be trusted."""
+
+
 class ApiError(KubeError):
     """The server answered with an error status."""
 
@@ -32,7 +37,8 @@ class ApiError(KubeError):
         self.code = code
         self.reason: str = status.get("reason") or f"HTTP {code}"
         self.message: str = status.get("message") or self.reason
-        self.causes: list[dict[str, str]] = (status.get("details") or {}).get("causes") or []
+        self.details: Mapping[str, Any] = status.get("details") or {}
+        self.causes: list[dict[str, str]] = self.details.get("causes") or []
         self.retry_after = retry_after
         super().__init__(f"cannot {action}: {self.message}")
 
@@ -51,7 +57,11 @@ class Forbidden(ApiError):
 
 
 class NotFound(ApiError):
-    """404: the object, its namespace or its kind is absent."""
+    """404: the object, its namespace or its kind is absent, or something on the way to the server says so."""
+
+    def names(self, name: str) -> bool:
+        """Whether this is the server's own Status for that object, which alone proves that the object is absent."""
+        return self.reason == "NotFound" and self.details.get("name") == name
 
 
 class Conflict(ApiError):
@@ -81,11 +91,27 @@ _BY_CODE: dict[int, type[ApiError]] = {
 }
 
 
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: dict[str, Any] | None = None
+
+
+@contextmanager
+def expecting_json(action: str) -> Iterator[None]:
+    """A proxy or a login page can answer 200 with anything. That is no answer from the server."""
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Unreachable(f"cannot {action}: the answer was garbled, or is not the API server's: {error}") from None
+
+
 def error_from_response(action: str, body: bytes, code: int = 0, retry_after: str = "") -> ApiError:
     """Type a failed response. Without `code`, as inside a watch stream, the Status body supplies it."""
     try:
-        status = msgspec.json.decode(body, type=dict[str, Any])
-    except msgspec.DecodeError:
+        status = msgspec.to_builtins(msgspec.json.decode(body, type=_Status))
+    except (msgspec.DecodeError, RecursionError):
         # Load balancers and proxies answer in HTML or plain text.
         status = {"message": " ".join(body[:200].decode(errors="replace").split())}
     code = code or status.get("code") or 500

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
+import structlog
+
 from reconciler.kube import subscribers
 from reconciler.kube.items import Item, decode, revision_of
 from reconciler.kube.kinds import Kind, Object, ObjectKey
@@ -11,6 +13,8 @@ from reconciler.kube.store import Change, Store
 
 Listener = Callable[[Change, bool], None]
 """Gets a change, and whether it is only the first list telling what was already there."""
+
+log = structlog.get_logger()
 
 
 class Informer(Source):
@@ -27,6 +31,9 @@ class Informer(Source):
         entry = self._store.get(key)
         return decode(entry.raw, self.kind) if entry else None
 
+    def revision(self, key: ObjectKey) -> int:
+        return entry.revision if (entry := self._store.get(key)) else 0
+
     def listen(self, listener: Listener) -> None:
         """Tell `listener` what is here and every later change. The informer then runs for as long as the cache."""
         self.essential = True
@@ -36,7 +43,7 @@ class Informer(Source):
     def replay(self, listener: Listener) -> None:
         """Tell `listener` what is here, as a first list would."""
         for key in self._store.keys():  # noqa: SIM118 - not a dict
-            listener(Change(key, None, self._store.get(key)), True)
+            self._tell(listener, Change(key, None, self._store.get(key)), True)
 
     def indexed(self, value: str) -> list[Object]:
         return [decode(entry.raw, self.kind) for entry in self._store.indexed(value)]
@@ -86,11 +93,17 @@ class Informer(Source):
             # An informer is part of a cycle, so its objects would otherwise wait for a full garbage collection.
             self._store = Store(lambda item: "")
 
+    def _tell(self, listener: Listener, change: Change, initial: bool) -> None:
+        try:
+            listener(change, initial)
+        except Exception:
+            log.exception("a watch's callback failed", kind=str(self.kind.name), object=str(change.key))
+
     def _announce(self, change: Change | None, initial: bool = False) -> None:
         if change is None:
             return
         for listener in self._listeners:
-            listener(change, initial)
+            self._tell(listener, change, initial)
         # Whoever subscribed before the first list is waiting for it in `ready`.
         if not initial:
             for index in {entry.indexed_as for entry in (change.old, change.new) if entry}:

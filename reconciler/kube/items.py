@@ -21,7 +21,7 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Head(msgspec.Struct, gc=False):
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: Metadata
 
 
 _decode_head = tolerant(msgspec.json.Decoder(_Head).decode)

@@ -17,3 +17,10 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Object:
         elif value != before:
             patch[key] = value
     return patch
+
+
+def without_nulls(value: Any) -> Any:
+    """A value as a merge patch stores it: the server drops each null entry of a map, even inside a list."""
+    if isinstance(value, Mapping):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -12,7 +12,7 @@ from reconciler.kube.subscribers import Subscribers, Wake
 class Reader:
     """Lives as long as its owner. One pass at a time uses it, so it needs no lock."""
 
-    __slots__ = ("_cache", "_held", "_renewed", "wake")
+    __slots__ = ("_cache", "_held", "_read", "_renewed", "wake")
 
     def __init__(self, cache: Cache, wake: Wake) -> None:
         self._cache = cache
@@ -20,6 +20,8 @@ class Reader:
         # Dicts for sets, since an empty one is a third of the size, and there is a reader for every owner.
         self._held: dict[tuple[Subscribers, Hashable], None] = {}
         self._renewed: dict[tuple[Subscribers, Hashable], None] = {}
+        self._read: dict[tuple[Kind, ObjectKey], tuple[str, str]] = {}
+        """The UID and resource version at which this pass has read each single object."""
 
     @property
     def client(self) -> Client:
@@ -48,11 +50,22 @@ class Reader:
         references = self._cache.references(kind, key.namespace)
         self.subscribe(references.subscribers, key)
         try:
-            return await references.get(key)
+            obj = await references.get(key)
         except KindNotServed:
-            if await self.kind(kind.name):
+            if await self.kind(kind.name._replace(version="")):
                 raise
             return None
+        metadata = obj["metadata"] if obj else {}
+        self._read[kind, key] = (metadata.get("uid", ""), metadata.get("resourceVersion", ""))
+        return obj
+
+    async def is_current(self) -> bool:
+        """Whether the server still has what `get` has returned in this pass. If not, the caches catch up."""
+        for (kind, key), (uid, version) in self._read.items():
+            latest = await self._cache.refresh(kind, key, uid)
+            if (latest.metadata.resource_version if latest else "") != version:
+                return False
+        return True
 
     async def refresh(self, kind: Kind, key: ObjectKey, uid: str = "") -> None:
         """Catch up on one object, which the caches have under `uid`, after a failed precondition."""
@@ -66,11 +79,14 @@ class Reader:
             self._held[subscription] = None
             subscribers.add(topic, self.wake)
 
+    def begin_pass(self) -> None:
+        self._read = {}
+
     def release_unread(self) -> None:
         """Let go of what has not been read since the last call."""
         for subscribers, topic in self._held.keys() - self._renewed.keys():
             subscribers.remove(topic, self.wake)
-        self._held, self._renewed = self._renewed, {}
+        self._held, self._renewed, self._read = self._renewed, {}, {}
 
     def close(self) -> None:
         self._renewed.clear()

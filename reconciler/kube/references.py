@@ -45,6 +45,10 @@ class References(Source):
                     raise
         return decode(followed.item.raw, self.kind) if followed.item else None
 
+    def revision(self, key: ObjectKey) -> int:
+        followed = self._followed.get(key)
+        return followed.item.revision if followed and followed.item else 0
+
     def listed(self, items: list[Item], resource_version: str) -> None:
         for key in self._followed:
             self._outdate(key)
@@ -56,7 +60,10 @@ class References(Source):
             self._outdate(item.key)
 
     def written(self, item: Item) -> None:
-        self.changed(item, deleted=False)
+        followed = self._followed.get(item.key)
+        # The answer to a request is the latest that there is, even if its revision is lower, as after a restore.
+        if followed and not (followed.item and followed.item.raw == item.raw):
+            self._outdate(item.key)
 
     def deleted(self, key: ObjectKey, uid: str) -> None:
         if key in self._followed:

@@ -59,6 +59,10 @@ class Source(ABC):
         self._answered.set()
 
     @abstractmethod
+    def revision(self, key: ObjectKey) -> int:
+        """The revision at which the object is cached, or 0."""
+
+    @abstractmethod
     def changed(self, item: Item, *, deleted: bool) -> None: ...
 
     @abstractmethod

@@ -1,17 +1,22 @@
 """List, then watch, for ever.
 
-    LISTING ──► WATCHING ──► the stream ends or breaks: WATCHING, from the last event or bookmark
-       ▲            │
-       └────────────┘ 410, or the kind left the server
+    LISTING ──► WATCHING ──► the stream ends or breaks ──► CHECKING that the server has reached our position
+       ▲           │  ▲                                        │  │
+       │           │  └────────────────────────────────────────┘  │
+       └───────────┴──── 410, the kind left, or the server was away or is behind us
 
 Guarantees: after `listed`, the sink sees every later change in order, or else a new `listed`. No error ends the watch;
 each is reported and followed by a growing, jittered delay.
-Assumptions: the sink's methods do not block or raise.
+Assumptions: the sink's methods do not block. etcd is restored only while the API server is away.
 Caveats: changes that happen between a 410 and the next list arrive only as that list.
+
+A watch from a revision that the server has not reached is silent, and later skips events. That is what the check and
+the list after an outage are for: a restored etcd may be behind us, or may have reused our revisions already.
 """
 
 import random
 import re
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Protocol
@@ -30,14 +35,17 @@ from reconciler.kube.errors import (
     NotFound,
     Unreachable,
     error_from_response,
+    expecting_json,
 )
-from reconciler.kube.items import Item
+from reconciler.kube.items import Item, revision_of
 from reconciler.kube.kinds import Kind
 from reconciler.kube.nesting import tolerant
 
 _BACKOFF = Backoff(first=0.2, longest=15.0)
 # A stream that ends sooner than this without an event counts as a failure, or a closing proxy would have us spin.
 _SHORTEST_HEALTHY_STREAM = 1.0
+# The server then ends even a quiet stream well before the connection takes its silence for a failure.
+_STREAM_SECONDS = (50, 75)
 _METADATA_ONLY = "application/json;as={};g=meta.k8s.io;v=v1,application/json"
 
 log = structlog.get_logger()
@@ -86,43 +94,70 @@ class Watch:
     selector: str = ""
     changes_only: bool = False
     """Skip the contents: lists come empty, and events carry only metadata."""
+    went_backwards: Callable[[], None] = lambda: None
+    """Called when the server's revision is lower than one that it gave before."""
 
     _position: str = ""
+    _must_list: bool = True
     _failures: int = 0
 
     async def run(self) -> None:
+        followed_to_the_end = False
         while True:
             try:
-                if not self._position:
-                    await self._list()
-                await self._watch()
+                with expecting_json(f"watch {self.kind.plural}"):
+                    if not self._must_list and not followed_to_the_end:
+                        self._check(await self._current_revision())
+                    if self._must_list:
+                        await self._list()
+                    start, followed_to_the_end = self._position, False
+                    await self._watch()
+                    followed_to_the_end = self._position != start
             except KubeError as error:
                 await self._recover(error)
-            except msgspec.DecodeError as error:
-                await self._recover(Unreachable(f"cannot watch {self.kind.plural}: the answer was garbled: {error}"))
+            except Exception as error:
+                log.exception("unexpected error in a watch", kind=str(self.kind.name))
+                self._must_list = True
+                await self._recover(Unreachable(f"cannot watch {self.kind.plural}: {type(error).__name__}"))
 
     async def _list(self) -> None:
         self.sink.listing()
-        query, headers = {"labelSelector": self.selector}, {}
-        if self.changes_only:
-            query["limit"], headers["Accept"] = "1", _METADATA_ONLY.format("PartialObjectMetadataList")
         items: list[Item] = []
-        async with aclosing(self.client.pages(self.kind, self.namespace, query, headers)) as pages:
-            async for page in pages:
-                position = page.metadata.resource_version
-                if self.changes_only:
-                    break
-                # A Raw is a view that would keep its whole page alive.
-                items += (Item.parse(bytes(raw)) for raw in page.items or ())
-        self._position = position
+        if self.changes_only:
+            position = await self._current_revision()
+        else:
+            async with aclosing(
+                self.client.pages(self.kind, self.namespace, {"labelSelector": self.selector})
+            ) as pages:
+                async for page in pages:
+                    position = page.metadata.resource_version
+                    # A Raw is a view that would keep its whole page alive.
+                    items += (Item.parse(bytes(raw)) for raw in page.items or ())
+        self._check(position)
+        self._position, self._must_list = position, False
         self.sink.listed(items, position)
+
+    async def _current_revision(self) -> str:
+        headers = {"Accept": _METADATA_ONLY.format("PartialObjectMetadataList")}
+        try:
+            async with aclosing(self.client.pages(self.kind, self.namespace, {"limit": "1"}, headers)) as pages:
+                return (await anext(pages)).metadata.resource_version
+        except KubeError as error:
+            self._must_list |= not isinstance(error, ApiError) or not error.refused
+            raise
+
+    def _check(self, current: str) -> None:
+        if 0 < revision_of(current) < revision_of(self._position):
+            log.warning("revisions went backwards", kind=str(self.kind.name), had=self._position, found=current)
+            self._must_list = True
+            self.went_backwards()
 
     async def _watch(self) -> None:
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._position,
-            "timeoutSeconds": str(random.randint(300, 600)),
+            "timeoutSeconds": str(random.randint(*_STREAM_SECONDS)),
             **({"labelSelector": self.selector} if self.selector else {}),
         }
         headers = {"Accept": _METADATA_ONLY.format("PartialObjectMetadata")} if self.changes_only else {}
@@ -135,9 +170,6 @@ class Watch:
                 async for batch in lines:
                     for line in batch:
                         self._deliver(action, *_split_event(line))
-        except NotFound:
-            self.client.discovery.forget(self.kind.name.group)
-            raise KindNotServed(str(self.kind.name)) from None
         finally:
             healthy = self._position != start or anyio.current_time() - started >= _SHORTEST_HEALTHY_STREAM
             if healthy:
@@ -156,13 +188,11 @@ class Watch:
     async def _recover(self, error: KubeError) -> None:
         self._failures += 1
         delay = _BACKOFF.delay(self._failures)
-        if isinstance(error, Expired | KindNotServed):
-            self._position = ""
+        if isinstance(error, Expired | KindNotServed | NotFound):
+            self._must_list = True
         elif isinstance(error, ApiError):
             delay = max(delay, error.retry_after or 0)
-            # The server is behind our position, as after a restore of etcd.
-            if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes):
-                self._position = ""
+            self._must_list |= any(cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes)
         if not isinstance(error, Expired):
             log.warning("watch failed", kind=str(self.kind.name), error=str(error), retry_in=round(delay, 1))
             self.sink.failed(error)

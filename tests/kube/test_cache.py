@@ -8,7 +8,7 @@ from reconciler.kube import discovery
 from reconciler.kube.cache import Cache
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.reader import Reader
-from reconciler.testing import ExpireWatch, Respond
+from reconciler.testing import DropRequest, ExpireWatch, Respond
 from tests.fixtures.widgets import CONFIG_MAP, config_map, crd
 from tests.world import eventually
 
@@ -47,7 +47,9 @@ def owned(name, namespace, value="1", owner="me"):
 
 
 def sent(proxy, verb):
-    return [each for each in proxy.requests if (each.verb, each.resource) == (verb, "configmaps")]
+    """Less the lists of one item, by which a watch that resumes checks the server's revision."""
+    requests = [each for each in proxy.requests if each.query.get("limit") != "1"]
+    return [each for each in requests if (each.verb, each.resource) == (verb, "configmaps")]
 
 
 async def test_a_cache_starts_on_first_use_is_shared_and_stops_with_its_last_subscriber(client, proxy, namespace):
@@ -171,3 +173,22 @@ async def test_a_reader_of_an_unserved_kind_is_woken_when_it_arrives(admin, clie
         await eventually(arrived.is_set)
         assert (await reader.kind(name)).plural == "gadgets"
     assert {request.verb for request in proxy.requests} == {"get"}
+
+
+async def test_the_server_ends_a_quiet_watch_before_its_silence_counts_as_a_failure(client, proxy, namespace):
+    async with Cache.open(client, namespace) as cache:
+        await Owner(cache).sees()
+        [watch] = await eventually(lambda: sent(proxy, "watch"))
+    assert int(watch.query["timeoutSeconds"]) <= 80
+
+
+async def test_a_cache_lists_again_after_the_server_was_away(admin, client, proxy, namespace):
+    async with Cache.open(client, namespace) as cache:
+        me = Owner(cache)
+        await me.sees()
+        await eventually(lambda: sent(proxy, "watch"))
+        proxy.inject(lambda request: True, DropRequest(), times=3)
+        proxy.cut_watches()
+        await admin.apply(owned("a", namespace))
+        await me.comes_to_see({"a": "1"})
+        assert len([each for each in sent(proxy, "list") if each.status == 200]) == 2
