@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Operator(BaseOperator):
-    """`name` is the operator's field manager and names its Lease. Changing it later strands the fields it had set."""
+    """`name` is the operator's field manager and names its Lease. Under a new name, owners must be handed over."""
 
     def __init__(self, name: str, *controllers: PlainController[Any]) -> None:
         super().__init__(name, *controllers)

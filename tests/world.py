@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import anyio
 
-from reconciler import Operator, Settings
+from reconciler import Client, Operator, Settings
 from reconciler.testing import Process
 
 ROOT = Path(__file__).parent.parent
@@ -208,6 +208,23 @@ class World:
 
     async def patch(self, kind, name, patch, subresource=""):
         return await self.client.patch(kind, name, self.namespace, patch, subresource=subresource)
+
+    async def patch_as(self, manager, kind, name, patch):
+        """Write as another tool or controller would."""
+        return await Client(self.client.connection, manager).patch(kind, name, self.namespace, patch)
+
+    async def uids(self, kind):
+        return {
+            each["metadata"]["name"]: each["metadata"]["uid"] for each in await self.client.list(kind, self.namespace)
+        }
+
+    async def warned(self, reason):
+        """The message of an Event with that reason, once there is one."""
+
+        async def probe():
+            return next((each["message"] for each in await self.events() if each["reason"] == reason), None)
+
+        return await eventually(probe)
 
     async def delete(self, kind, name):
         await self.client.delete(kind, name, self.namespace)

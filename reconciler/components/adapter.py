@@ -38,6 +38,13 @@ class Scope:
     scratch: dict[Any, Any]
     """Like `hints`, but dropped when the pass ends, so it can hold what is too large to keep for every owner."""
     redactor: Redactor
+    completed: frozenset[str] = frozenset()
+    """What the journal has of `Plan.completed`."""
+    origin: str = ""
+    """The UID under which the journal was begun, unless that is unknown.
+
+    An owner that is restored from a backup keeps it. A new owner of the same name has its own.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

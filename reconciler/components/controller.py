@@ -120,6 +120,9 @@ class Controller(PlainController[OwnerT]):
     async def _stand_by(self, current: Pass) -> None:
         await Loop(current, self._adapters).warm_up()
 
+    async def _claim(self, current: Pass) -> None:
+        await Loop(current, self._adapters).claim()
+
     async def _converge(self, current: Pass, owner: OwnerT) -> None:
         until = self._paused_until(owner) if self._paused_until else None
         pause = seconds_paused(until, datetime.now(UTC))

@@ -15,14 +15,16 @@ from datetime import datetime, timedelta
 import msgspec
 
 from reconciler.components.plan import Done, Intent, Observation, Outcome, Plan, Refused, Step
+from reconciler.kube.patches import without_nulls
 
 
 def matching(intents: Sequence[Intent], step: Step) -> Intent | None:
     """The open intent that this step would replay."""
     if step.intent is None:
         return None
-    key = (step.target.kind, step.target.name, _as_stored(step.intent))
-    return next((intent for intent in intents if (intent.kind, intent.name, intent.parameters) == key), None)
+    # Journals that have no `verbatim` copy of an intent have lost the nulls among its parameters.
+    key = (step.target.kind, step.target.name, without_nulls(_as_stored(step.intent)))
+    return next((each for each in intents if (each.kind, each.name, without_nulls(each.parameters)) == key), None)
 
 
 def sending(previous: Intent | None, step: Step, now: datetime) -> Intent:

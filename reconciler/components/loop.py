@@ -6,6 +6,7 @@ Assumptions: one pass per owner at a time, which the work queue ensures.
 Caveats: steps run one after another. Concurrency comes from working on many owners.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,16 +16,17 @@ from typing import Any
 
 import structlog
 
-from reconciler.components import intents
+from reconciler.components import claim, intents
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import Component, reachable
+from reconciler.components.fights import QUIET_SECONDS, Fights
 from reconciler.components.journal import ANNOTATION, Journal
 from reconciler.components.order import Action, ActionKey, Attempt, Decision, decide
 from reconciler.components.plan import Done, Outcome, Refused, Unknown
 from reconciler.components.status import component_statuses
 from reconciler.components.survey import Survey, Surveyor
 from reconciler.runtime.conditions import DELETING, READY, RECONCILIATION_ERROR, Verdict
-from reconciler.runtime.owner import OwnerChanged
+from reconciler.runtime.owner import FINALIZER, OwnerChanged, ServedElsewhere
 from reconciler.runtime.passes import Pass
 
 _MOST_REPLANS = 3
@@ -47,29 +49,67 @@ class Loop:
         self._pass = current
         self._adapters = adapters
         self._components = components
-        self._journal = Journal.read(current.owner.annotations.get(ANNOTATION), current.owner.status.get("journal"))
+        self._journal = Journal.of(current.owner)
         self._surveyor = Surveyor(current, self._journal, adapters, components, owner)
         self._window = current.runtime.settings.settle_window
         self._tried: dict[ActionKey, Attempt] = {}
         self._replans: Counter[ActionKey] = Counter()
+        self._fights: Fights = current.hints.setdefault(Fights, Fights())
+        self._deadline = current.started + current.runtime.settings.pass_timeout
+        self._last_start = math.inf
 
     @property
     def needs_finalizer(self) -> bool:
-        return any(self._journal.intents.values()) or any(
-            name not in self._adapters or self._adapters[name].needs_finalizer(entry)
-            for name, entries in self._journal.kinds.items()
-            for entry in entries
+        """The garbage collector keeps no order, so dependencies call for it as much as resources that could leak."""
+        return (
+            bool(self._journal.depends_on)
+            or any(self._journal.intents.values())
+            or any(
+                name not in self._adapters or self._adapters[name].needs_finalizer(entry)
+                for name, entries in self._journal.kinds.items()
+                for entry in entries
+            )
         )
+
+    async def claim(self) -> None:
+        """Put this process's names in the journal, or raise `ServedElsewhere`."""
+        current, owner, journal = self._pass, self._pass.owner, self._journal
+        name, shard = current.runtime.client.field_manager, claim.shard_of(current.runtime.settings)
+        claim.check_operator(owner, journal, name)
+        if claim.needs_proof(owner, journal):
+            scopes = {each: self._surveyor.scope(each) for each in self._adapters}
+            claim.check_proof(
+                journal, {each: await self._surveyor.observe(each, scopes[each]) for each in scopes}, name
+            )
+        try:
+            claim.check_shard(owner, journal, shard, current.hints.get(claim.Held))
+        except ServedElsewhere:
+            current.look_again(claim.NEGLECT_SECONDS if claim.is_waiting(owner) else None)
+            raise
+        if (journal.operator, journal.shard) != (name, shard):
+            taking_over = bool(journal.operator or journal.annotation())
+            journal.operator, journal.shard = name, shard
+            if taking_over and (annotation := journal.annotation()):
+                await owner.update(finalizer=FINALIZER in owner.finalizers, annotations={ANNOTATION: annotation})
+            elif taking_over:
+                await owner.write_status({"journal": journal.mirror()})
+        current.hints.setdefault(claim.Held, claim.Held())
+        current.status["journal"] = journal.mirror()
 
     async def run(self, *, paused: bool = False, keep_finalizer: bool = False) -> bool:
         """Converge as far as is possible now. Returns whether it is certain that the owner has no resources."""
+        runtime = self._pass.runtime
+        self._journal.operator, self._journal.shard = runtime.client.field_manager, claim.shard_of(runtime.settings)
         try:
             while True:
+                began = monotonic()
                 survey = await self._surveyor.survey()
+                survey_seconds = monotonic() - began
+                self._last_start = min(self._last_start, (monotonic() + self._deadline) / 2)
                 if self._close_intents(survey):
                     # They counted as capacity in the plans, which are therefore out of date.
                     continue
-                decision = decide(survey, self._journal, self._tried)
+                decision = self._decide(survey)
                 acting = bool(decision.next) and not paused and self._has_time()
                 if acting and not await self._check_access(decision):
                     continue
@@ -83,8 +123,10 @@ class Loop:
                     else {ANNOTATION: self._journal.annotation()},
                 )
                 if not acting:
-                    return self._conclude(survey, decision, paused=paused)
-                if self._pass.owner.inherited:
+                    return await self._conclude(survey, decision, paused=paused)
+                if any(action.step.prunes or action.step.irreversible for action in decision.next):
+                    await self._pass.confirm()
+                elif self._pass.owner.inherited:
                     await self._pass.owner.confirm()
                 for action in _round_of(decision.next):
                     if not self._has_time():
@@ -93,6 +135,10 @@ class Loop:
                     if action.key not in self._tried:
                         # It asked for a new plan, so the rest of this one is out of date too.
                         break
+                if monotonic() + survey_seconds > self._deadline:
+                    # Another survey would not end in time, so the next pass takes it.
+                    self._pass.look_again(0)
+                    return await self._conclude(survey, self._decide(survey), paused=paused)
         finally:
             self._pass.status["journal"] = self._journal.mirror()
             self._pass.open_intents = sum(map(len, self._journal.intents.values()))
@@ -105,8 +151,21 @@ class Loop:
                     await self._adapters[name].check_access(self._surveyor.scope(name), entry)
 
     def _has_time(self) -> bool:
-        """Half of the deadline is for starting steps, so that a long plan still ends in a true status."""
-        return monotonic() - self._pass.started < self._pass.runtime.settings.pass_timeout / 2
+        """Half of what the first survey leaves is for starting steps, so that a long plan ends in a true status."""
+        return monotonic() < self._last_start
+
+    def _decide(self, survey: Survey) -> Decision:
+        now, fights = monotonic(), self._fights
+        if not fights:
+            return decide(survey, self._journal, self._tried)
+        actions = [Action(name, step) for name, plan in survey.plans.items() for step in plan.steps]
+        for action in actions:
+            if delay := fights.delay(action.step, now):
+                self._tried[action.key] = Attempt(slowed=True)
+                self._pass.look_again(delay)
+        ongoing = list(fights.ongoing((action.step for action in actions), now))
+        self._pass.look_again(QUIET_SECONDS if ongoing else None)
+        return decide(survey, self._journal, self._tried, ongoing)
 
     def _close_intents(self, survey: Survey) -> bool:
         """Close what was seen or has expired. Returns whether any expired unseen."""
@@ -145,7 +204,16 @@ class Loop:
             journal.kinds.setdefault(name, set()).update(each.journal_entry for each in observation.resources)
         for action in self._untried(coming):
             journal.kinds[action.adapter].add(action.step.target.journal_entry)
+        for name, plan in survey.plans.items():
+            certain = not survey.observed[name].unknown and not any(wish.error for wish in survey.wishes)
+            journal.completed[name] = set(plan.completed) | (set() if certain else journal.completed.get(name, set()))
         declared = {component.name: list(component.depends_on) for component, _ in self._components}
+        journal.applied = {
+            each.name: {resource.digest for resource in each.resources if resource.digest}
+            | (journal.applied.get(each.name, set()) if each.waiting_for or each.errors else set())
+            for each in decision.standings
+            if declared.get(each.name)
+        }
         present = {standing.name for standing in decision.standings}
         if any(observation.unknown for observation in survey.observed.values()):
             present |= journal.depends_on.keys()
@@ -187,6 +255,7 @@ class Loop:
         outcome = await (self._execute(action, "") if step.intent is None else self._execute_with_intent(action))
         if isinstance(outcome, Done):
             self._tried[action.key] = Attempt()
+            self._fights.record(step, monotonic())
             self._pass.prunes += step.prunes
             log.info(step.verb, component=step.component, target=str(step.target), reason=step.reason)
             if step.event:
@@ -227,12 +296,15 @@ class Loop:
         except Exception as error:
             return Unknown(f"cannot {action.step}: {self._pass.explain(error)}")
 
-    def _conclude(self, survey: Survey, decision: Decision, *, paused: bool) -> bool:
+    async def _conclude(self, survey: Survey, decision: Decision, *, paused: bool) -> bool:
         current, owner, now = self._pass, self._pass.owner, datetime.now(UTC)
         for name, plan in survey.plans.items():
             current.status.update(plan.status)
             current.conditions.update(plan.conditions)
             current.look_again(plan.recheck_after)
+            for reason, message in plan.warnings.items():
+                log.warning(reason, message=current.redactor.mask(message))
+                await owner.event(reason, current.redactor.mask(message), "Warning")
             for intent in self._journal.intents[name]:
                 left = intents.seconds_left(intent, now, self._window)
                 # An adapter with no watch would otherwise see its create only when the window ends.

@@ -1,7 +1,7 @@
 """Which of the planned steps may run now, and where that leaves each component. Pure."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class Attempt(NamedTuple):
 
     error: str = ""
     postponed: str = ""
+    slowed: bool = False
+    """It was left for later because it keeps being undone. That holds back no other step."""
 
 
 @dataclass
@@ -73,23 +75,29 @@ class Decision:
     """The untried steps of the earliest stage."""
 
 
-def decide(survey: Survey, journal: Journal, tried: Mapping[ActionKey, Attempt]) -> Decision:
-    """`tried` has the steps that this pass has attempted."""
+def decide(
+    survey: Survey, journal: Journal, tried: Mapping[ActionKey, Attempt], fights: Iterable[tuple[str, str]] = ()
+) -> Decision:
+    """`tried` has the steps that this pass has attempted, and `fights` a component and a message for each fight."""
     standings = _gather(survey, journal, tried)
+    for component, message in fights:
+        if component in standings:
+            standings[component].failures.append(message)
     doubts = _doubts(survey)
     _find_waits(standings, survey, journal)
 
     allowed = []
     for standing in standings.values():
-        failed = [a.step.stage for a in standing.outstanding if any(tried.get(a.key, ()))] if tried else []
+        failed = [a.step.stage for a in standing.outstanding if any(tried.get(a.key, ())[:2])] if tried else []
         failed_stage = min(failed, default=None)
         for action in standing.outstanding:
             step = action.step
             replayed = intents.matching(journal.intents.get(action.adapter, ()), step)
+            repairs = step.repairs or (not step.prunes and step.target.digest in journal.applied.get(standing.name, ()))
             if step.prunes and action.adapter in doubts:
                 standing.withheld = doubts[action.adapter]
             elif not (
-                (standing.waiting_for and not step.repairs)
+                (standing.waiting_for and not repairs)
                 or (failed_stage is not None and step.stage > failed_stage)
                 or (replayed and replayed.result is not None)
             ):

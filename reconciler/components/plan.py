@@ -20,6 +20,11 @@ class Resource:
     api_version: str = ""
     place: str = ""
     """What the journal must hold for `observe` to find this again. By default, the kind."""
+    digest: str = field(default="", compare=False)
+    """A short digest of what was applied to it or, for a step's target, of what is to be.
+
+    With it, the engine knows a step that only restores what was applied before, and one that keeps being undone.
+    """
     data: Any = field(default=None, repr=False, compare=False)
     """The adapter's own form of it. This is what render functions get from their context."""
 
@@ -38,6 +43,8 @@ class Observation:
     resources: Sequence[Resource] = ()
     unknown: Mapping[str, str] = field(default_factory=dict)
     """The journal entries that could not be looked at, and why. While there are any, nothing is pruned."""
+    written_by: str = field(default="", kw_only=True)
+    """The name of another operator, if the resources show that they are its work and not ours."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +59,8 @@ class Step:
     """It gives something up, so the engine withholds it when unsure, and runs it after the others."""
     repairs: bool = False
     """It only restores what was applied before, so it need not wait for dependencies."""
+    irreversible: bool = False
+    """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
     stage: int = 0
     """Lower stages go first, with a new look in between. A failure holds back its component's later stages."""
     intent: Mapping[str, Any] | None = None
@@ -109,6 +118,13 @@ class Plan:
     """Further conditions for the owner."""
     status: Mapping[str, Any] = field(default_factory=dict)
     """Further fields for the owner's status, as JSON."""
+    completed: Collection[str] = ()
+    """Keys for whatever is meant to run once, has done so, and is still wanted.
+
+    They are journalled before any step of this plan runs, and come back in `Scope.completed`.
+    """
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """Warning Events for the owner, by reason."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,9 +16,10 @@ import anyio
 
 from reconciler.components import intents
 from reconciler.components.adapter import Adapter, Description, Effect, Scope
+from reconciler.components.claim import check_operator
 from reconciler.components.component import Component
 from reconciler.components.controller import Controller
-from reconciler.components.journal import ANNOTATION, Journal
+from reconciler.components.journal import Journal
 from reconciler.components.order import ActionKey, Attempt, Decision, decide
 from reconciler.components.pause import seconds_paused
 from reconciler.components.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
@@ -27,8 +28,8 @@ from reconciler.components.survey import EVERYWHERE, Survey, Surveyor, Wish
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object
 from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.owner import Owner
-from reconciler.runtime.passes import Pass, Runtime
+from reconciler.runtime.owner import Owner, ServedElsewhere
+from reconciler.runtime.passes import Pass, ReconcileError, Runtime
 from reconciler.runtime.redaction import Redactor
 from reconciler.runtime.settings import Settings
 
@@ -137,7 +138,11 @@ class Previewer:
 
 
 async def _look(controller: Controller[Any], current: Pass, preview: Preview) -> None:
-    journal = Journal.read(current.owner.annotations.get(ANNOTATION), current.owner.status.get("journal"))
+    journal = Journal.of(current.owner)
+    try:
+        check_operator(current.owner, journal, current.runtime.client.field_manager)
+    except ServedElsewhere as refusal:
+        raise ReconcileError(str(refusal)) from None
     taps = {name: Tap(adapter) for name, adapter in controller._adapters.items()}
     components: Sequence[tuple[Component, str]] = ()
     parsed = None

@@ -48,7 +48,7 @@ class Surveyor:
     adapters: Mapping[str, Adapter[Any, Any]]
     components: Sequence[tuple[Component, str]]
     """Dependencies first, each with the name of its adapter."""
-    owner: object
+    owner: Any
     _results: dict[Callback, Any] = field(default_factory=dict)
     _scratch: dict[str, dict[Any, Any]] = field(default_factory=dict)
 
@@ -63,6 +63,8 @@ class Surveyor:
             current.hints.setdefault(adapter, {}),
             self._scratch.setdefault(adapter, {}),
             current.redactor,
+            frozenset(self.journal.completed.get(adapter, ())),
+            self.journal.origin,
         )
 
     async def survey(self) -> Survey:

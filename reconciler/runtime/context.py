@@ -2,7 +2,7 @@
 
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import KindName, Object
-from reconciler.runtime.passes import Pass
+from reconciler.runtime.passes import Pass, ReconcileError
 
 
 class ReadContext:
@@ -14,8 +14,11 @@ class ReadContext:
 
         The namespace defaults to the owner's. None means that the object, or its whole kind, does not exist.
         """
-        served = await self._pass.reader.kind(KindName.parse(kind))
+        wanted = KindName.parse(kind)
+        served = await self._pass.reader.kind(wanted)
         if served is None:
+            if other := await self._pass.reader.kind(wanted._replace(version="")):
+                raise ReconcileError(f"this cluster does not serve {kind}; read it as {other.name}")
             return None
         key = served.key(self._pass.owner.key.namespace if namespace is None else namespace, name)
         if obj := await self._pass.reader.get(served, key):

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 import msgspec
+import structlog
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -18,14 +19,16 @@ from reconciler.kube.selectors import Selector
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.conditions import DELETING, INVALID_SPEC, READY, RECONCILIATION_ERROR, Verdict
 from reconciler.runtime.context import ReconcileContext
-from reconciler.runtime.owner import FINALIZER, OwnerChanged
+from reconciler.runtime.owner import FINALIZER, OwnerChanged, ServedElsewhere
 from reconciler.runtime.passes import Pass, Runtime, TerminalError, describe_invalid
 from reconciler.runtime.rbac import READ, Rule
-from reconciler.runtime.resource import CustomResource, Status
+from reconciler.runtime.resource import CustomResource, Status, leniently
 
 OwnerT = TypeVar("OwnerT", bound=CustomResource)
 Function = TypeVar("Function", bound=Callable[..., Any])
 ToOwners = Callable[[Object], Iterable[tuple[str, str]]]
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +69,17 @@ class PlainController(Generic[OwnerT]):
         """
         if self._reconcile:
             raise ValueError(f"controller {self.name} already has a reconcile function")
-        self._reconcile = Callback(function)
+        self._reconcile = Callback(function, writes=True)
         return function
 
     def finalize(self, function: Function) -> Function:
-        """Decorate the function that must succeed before an owner may go. It can be called more than once."""
+        """Decorate the function that must succeed before an owner may go. It can be called more than once.
+
+        It is called for an invalid spec too. The fields that do not validate are then as they are stored.
+        """
         if self._finalize:
             raise ValueError(f"controller {self.name} already has a finalize function")
-        self._finalize = Callback(function)
+        self._finalize = Callback(function, writes=True)
         return function
 
     def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
@@ -112,11 +118,15 @@ class PlainController(Generic[OwnerT]):
     async def _stand_by(self, current: Pass) -> None:
         """Start the caches that a pass would read. Nothing may be written."""
 
+    async def _claim(self, current: Pass) -> None:
+        """Raise `ServedElsewhere` unless this process is the one that writes for the owner."""
+
     async def _run_pass(self, current: Pass) -> None:
         """Raises only `OwnerChanged`, or a failure to write status."""
         timeout = current.runtime.settings.pass_timeout
         with anyio.move_on_after(timeout) as deadline:
             try:
+                await self._claim(current)
                 if not current.owner.deleting:
                     await self._converge(current, self._parse(current))
                 elif await self._tear_down(current):
@@ -124,6 +134,12 @@ class PlainController(Generic[OwnerT]):
                     return
             except OwnerChanged:
                 raise
+            except ServedElsewhere as refusal:
+                if current.hints.get(ServedElsewhere) != str(refusal):
+                    current.hints[ServedElsewhere] = str(refusal)
+                    log.warning("served elsewhere", reason=str(refusal))
+                    await current.owner.event("ServedElsewhere", str(refusal), "Warning")
+                return
             except Exception as error:
                 reason = INVALID_SPEC if isinstance(error, _InvalidSpec) else RECONCILIATION_ERROR
                 current.conditions[READY] = Verdict(False, reason, current.explain(error))
@@ -143,7 +159,8 @@ class PlainController(Generic[OwnerT]):
         """Whether the owner may go."""
         if self._finalize and FINALIZER in current.owner.finalizers:
             current.conditions[READY] = Verdict(False, DELETING, "waiting for the finalizer")
-            await self._call(self._finalize, current, self._parse(current))
+            await current.confirm()
+            await self._call(self._finalize, current, leniently(self.owner, current.owner.object))
         return current.again_after == math.inf
 
     async def _call(self, function: Callback, current: Pass, owner: OwnerT) -> None:

@@ -14,7 +14,7 @@ from prometheus_client import generate_latest
 
 from reconciler.kube.client import Client
 from reconciler.kube.connection import Connection
-from reconciler.kube.errors import ConfigurationError
+from reconciler.kube.errors import ConfigurationError, RevisionsWentBackwards
 from reconciler.kube.kinds import ObjectKey, check_namespace
 from reconciler.kube.selectors import Selector
 from reconciler.runtime import health
@@ -80,6 +80,8 @@ class BaseOperator:
                     await term.run(stop, task_status.started if first else lambda: None, patient=not first)
                 except* LeadershipLost:
                     log.warning("lost the Lease; starting afresh as a standby")
+                except* RevisionsWentBackwards:
+                    log.warning("the server is behind the caches, as after a restore of etcd; starting afresh")
                 first = False
 
     def _checked_controllers(self, settings: Settings) -> list[PlainController[Any]]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from reconciler.kube.cache import Cache
 from reconciler.kube.errors import Conflict, NotFound
+from reconciler.kube.items import decode
 from reconciler.kube.kinds import Kind, Object, ObjectKey
 from reconciler.kube.patches import merge_patch
 from reconciler.runtime.events import Recorder
@@ -19,6 +20,10 @@ FINALIZER = "reconciler.dev/teardown"
 
 class OwnerChanged(Exception):
     """The owner changed or went away under the pass, which must start again."""
+
+
+class ServedElsewhere(Exception):
+    """Another operator, or another shard of this one, writes for the owner. Not even its status may be changed."""
 
 
 class Owner:
@@ -88,14 +93,11 @@ class Owner:
             raise
 
     async def confirm(self) -> None:
-        """Check with the server, not the cache, that the owner is still there, with this spec and these labels."""
-        latest = await self._read()
-        current = latest is not None and _standing(latest) == _standing(self.object)
-        if not current:
-            await self._catch_up()
-        self.inherited = False
-        if not current:
+        """Check with the server, not the cache, that the owner is still there, and unchanged but for its status."""
+        latest = await self._cache.refresh(self.kind, self.key, self.uid)
+        if latest is None or _as_declared(decode(latest.raw, self.kind)) != _as_declared(self.object):
             raise OwnerChanged
+        self.inherited = False
 
     async def event(self, reason: str, message: str, type: Literal["Normal", "Warning"] = "Normal") -> None:
         """Record a Kubernetes Event."""
@@ -125,5 +127,6 @@ class Owner:
         await self._cache.refresh(self.kind, self.key, self.uid)
 
 
-def _standing(owner: Object) -> tuple[object, ...]:
-    return tuple(map(owner["metadata"].get, ("generation", "labels", "deletionTimestamp")))
+def _as_declared(owner: Object) -> Object:
+    """Not just the generation: a restored etcd gives the same number to another spec."""
+    return owner | {"status": None, "metadata": owner["metadata"] | {"resourceVersion": None, "managedFields": None}}

@@ -20,7 +20,7 @@ from reconciler.kube.reader import Reader
 from reconciler.kube.store import Change
 from reconciler.runtime.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR, Verdict, merge_conditions
 from reconciler.runtime.metrics import Metrics
-from reconciler.runtime.owner import Owner
+from reconciler.runtime.owner import Owner, OwnerChanged
 from reconciler.runtime.redaction import Redactor
 from reconciler.runtime.settings import Settings
 
@@ -86,6 +86,12 @@ class Pass:
     def look_again(self, seconds: float | None) -> None:
         if seconds is not None:
             self.again_after = min(self.again_after, max(seconds, 0.0))
+
+    async def confirm(self) -> None:
+        """Raise `OwnerChanged` unless the server still has the owner, and all that was read for it, as we saw them."""
+        await self.owner.confirm()
+        if not await self.reader.is_current():
+            raise OwnerChanged
 
     def explain(self, error: Exception) -> str:
         """One line for status, free of secret values. A surprise also gets its traceback logged."""

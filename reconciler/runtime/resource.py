@@ -1,15 +1,19 @@
 """The types that users declare their custom resources with."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 from reconciler.kube.kinds import Kind, KindName, guess_plural
+
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
 
 
 class Model(BaseModel):
@@ -145,3 +149,25 @@ class CustomResource(Model):
         cls.definition = Definition(
             Kind(name, plural or guess_plural(name.kind), namespaced), short_names, columns, scale
         )
+
+
+def leniently(model: type[_ModelT], stored: Mapping[str, Any]) -> _ModelT:
+    """Parse what validates, and leave the rest as it is stored. A required field that is missing is None."""
+    with suppress(Exception):
+        return model.model_validate(stored)
+    values: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        if (key := field.alias or name) in stored or field.is_required():
+            values[name] = _lenient_field(field.annotation, stored.get(key))
+    return model.model_construct(**values)
+
+
+def _lenient_field(annotation: Any, stored: Any) -> Any:
+    with suppress(Exception):
+        return TypeAdapter(annotation).validate_python(stored)
+    if isinstance(stored, list) and get_origin(annotation) is list:
+        return [_lenient_field(get_args(annotation)[0], item) for item in stored]
+    for option in get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,):
+        if isinstance(stored, dict) and isinstance(option, type) and issubclass(option, BaseModel):
+            return leniently(option, stored)
+    return stored

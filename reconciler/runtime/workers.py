@@ -188,6 +188,7 @@ class Workers:
         if between is None:
             reader = Reader(self._runtime.cache, partial(self.queue.add, key))
             between = self._between[key] = _Between(owner.uid, reader, confirmed=not self._stood_by)
+        between.reader.begin_pass()
         current = Pass(self._runtime, owner, between.reader, between.hints)
         if not self._leading.is_set():
             await self._stand_by(current)
@@ -209,7 +210,11 @@ class Workers:
 
     async def _stand_by(self, current: Pass) -> None:
         with anyio.move_on_after(self._runtime.settings.pass_timeout):
-            await _failure_of(partial(self._controller._stand_by, current))
+            try:
+                await self._controller._stand_by(current)
+            except Exception as error:
+                # Whoever leads reports it in the owner's status.
+                log.debug("cannot warm the caches", owner=str(current.owner.key), error=type(error).__name__)
         current.reader.release_unread()
 
     def _measure(self, current: Pass, between: _Between) -> None:

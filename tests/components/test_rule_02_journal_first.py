@@ -25,12 +25,15 @@ JOURNAL = "reconciler.dev/journal"
 
 
 def copies(owner):
-    """Less the share that each entry names, since tests run with a selector."""
+    """Less the writer's names, and the share that each entry names, since tests run with a selector."""
     texts = (
         owner["metadata"].get("annotations", {}).get(JOURNAL, "null"),
         json.dumps(owner.get("status", {}).get("journal")),
     )
-    return tuple(json.loads(re.sub("#[0-9a-f]{12}", "", text)) for text in texts)
+    journals = (json.loads(re.sub("#[0-9a-f]{12}", "", text)) for text in texts)
+    return tuple(
+        each and {k: v for k, v in each.items() if k not in ("operator", "shard", "origin")} for each in journals
+    )
 
 
 def journal(*kinds):

@@ -8,7 +8,7 @@ from pydantic import field_validator
 
 from adapters.kubernetes import Manifests
 from reconciler import Controller, CustomResource, Model
-from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, KINDS, bare, config_map, manifest
+from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, KINDS, Widget, bare, config_map, manifest
 from tests.world import condition
 
 
@@ -85,3 +85,49 @@ async def test_a_render_that_differs_every_time_backs_off_instead_of_spinning(wo
         await world.reports("WaitingForRolloutComplete", "yet to update ConfigMap", name="restless")
         await world.create("good")
         await world.ready("good")
+
+
+async def test_a_function_that_outlives_its_pass_is_not_started_again_beside_itself(world):
+    controller, release, calls = Controller(Widget), threading.Event(), []
+
+    @controller.reconcile
+    def blocks(widget):
+        calls.append(release.is_set())
+        release.wait()
+
+    try:
+        async with world.operator(controller, pass_timeout=0.3):
+            await world.create()
+            await world.reports("ReconciliationError", "the pass took over")
+            await world.settle()
+            release.set()
+            await world.ready()
+    finally:
+        release.set()
+    assert calls.count(False) == 1
+
+
+async def test_a_render_that_takes_most_of_the_deadline_is_acted_on(world):
+    controller = bare()
+
+    @controller.component()
+    async def slow(widget, context):
+        await anyio.sleep(1.1)
+        return [config_map("a")]
+
+    async with world.operator(controller, pass_timeout=2):
+        await world.create()
+        await world.ready()
+    assert await world.get(CONFIG_MAP, "a")
+
+
+async def test_an_invalid_spec_does_not_keep_finalize_from_running(world):
+    controller, finalized = Controller(Fussy), []
+    controller.finalize(lambda widget: finalized.append((widget.metadata.name, widget.spec.size)))
+    async with world.operator(controller):
+        await world.create(size=1)
+        await world.ready()
+        await world.edit(size=2)
+        await world.remove()
+        await world.removed()
+    assert finalized[0] == ("w", 2)

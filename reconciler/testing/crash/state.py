@@ -25,6 +25,7 @@ _INCIDENTAL = (
         "status.journal.version",
         "status.journal.kinds",
         "status.journal.dependsOn",
+        "status.journal.applied",
     ),
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )
