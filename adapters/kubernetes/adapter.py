@@ -9,6 +9,7 @@ from adapters.kubernetes.manifest import normalize
 from adapters.kubernetes.marks import Marks
 from adapters.kubernetes.readiness import readiness_of
 from adapters.kubernetes.resolver import Resolver
+from adapters.kubernetes.schemas import Schemas
 from adapters.kubernetes.state import ANYWHERE, Desired, Live
 from reconciler import (
     Adapter,
@@ -41,6 +42,7 @@ class Manifests(Adapter[Desired, Live]):
     def __init__(self, *kinds: str) -> None:
         self._kinds = tuple(dict.fromkeys(kinds))
         self._granted = {KindName.parse(kind).unversioned for kind in kinds}
+        self._schemas = Schemas()
 
     def rules(self) -> Sequence[Rule]:
         return [Rule.for_kind(kind, _VERBS) for kind in self._kinds]
@@ -52,13 +54,13 @@ class Manifests(Adapter[Desired, Live]):
         return entry.endswith(ANYWHERE)
 
     async def check_access(self, scope: Scope, entry: str) -> None:
-        await observer.find(scope, Marks.of(scope.owner), entry)
+        await observer.find(scope, Marks.of(scope), entry)
 
     async def observe(self, scope: Scope) -> Live:
         return await observer.observe(scope)
 
     async def resolve(self, scope: Scope, component: str, rendered: Any, observed: Live) -> Desired:
-        return await Resolver(scope, component, observed, self._granted).resolve(rendered)
+        return await Resolver(scope, component, observed, self._granted, self._schemas).resolve(rendered)
 
     def plan(self, desired: Mapping[str, Desired], observed: Live, intents: Sequence[Intent], now: datetime) -> Plan:
         return planner.plan(desired, observed, intents)
@@ -73,7 +75,8 @@ class Manifests(Adapter[Desired, Live]):
         return list(rehearsal.restarts(desired, observed))
 
     def describe(self, desired: Mapping[str, Desired], observed: Live) -> Mapping[Resource, Description]:
-        judged = {resource: readiness_of(resource.data) for resource in observed.resources}
+        silent = {each.identity for component in desired.values() for each in component.objects if each.awaits_report}
+        judged = {found: readiness_of(found.data, awaits_report=key in silent) for key, found in observed.ours.items()}
         return {
             key: Description(waiting=each.error or each.rolling_out or each.unavailable) for key, each in judged.items()
         }

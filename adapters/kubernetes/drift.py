@@ -9,17 +9,10 @@ from typing import Any
 
 import msgspec
 
+from adapters.kubernetes import managed_fields
+from adapters.kubernetes.managed_fields import ABSENT, applied_by
 from adapters.kubernetes.marks import digest
 from reconciler import Object
-
-
-def owned_fields(live: Object, field_manager: str) -> Object:
-    """The field set of our last apply. It shrinks when another writer changes or removes one of those fields."""
-    for entry in live["metadata"].get("managedFields") or ():
-        if entry.get("manager") == field_manager and entry.get("operation") == "Apply" and "subresource" not in entry:
-            fields: Object = entry.get("fieldsV1") or {}
-            return fields
-    return {}
 
 
 def certainly_current(body: Object, live: Object, field_manager: str) -> bool:
@@ -27,7 +20,7 @@ def certainly_current(body: Object, live: Object, field_manager: str) -> bool:
     ours = {**body, "metadata": body["metadata"].copy()}
     del ours["apiVersion"], ours["kind"], ours["metadata"]["name"]
     ours["metadata"].pop("namespace", None)
-    fields = owned_fields(live, field_manager)
+    fields = applied_by(live, field_manager)
     return bool(fields) and _holds(ours, live, fields)
 
 
@@ -46,7 +39,20 @@ def fingerprint(live: Object, field_manager: str) -> str:
     """A digest of all that an apply could change, so that a verdict outlives updates to status."""
     volatile = ("managedFields", "resourceVersion", "generation")
     metadata = {key: value for key, value in live["metadata"].items() if key not in volatile}
-    return digest(({**live, "metadata": metadata, "status": None}, owned_fields(live, field_manager)))
+    return digest(({**live, "metadata": metadata, "status": None}, applied_by(live, field_manager)))
+
+
+def explain(body: Object, live: Object, field_manager: str) -> str:
+    """Which of our fields another writer has changed, and who that is. It quotes no value, which may be secret."""
+    ours, changes = applied_by(live, field_manager), {}
+    for field in managed_fields.line_up(body, live):
+        atomic = any(part[0] == "i" for part in field.path)
+        if field.wanted in (ABSENT, field.live) or (field.live is ABSENT and (atomic or not field.wanted)):
+            continue
+        if not managed_fields.covers(ours, field.path):
+            changes[str(field)] = managed_fields.managers_of(live, field.path)
+    named = [f"{field} was {f'changed by {by[-1]}' if by else 'removed'}" for field, by in changes.items()]
+    return ", ".join(named[:3]) + (f" and {len(named) - 3} more" if named[3:] else "")
 
 
 def _holds(wanted: Any, live: Any, fields: Object) -> bool:

@@ -1,33 +1,32 @@
-"""One step, as one conditional request. A precondition that fails means "look again", never "overwrite"."""
+"""One step, as conditional requests. A precondition that fails means "look again", never "overwrite"."""
 
-from adapters.kubernetes import drift, marks, planner, refusals
+from adapters.kubernetes import drift, marks, planner, recreation, refusals, takeover
 from adapters.kubernetes.marks import Identity, Marks
 from adapters.kubernetes.observer import CONTESTED, Contest
 from adapters.kubernetes.resolver import RECREATING, SETTLED
+from adapters.kubernetes.state import Change
 from reconciler import ApiError, Done, Kind, Object, Outcome, Refused, Scope, Step, Unknown
 
 # An apply at this resourceVersion creates an object that is absent, and gets a 409 for one that exists.
 _CREATE_ONLY = "1"
+_CLAIM = "v1/PersistentVolumeClaim"
+_LOSES_LABELS = "loses labels"
+"""With an identity, the hint that its last create came back without our labels, so that a dry run comes first."""
 
 
 async def execute(scope: Scope, step: Step) -> Outcome:
     target = step.target
-    body, live = target.data if isinstance(target.data, tuple) else (None, target.data)
-    subject = body or live
-    kind, identity = await scope.reader.client.kind(f"{subject['apiVersion']}/{subject['kind']}"), Identity.of(subject)
+    change = target.data if isinstance(target.data, Change) else Change(target.data, target.data)
+    identity = Identity.of(change.body)
+    kind = await scope.reader.client.kind(f"{change.body['apiVersion']}/{change.body['kind']}")
     try:
-        if step.verb in (planner.DELETE, planner.RECREATE):
-            await _delete(scope, kind, live)
-        elif step.verb == planner.ADOPT:
-            await _adopt(scope, kind, step.component, body, live)
-        elif step.verb in (planner.KEEP, planner.RELEASE):
-            await _let_go(scope, kind, live, release=step.verb == planner.RELEASE)
-        else:
-            await _apply(scope, identity, body, live)
+        refusal = await (
+            _alter(scope, kind, step, change, change.live) if change.live else _create(scope, kind, change)
+        )
     except ApiError as error:
         message = refusals.describe(error, str(step))
-        if error.code == 409 or (error.code == 404 and live):
-            await scope.reader.refresh(kind, kind.key(target.namespace, target.name), _uid(live))
+        if error.code == 409 or (error.code == 404 and change.live):
+            await scope.reader.refresh(kind, kind.key(target.namespace, target.name), _uid(change.live))
             if step.verb in (planner.CREATE, planner.ADOPT):
                 scope.hints.setdefault(CONTESTED, {})[identity] = Contest(kind, step.component)
             return Refused(message, replan=True)
@@ -36,19 +35,66 @@ async def execute(scope: Scope, step: Step) -> Outcome:
         scope.hints.setdefault(RECREATING, set()).add(identity)
     elif RECREATING in scope.hints:
         scope.hints[RECREATING].discard(identity)
-    return Done()
+    return refusal or Done()
 
 
-async def _apply(scope: Scope, identity: Identity, body: Object, live: Object | None) -> None:
-    client, digest = scope.reader.client, marks.annotations(body)[marks.DIGEST]
-    if live and _may_have_left(Marks.of(scope.owner), body, live):
+async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
+    body, identity = change.body, Identity.of(change.body)
+    suspect = scope.hints.pop((_LOSES_LABELS, identity), False)
+    fault = suspect and refusals.stripped_labels(body, await scope.reader.client.apply(body, dry_run=True))
+    if not fault:
+        result = await _apply(scope, body, {"resourceVersion": _CREATE_ONLY})
+        if fault := refusals.stripped_labels(body, result):
+            await scope.reader.client.delete(kind, identity.name, identity.namespace, uid=_uid(result))
+    if fault:
+        scope.hints[_LOSES_LABELS, identity] = True
+        return Refused(f"cannot create {body['kind']} {identity.name}: {fault}")
+    return None
+
+
+async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Object) -> Refused | None:
+    match step.verb:
+        case planner.DELETE:
+            await _delete(scope, kind, live)
+        case planner.RECREATE:
+            return await _delete_to_recreate(scope, kind, change.body, live)
+        case planner.RETAIN:
+            await _patch(scope, kind, live, {}, spec={recreation.RETENTION: {"whenDeleted": "Retain"}})
+        case planner.ADOPT:
+            await _adopt(scope, kind, step.component, change, live)
+        case planner.KEEP | planner.RELEASE:
+            await _let_go(scope, kind, live, release=step.verb == planner.RELEASE)
+        case _:
+            await _update(scope, kind, change, live)
+    return None
+
+
+async def _update(scope: Scope, kind: Kind, change: Change, live: Object) -> None:
+    async def apply_over(live: Object) -> None:
+        # Without the UID, an apply would bring back an object that has been deleted.
+        await _apply(scope, change.body, {"uid": _uid(live), **_unchanged(live)})
+
+    client = scope.reader.client
+    if _may_have_left(Marks.of(scope), change.body, live):
         await scope.owner.confirm()
-    # Without the UID, an apply would bring back an object that has been deleted.
-    conditions = {"uid": _uid(live), **_unchanged(live)} if live else {"resourceVersion": _CREATE_ONLY}
+    if predecessors := set(marks.operators_of(live)) - {client.field_manager}:
+        fields = takeover.from_operators(change.body, live, client.field_manager, predecessors)
+        live = await _patch(scope, kind, live, {"managedFields": fields})
+    try:
+        await apply_over(live)
+    except ApiError as error:
+        if (remedy := await takeover.remedy(client, error, change.body, live)) is None:
+            raise
+        await apply_over(await _patch(scope, kind, live, {"managedFields": remedy}))
+
+
+async def _apply(scope: Scope, body: Object, conditions: Object) -> Object:
+    client, identity, digest = scope.reader.client, Identity.of(body), marks.annotations(body)[marks.DIGEST]
     result = await client.apply({**body, "metadata": body["metadata"] | conditions})
     scope.scratch[identity] = (body, result["metadata"]["resourceVersion"])
     if not (drift.stored_verbatim(body, result) or drift.certainly_current(body, result, client.field_manager)):
         scope.hints.setdefault(SETTLED, {})[identity] = (digest, drift.fingerprint(result, client.field_manager))
+    return result
 
 
 def _may_have_left(owner: Marks, body: Object, live: Object) -> bool:
@@ -59,32 +105,52 @@ def _may_have_left(owner: Marks, body: Object, live: Object) -> bool:
     return owner.is_in_another_share(live) or (bool(marks.references(body)) and not owner.is_referenced_by(live))
 
 
-async def _delete(scope: Scope, kind: Kind, live: Object) -> None:
-    identity = Identity.of(live)
-    version = live["metadata"]["resourceVersion"]
-    await scope.reader.client.delete(kind, identity.name, identity.namespace, uid=_uid(live), resource_version=version)
+async def _delete(scope: Scope, kind: Kind, live: Object, propagation: str = "Background") -> None:
+    identity, version = Identity.of(live), live["metadata"]["resourceVersion"]
+    await scope.reader.client.delete(
+        kind, identity.name, identity.namespace, uid=_uid(live), resource_version=version, propagation=propagation
+    )
     scope.hints.get(SETTLED, {}).pop(identity, None)
 
 
-async def _adopt(scope: Scope, kind: Kind, component: str, body: Object, live: Object) -> None:
+async def _delete_to_recreate(scope: Scope, kind: Kind, body: Object, live: Object) -> Refused | None:
+    client, orphan = scope.reader.client, recreation.orphans_dependents(body, live)
+    if not orphan and recreation.was_made_to_retain(live, client.field_manager):
+        if live["status"].get("observedGeneration") != live["metadata"]["generation"]:
+            return Refused("waiting for the StatefulSet controller to see that the claims are retained", retry_after=1)
+        # The controller frees the claims too, but not those of a Pod that is not ready.
+        claims = await client.kind(_CLAIM)
+        for claim in await client.list(claims, live["metadata"]["namespace"]):
+            others = [each for each in marks.references(claim) if each["uid"] != _uid(live)]
+            if others != marks.references(claim):
+                await _patch(scope, claims, claim, {"ownerReferences": others or None})
+    await _delete(scope, kind, live, "Orphan" if orphan else "Background")
+    return None
+
+
+async def _adopt(scope: Scope, kind: Kind, component: str, change: Change, live: Object) -> None:
     """Make the object ours in one write. The permission is used up, so two owners cannot take it in turns."""
-    owner = Marks.of(scope.owner)
+    owner, body, manager = Marks.of(scope), change.body, scope.reader.client.field_manager
     others = [each for each in marks.references(live) if not each.get("controller") and not owner.names_us(each)]
     ours = [owner.reference()] if owner.is_referenced_by(body) else []
-    annotations = {marks.ADOPT: None, marks.REFERENCED: owner.uid if ours else None}
-    metadata = {
+    annotations = {marks.ADOPT: None, marks.REFERENCED: owner.uid if ours else None, marks.ORIGIN: owner.origin or None}
+    metadata: Object = {
         "labels": owner.labels(component) | {marks.SHARE: marks.labels(body).get(marks.SHARE)},
         "annotations": annotations | owner.annotations(Identity.of(live)),
         "ownerReferences": [*others, *ours] or None,
     }
+    if not owner.owns(live, Identity.of(live)) and (tools := takeover.earlier_tools(body, live, manager)):
+        metadata["managedFields"] = takeover.from_tools(body, live, manager, tools, change.filled)
+        # Without it an apply is certain to follow, and to remove what the manifest does not set.
+        metadata["annotations"][marks.DIGEST] = None
     await _patch(scope, kind, live, metadata)
 
 
 async def _let_go(scope: Scope, kind: Kind, live: Object, *, release: bool) -> None:
     """Drop our owner reference and, to release, the labels. The ownership mark stays, to take it back by."""
-    owner = Marks.of(scope.owner)
+    owner = Marks.of(scope)
     metadata: Object = {
-        "annotations": {marks.REFERENCED: None},
+        "annotations": {marks.REFERENCED: None, marks.ORIGIN: owner.origin or None},
         "ownerReferences": [each for each in marks.references(live) if not owner.names_us(each)] or None,
     }
     if release:
@@ -92,9 +158,9 @@ async def _let_go(scope: Scope, kind: Kind, live: Object, *, release: bool) -> N
     await _patch(scope, kind, live, metadata)
 
 
-async def _patch(scope: Scope, kind: Kind, live: Object, metadata: Object) -> None:
-    identity = Identity.of(live)
-    await scope.reader.client.patch(kind, identity.name, identity.namespace, {"metadata": metadata | _unchanged(live)})
+async def _patch(scope: Scope, kind: Kind, live: Object, metadata: Object, **fields: Object) -> Object:
+    identity, patch = Identity.of(live), {"metadata": metadata | _unchanged(live), **fields}
+    return await scope.reader.client.patch(kind, identity.name, identity.namespace, patch)
 
 
 def _unchanged(live: Object) -> Object:

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from adapters.kubernetes import marks
-from adapters.kubernetes.drift import owned_fields
+from adapters.kubernetes import marks, pod_specs
+from adapters.kubernetes.managed_fields import applied_by
 from adapters.kubernetes.marks import Identity, Marks
+from adapters.kubernetes.schemas import is_custom, without_unset
 from reconciler import Kind, KindName, Object, ReconcileError, TerminalError
 
 MOST_OBJECTS = 2_000
@@ -39,7 +40,7 @@ class Confined:
 
 
 def normalize(rendered: Any) -> list[Object]:
-    """Checked copies of the rendered manifests, in the form that the server will store."""
+    """Checked copies of the rendered manifests. A custom resource keeps its nulls, which only its schema can judge."""
     if isinstance(rendered, Confined):
         rendered = rendered.manifests
     if isinstance(rendered, Mapping):
@@ -98,6 +99,8 @@ def fitted(stamped: Object, identity: Identity, owner: Marks, live: Object | Non
     annotations = stamped["metadata"]["annotations"].copy()
     metadata = {**stamped["metadata"], "annotations": annotations}
     manifest = {**stamped, "metadata": metadata}
+    if owner.origin:
+        annotations[marks.ORIGIN] = owner.origin
     # A process with no selector sees every share, and has no reason to rewrite the label.
     if share := owner.share or (live and marks.labels(live).get(marks.SHARE)):
         metadata["labels"] = metadata["labels"] | {marks.SHARE: share}
@@ -108,7 +111,7 @@ def fitted(stamped: Object, identity: Identity, owner: Marks, live: Object | Non
             metadata["ownerReferences"] = [*marks.references(manifest), owner.reference()]
             annotations[marks.REFERENCED] = owner.uid
     elif live and annotations.get(marks.PRUNE) == "enabled":
-        ours = owned_fields(live, field_manager).get("f:metadata", {}).get("f:annotations", {})
+        ours = applied_by(live, field_manager).get("f:metadata", {}).get("f:annotations", {})
         if f"f:{marks.PRUNE}" not in ours:
             # Someone protected the live object. That is not drift to be healed.
             del annotations[marks.PRUNE]
@@ -119,7 +122,7 @@ def _keep_replicas(manifest: Object, live: Object, field_manager: str) -> None:
     """Dropping a field that only we manage resets it, here to 1. So hold the count until an autoscaler takes it."""
     spec = manifest.get("spec")
     if isinstance(spec, dict) and "replicas" not in spec:
-        ours = owned_fields(live, field_manager).get("f:spec", {})
+        ours = applied_by(live, field_manager).get("f:spec", {})
         if "f:replicas" in ours:
             manifest["spec"] = spec | {"replicas": live["spec"]["replicas"]}
 
@@ -131,10 +134,8 @@ def _normalize(rendered: Any, position: int) -> Object:
         encoded = msgspec.json.encode(rendered)
     except (TypeError, ValueError) as error:
         raise ReconcileError(f"manifest {position} cannot be written as JSON: {error}") from None
-    manifest: Object = msgspec.json.decode(encoded)
-    if b"null" in encoded:
-        manifest = _without_nulls(manifest)
-    metadata = manifest.get("metadata")
+    manifest: Object = {key: value for key, value in msgspec.json.decode(encoded).items() if value is not None}
+    metadata = manifest["metadata"] = without_unset(manifest.get("metadata"))
     for path, value in (
         ("apiVersion", manifest.get("apiVersion")),
         ("kind", manifest.get("kind")),
@@ -143,7 +144,10 @@ def _normalize(rendered: Any, position: int) -> Object:
         if not value or not isinstance(value, str):
             raise ReconcileError(f"manifest {position} needs {path}, as text")
     manifest.pop("status", None)
+    if b"null" in encoded and not is_custom(manifest):
+        manifest = without_unset(manifest)
     _normalize_metadata(manifest)
+    pod_specs.merge_repeats(manifest)
     if manifest["kind"] == "Secret" and "/" not in manifest["apiVersion"]:
         _normalize_secret(manifest)
     return manifest
@@ -160,10 +164,11 @@ def _normalize_metadata(manifest: Object) -> None:
     for field in ("labels", "annotations"):
         _check_text_map(metadata.get(field, {}), f"{what}: metadata.{field}")
     annotations = marks.annotations(manifest)
-    if annotations.get(marks.PRUNE, "enabled") not in ("enabled", "disabled"):
-        raise ReconcileError(f"{what}: {marks.PRUNE} is {annotations[marks.PRUNE]!r}; write enabled or disabled")
+    for name in (marks.PRUNE, marks.READINESS):
+        if annotations.get(name, "enabled") not in ("enabled", "disabled"):
+            raise ReconcileError(f"{what}: {name} is {annotations[name]!r}; write enabled or disabled")
     # Permission to adopt comes from the existing object. Applied, it would invite the next owner to take this one.
-    for name in (marks.ADOPT, marks.DIGEST, marks.REFERENCED):
+    for name in (marks.ADOPT, marks.DIGEST, marks.REFERENCED, marks.ORIGIN):
         annotations.pop(name, None)
     others = metadata.get("ownerReferences", [])
     if not isinstance(others, list) or any(not isinstance(each, dict) or each.get("controller") for each in others):
@@ -198,10 +203,3 @@ def _check_text_map(values: Any, path: str) -> None:
 def _check_name(name: str, path: str) -> None:
     if name in (".", "..") or "/" in name or "%" in name:
         raise ReconcileError(f"{path} is {name!r}; a name may not be '.' or '..', nor contain '/' or '%'")
-
-
-def _without_nulls(value: Any) -> Any:
-    """None means "not set". Applied as null, it would make us the manager of a field that we have no view on."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from reconciler import KindName, Object, Owner
+from adapters.kubernetes import managed_fields
+from reconciler import KindName, Object, Scope
 
 # Labels find candidates. Other controllers copy labels, so they prove nothing.
 OWNER_KIND = "reconciler.dev/owner-kind"
@@ -19,11 +20,13 @@ OWNERSHIP = "reconciler.dev/ownership"
 OWNED_BY = "reconciler.dev/owned-by"
 REFERENCED = "reconciler.dev/owner-uid"
 DIGEST = "reconciler.dev/digest"
+ORIGIN = "reconciler.dev/origin"
 
 # Annotations that people write.
 ADOPT = "reconciler.dev/adopt"
 PRUNE = "reconciler.dev/prune"
 RECREATE = "reconciler.dev/recreate"
+READINESS = "reconciler.dev/readiness"
 
 _KEPT_BY_DEFAULT = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition.apiextensions.k8s.io"}
 
@@ -69,11 +72,34 @@ def digest(value: object) -> str:
     return hashlib.sha256(_canonical(value)).hexdigest()[:32]
 
 
+def short_digest(obj: Object) -> str:
+    """Of the manifest that the object was applied from, or is."""
+    return annotations(obj).get(DIGEST, "")[-12:]
+
+
+def was_stripped(obj: Object, annotation: str) -> bool:
+    """Whether an apply set the annotation, and admission removed it. Any later removal also changes managedFields."""
+    return annotation not in annotations(obj) and bool(_appliers(obj, annotation))
+
+
+def operators_of(obj: Object) -> list[str]:
+    """The names of the operators that have applied the object. A tool may have applied a copy from a backup."""
+    return [name for name in _appliers(obj, DIGEST) if not managed_fields.is_deploy_tool(name)]
+
+
+def _appliers(obj: Object, annotation: str) -> list[str]:
+    path = ("f:metadata", "f:annotations", f"f:{annotation}")
+    applies = (each for each in managed_fields.entries(obj) if each.get("operation") == "Apply")
+    return [each["manager"] for each in applies if managed_fields.covers(each.get("fieldsV1") or {}, path)]
+
+
 def is_kept(*forms: Object | None) -> bool:
     """Whether an object, given as its manifest, its live self or both, must be released instead of deleted."""
     enabled, kind = False, ""
     for form in filter(None, forms):
         kind = _unversioned(form["apiVersion"], form["kind"])
+        if was_stripped(form, PRUNE):
+            return True
         for marks in (annotations(form), labels(form)):
             if PRUNE in marks:
                 # A mistyped value was surely not meant as permission to delete.
@@ -93,10 +119,12 @@ class Marks(NamedTuple):
     identity: str
     digest: str
     share: str = ""
+    origin: str = ""
 
     @classmethod
-    def of(cls, owner: Owner) -> Self:
-        return cls(owner.kind.name, *owner.key, owner.uid, owner.identity, owner.digest, owner.share)
+    def of(cls, scope: Scope) -> Self:
+        owner = scope.owner
+        return cls(owner.kind.name, *owner.key, owner.uid, owner.identity, owner.digest, owner.share, scope.origin)
 
     @property
     def kind_label(self) -> str:
@@ -130,7 +158,16 @@ class Marks(NamedTuple):
         return bool(self.share) and labels(obj).get(SHARE) != self.share
 
     def owns(self, obj: Object, identity: Identity) -> bool:
-        return annotations(obj).get(OWNERSHIP) == self._ownership(identity) and not self.other_controller(obj)
+        marked = annotations(obj).get(OWNERSHIP) == self._ownership(identity) or (
+            labels(obj).get(OWNER) == self.digest and was_stripped(obj, OWNERSHIP)
+        )
+        return marked and not self.other_controller(obj)
+
+    def is_a_predecessors(self, obj: Object) -> bool:
+        """Whether an earlier owner of this name left the object behind, and this one has never applied it."""
+        if not self.origin or annotations(obj).get(ORIGIN) == self.origin or was_stripped(obj, ORIGIN):
+            return False
+        return not any(map(self.names_us, references(obj)))
 
     def other_controller(self, obj: Object) -> Object | None:
         for each in references(obj):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from adapters.kubernetes import marks
 from adapters.kubernetes.marks import Identity, Marks
-from adapters.kubernetes.orphaning import was_orphaned
+from adapters.kubernetes.orphaning import Orphaning, orphaning_of
 from adapters.kubernetes.state import ANYWHERE, IN_SHARE, Live, as_resource
 from reconciler import Kind, KindName, KindNotServed, KubeError, Object, Resource, Scope
 
@@ -20,7 +20,7 @@ class Contest(NamedTuple):
 
 
 async def observe(scope: Scope) -> Live:
-    owner = Marks.of(scope.owner)
+    owner = Marks.of(scope)
     ours: dict[Identity, Resource] = {}
     unknown: dict[str, str] = {}
     for entry in sorted(scope.kinds):
@@ -30,7 +30,8 @@ async def observe(scope: Scope) -> Live:
             unknown[entry] = str(error)
             continue
         for obj in found:
-            if not owner.owns(obj, identity := Identity.of(obj)):
+            # A predecessor's object is found like a released one, by a create that it gets in the way of.
+            if not owner.owns(obj, identity := Identity.of(obj)) or owner.is_a_predecessors(obj):
                 continue
             resource = as_resource(obj, identity, marks.labels(obj).get(marks.COMPONENT) or "unlabelled", owner)
             # While a kind is in the journal at two versions, use the one that the object was applied at.
@@ -40,9 +41,24 @@ async def observe(scope: Scope) -> Live:
     objects = [resource.data for resource in ours.values()]
     for obj in (*objects, *foreign.values()):
         scope.redactor.notice(obj)
-    orphaned = scope.owner.deleting and was_orphaned(owner, scope.owner.finalizers, objects)
-    resources = [] if orphaned else list(ours.values())
-    return Live(resources, unknown, owner=owner, ours=ours, foreign=foreign, orphaned=orphaned)
+    orphaning = orphaning_of(owner, scope.owner.finalizers, objects) if scope.owner.deleting else Orphaning.NO
+    manager = scope.reader.client.field_manager
+    return Live(
+        list(ours.values()) if orphaning is Orphaning.NO else [],
+        unknown,
+        written_by=_other_operator(objects, manager),
+        owner=owner,
+        field_manager=manager,
+        ours=ours,
+        foreign=foreign,
+        orphaning=orphaning,
+    )
+
+
+def _other_operator(objects: list[Object], manager: str) -> str:
+    if any(manager in marks.operators_of(obj) for obj in objects):
+        return ""
+    return next((name for obj in objects for name in marks.operators_of(obj)), "")
 
 
 async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:

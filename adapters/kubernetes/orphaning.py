@@ -5,25 +5,41 @@ down. The only trace left is objects that we gave a reference and that no longer
 all cluster-scoped or in other namespaces has no such objects, so it is given one: an empty ConfigMap, the witness.
 """
 
+import enum
 from collections.abc import Iterable, Sequence
 
-from adapters.kubernetes import marks
+from adapters.kubernetes import marks, run_once
 from adapters.kubernetes.marks import Marks
 from reconciler import Object
 
 
-def was_orphaned(owner: Marks, finalizers: Sequence[str], objects: Iterable[Object]) -> bool:
-    given = [obj for obj in objects if marks.annotations(obj).get(marks.REFERENCED) == owner.uid]
-    return "orphan" in finalizers or (bool(given) and not any(map(owner.is_referenced_by, given)))
+class Orphaning(enum.Enum):
+    NO = enum.auto()
+    YES = enum.auto()
+    PERHAPS = enum.auto()
+    """Every reference is gone, which a person or a tool may have done too. The objects are kept."""
 
 
-def is_witness(body: Object) -> bool:
-    """Whether this object would show an orphaning."""
+def orphaning_of(owner: Marks, finalizers: Sequence[str], objects: Iterable[Object]) -> Orphaning:
+    if "orphan" in finalizers:
+        return Orphaning.YES
+    given = [
+        obj
+        for obj in objects
+        if marks.annotations(obj).get(marks.REFERENCED) == owner.uid or marks.was_stripped(obj, marks.REFERENCED)
+    ]
+    return Orphaning.PERHAPS if given and not any(map(owner.is_referenced_by, given)) else Orphaning.NO
+
+
+def has_reference(body: Object) -> bool:
     return marks.REFERENCED in marks.annotations(body)
 
 
 def needs_witness(bodies: Sequence[Object]) -> bool:
-    return not any(map(is_witness, bodies)) and not all(map(marks.is_kept, bodies))
+    """An object that runs once may be gone by the time that it is needed as a witness."""
+    if any(has_reference(body) and not run_once.applies_to(body) for body in bodies):
+        return False
+    return not all(has_reference(body) or marks.is_kept(body) for body in bodies)
 
 
 def witness(owner: Marks) -> Object:

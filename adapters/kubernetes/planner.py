@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from adapters.kubernetes import marks, orphaning
+from adapters.kubernetes import drift, marks, orphaning, recreation, refusals
 from adapters.kubernetes.manifest import MOST_OBJECTS, too_many
 from adapters.kubernetes.marks import Identity, Marks
+from adapters.kubernetes.orphaning import Orphaning
 from adapters.kubernetes.readiness import readiness_of
-from adapters.kubernetes.state import Desired, Difference, Live, Wanted
+from adapters.kubernetes.state import Change, Desired, Difference, Live, Wanted
 from reconciler import Intent, Object, Plan, Readiness, Resource, Step
 
 CREATE, UPDATE, HEAL, RECREATE, ADOPT, KEEP = "create", "update", "heal", "recreate", "adopt", "keep"
-DELETE, RELEASE = "delete", "release"
+DELETE, RELEASE, EXPIRE, RETAIN = "delete", "release", "expire", "retain"
 
 _PROTECTING, _CONTAINERS, _CONFIGURATION, _EVERYTHING_ELSE, _PRUNING = range(5)
 _UNWATCHED_RECHECK = 5.0
+_MOST_NAMED = 20
 
 # The stage of a kind, and its turn within the stage. A binding needs its role to exist. Custom resources are in the
 # last stage because their webhook may be served by a workload beside them, which their failure must not hold back.
@@ -58,13 +61,15 @@ class _Complaints:
 
 
 def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) -> Plan:
-    if live.orphaned:
-        return Plan(seen=[intent.token for intent in intents])
+    if live.orphaning is not Orphaning.NO:
+        warnings = {"ObjectsKept": _kept_in_doubt(live)} if live.orphaning is Orphaning.PERHAPS else {}
+        return Plan(seen=[intent.token for intent in intents], warnings=warnings)
     complaints = defaultdict(_Complaints, {component: _Complaints() for component in desired})
     wanted = _union(desired, complaints)
     steps = list(_protect(live, wanted))
+    completed = [each.resource.digest for each in wanted.values() if each.completed]
     if (count := sum(len(each.objects) for each in desired.values())) > MOST_OBJECTS:
-        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))))
+        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), completed=completed)
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
         if step := _converge(each, live, complaints[each.resource.component]):
             steps.append(step)
@@ -84,7 +89,18 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
         steps,
         readiness={component: each.readiness() for component, each in complaints.items()},
         seen=[intent.token for intent in intents if Identity(**intent.parameters) in live.ours],
+        completed=completed,
         recheck_after=_UNWATCHED_RECHECK if any(map(live.owner.is_in_another_share, live.objects)) else None,
+    )
+
+
+def _kept_in_doubt(live: Live) -> str:
+    # Cluster-scoped objects first: they are the ones that no deletion of a namespace will ever take.
+    names = [str(live.ours[each]) for each in sorted(live.ours, key=lambda each: (each.namespace, each))]
+    rest = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return (
+        "no object has its owner reference any more, as after --cascade=orphan, so these are kept; "
+        f"if that is wrong, delete them: {', '.join(names[:_MOST_NAMED])}{rest}"
     )
 
 
@@ -113,12 +129,15 @@ def _protect(live: Live, wanted: Mapping[Identity, Wanted]) -> Iterator[Step]:
 
 
 def _converge(wanted: Wanted, live: Live, complaints: _Complaints) -> Step | None:
-    target, stage = wanted.resource, _order(wanted.identity)[0]
+    if wanted.difference is Difference.EXPIRED:
+        return None
     found, foreign = live.ours.get(wanted.identity), live.foreign.get(wanted.identity)
+    target, body, stage = wanted.resource, wanted.resource.data, _order(wanted.identity)[0]
+    target = replace(target, data=Change(body, found.data if found else foreign, wanted.filled))
     if foreign:
         complaints.unavailable.append(f"{target} belongs to someone else")
         if marks.annotations(foreign).get(marks.ADOPT) == "true":
-            return Step(ADOPT, _over(target, foreign), f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
+            return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
         complaints.errors.append(_conflict(target, foreign, live.owner))
         return None
     if found is None:
@@ -129,38 +148,41 @@ def _converge(wanted: Wanted, live: Live, complaints: _Complaints) -> Step | Non
             return None
         complaints.unavailable.append(f"{target} does not exist")
         # If this create landed after its owner had gone, nothing would ever delete the object.
-        could_leak = not orphaning.is_witness(target.data) and not marks.is_kept(target.data)
+        could_leak = not orphaning.has_reference(body) and not marks.is_kept(body)
         vanished = wanted.difference is Difference.VANISHED
         return Step(
             CREATE,
-            _over(target, None),
+            target,
             "it had been deleted, and is restored" if vanished else "it does not exist",
             stage=stage,
             intent=wanted.identity._asdict() if could_leak else None,
             event="Restored" if vanished else "",
         )
-    complaints.add(target, readiness_of(found.data))
+    complaints.add(target, readiness_of(found.data, awaits_report=wanted.awaits_report))
     if marks.is_terminating(found.data):
         return None
-    target = _over(target, found.data)
     if any(live.owner.names_us(each) and each["uid"] != live.owner.uid for each in marks.references(found.data)):
         return Step(ADOPT, target, "it refers to an earlier owner of this name", repairs=True, stage=_PROTECTING)
     match wanted.difference:
         case Difference.CHANGED:
             return Step(UPDATE, target, "the manifest changed", stage=stage)
         case Difference.DRIFTED:
-            return Step(HEAL, target, "it had drifted, and is healed", repairs=True, stage=stage, event="DriftHealed")
+            changes = drift.explain(body, found.data, live.field_manager)
+            reason = f"it had drifted, and is healed{f': {changes}' if changes else ''}"
+            return Step(HEAL, target, reason, repairs=True, stage=stage, event="DriftHealed")
         case Difference.MOVED:
             return Step(UPDATE, target, "its owner has moved to this share", repairs=True, stage=stage)
+        case Difference.EXPIRING:
+            return Step(EXPIRE, target, "it has succeeded, so its TTL may run", repairs=True, stage=stage)
+        case Difference.IMMUTABLE if recreation.would_lose_claims(body, found.data):
+            return Step(RETAIN, target, "its claims are to outlive its recreation", stage=stage)
         case Difference.IMMUTABLE:
-            return Step(RECREATE, target, "an immutable field changed", stage=stage, event="Recreated")
+            return Step(
+                RECREATE, target, "an immutable field changed", irreversible=True, stage=stage, event="Recreated"
+            )
+    if fault := refusals.stripped_labels(body, found.data):
+        complaints.errors.append(f"{target}: {fault}")
     return None
-
-
-def _over(target: Resource, live: Object | None) -> Resource:
-    """The target of a step that writes a body carries the object that it replaces, for the preconditions."""
-    names = {"namespace": target.namespace, "api_version": target.api_version, "place": target.place}
-    return Resource(target.component, target.kind, target.name, **names, data=(target.data, live))
 
 
 def _prune(found: Resource) -> Step:

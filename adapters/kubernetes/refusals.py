@@ -2,8 +2,9 @@
 
 import re
 
+from adapters.kubernetes import marks
 from adapters.kubernetes.marks import RECREATE
-from reconciler import ApiError
+from reconciler import ApiError, Object
 
 # The server has no reason code for this, and each kind words it in its own way.
 _IMMUTABLE = re.compile(
@@ -19,6 +20,14 @@ def is_about_immutability(error: ApiError) -> bool:
 def changed_nothing(error: ApiError) -> bool:
     # A manifest that does not fit the schema is answered with a 500.
     return error.refused or "failed to create typed patch object" in error.message
+
+
+def stripped_labels(body: Object, stored: Object) -> str:
+    """The fault, if admission has changed a label by which the object is found."""
+    for name in (marks.OWNER_KIND, marks.OWNER, marks.COMPONENT, marks.SHARE):
+        if marks.labels(stored).get(name) != marks.labels(body).get(name):
+            return f"admission removes its label {name}, without which it could never be pruned; exempt that label"
+    return ""
 
 
 def describe(error: ApiError, action: str) -> str:

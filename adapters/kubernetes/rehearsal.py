@@ -6,26 +6,26 @@ from typing import Any
 
 import msgspec
 
-from adapters.kubernetes import config_hash, drift, marks, planner, refusals
+from adapters.kubernetes import config_hash, managed_fields, marks, planner, refusals, takeover
 from adapters.kubernetes.marks import Identity
 from adapters.kubernetes.observer import CONTESTED, Contest
-from adapters.kubernetes.state import Desired, Live
+from adapters.kubernetes.state import Change, Desired, Live
 from reconciler import ApiError, Effect, Object, Refused, Scope, Step
 
 RESTART = "restart"
 
 _LABELS = {marks.OWNER_KIND, marks.OWNER, marks.COMPONENT, marks.SHARE}
 _ANNOTATIONS = {
-    *(marks.OWNERSHIP, marks.OWNED_BY, marks.REFERENCED, marks.DIGEST, config_hash.ANNOTATION),
+    *(marks.OWNERSHIP, marks.OWNED_BY, marks.REFERENCED, marks.DIGEST, marks.ORIGIN, config_hash.ANNOTATION),
     "kubectl.kubernetes.io/last-applied-configuration",
 }
 
 
 async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
-    if not isinstance(step.target.data, tuple):
+    if not isinstance(step.target.data, Change):
         return Effect()
-    (body, live), client = step.target.data, scope.reader.client
-    if step.verb == planner.RECREATE:
+    (body, live, _), client = step.target.data, scope.reader.client
+    if step.verb in (planner.RECREATE, planner.RETAIN):
         return _without_the_server(body, live, client.field_manager, "")
     try:
         if live is None and await _is_contested(scope, step, body):
@@ -33,13 +33,18 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
         # An object can have one controller, and adopting it swaps that reference in a write of its own.
         result = await client.apply({**body, "metadata": {**body["metadata"], "ownerReferences": []}}, dry_run=True)
     except ApiError as error:
+        if live and await takeover.remedy(client, error, body, live):
+            return _without_the_server(body, live, client.field_manager, "what stands in its way is removed first")
         if error.code not in (403, 404):
             return Refused(refusals.describe(error, str(step)))
         # The operator has other rights than whoever asks, and an earlier step may create what is missing.
         return _without_the_server(body, live, client.field_manager, f"not checked by the server: {error.message}")
     if live is None:
         return Effect(after=_plain(body))
-    return Effect(before=_plain(live), after=_plain(result), note=_unseen_change(body, live))
+    notes = _unseen_changes(body, live)
+    if step.verb == planner.ADOPT and (tools := takeover.earlier_tools(body, live, client.field_manager)):
+        notes.append(f"what {', '.join(tools)} set and the manifest does not is removed")
+    return Effect(before=_plain(live), after=_plain(result), note="; ".join(notes))
 
 
 def restarts(desired: Mapping[str, Desired], live: Live) -> Iterator[Step]:
@@ -55,7 +60,7 @@ def restarts(desired: Mapping[str, Desired], live: Live) -> Iterator[Step]:
         sources = [
             str(changing[use.source])
             for use in config_hash.uses(resource.data, Identity.of(resource.data))
-            if use.source in changing
+            if use.source in changing and not use.reloaded
         ]
         if sources and identity in live.ours:
             yield Step(RESTART, resource, f"its Pods read {', '.join(sources)}")
@@ -88,7 +93,7 @@ def _without_the_server(body: Object, live: Object | None, field_manager: str, n
     """Compares the body with the fields that we set, so that the server's defaults do not show as removed."""
     if live is None:
         return Effect(after=_plain(body), note=note)
-    ours = _within(live, drift.owned_fields(live, field_manager))
+    ours = _within(live, managed_fields.applied_by(live, field_manager))
     names = {key: value for key, value in body["metadata"].items() if key in ("name", "namespace")}
     before = ours | {
         "apiVersion": body["apiVersion"],
@@ -109,14 +114,14 @@ def _within(value: Any, fields: Object) -> Any:
     return value
 
 
-def _unseen_change(body: Object, live: Object) -> str:
+def _unseen_changes(body: Object, live: Object) -> list[str]:
     """What changes only in our marks, and matters all the same."""
     notes = []
     if (component := marks.labels(live).get(marks.COMPONENT)) not in (None, marks.labels(body)[marks.COMPONENT]):
         notes.append(f"it moves here from component {component}")
     if changed := config_hash.hashes(body).items() - config_hash.hashes(live).items():
         notes.append(f"its Pods restart, for {', '.join(sorted(name for name, _ in changed))}")
-    return "; ".join(notes)
+    return notes
 
 
 def _template_metadata(obj: Object) -> Object:

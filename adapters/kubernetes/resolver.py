@@ -5,11 +5,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from adapters.kubernetes import config_hash, drift, marks, orphaning
+from adapters.kubernetes import (
+    config_hash,
+    drift,
+    marks,
+    orphaning,
+    placeholders,
+    readiness,
+    recreation,
+    run_once,
+    takeover,
+)
 from adapters.kubernetes.manifest import Confined, fitted, kind_name, locate, normalize, stamp
 from adapters.kubernetes.marks import Identity
 from adapters.kubernetes.observer import CONTESTED, Contest
 from adapters.kubernetes.refusals import is_about_immutability
+from adapters.kubernetes.schemas import Schemas, is_custom, without_unset
 from adapters.kubernetes.state import Desired, Difference, Live, Wanted, as_resource
 from reconciler import ApiError, Kind, KindName, Object, Scope
 
@@ -29,13 +40,14 @@ class _Located(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, scope: Scope, component: str, live: Live, granted: Collection[str]) -> None:
+    def __init__(self, scope: Scope, component: str, live: Live, granted: Collection[str], schemas: Schemas) -> None:
         """`granted` has the unversioned kinds that the operator's role covers."""
         self._scope = scope
         self._client = scope.reader.client
         self._component = component
         self._live = live
         self._granted = granted
+        self._schemas = schemas
 
     async def resolve(self, rendered: Any) -> Desired:
         located, unserved = await self._locate_all(rendered)
@@ -53,6 +65,8 @@ class Resolver:
             self._scope.redactor.notice(manifest)
             name = kind_name(manifest)
             if kind := await self._scope.reader.kind(name):
+                if is_custom(manifest) and manifest != without_unset(manifest):
+                    manifest = without_unset(manifest, (await self._schemas.of(self._client, kind)).root)
                 located.append(self._locate(manifest, kind, confined=isinstance(rendered, Confined)))
             else:
                 unserved.append((name, manifest["metadata"]["name"]))
@@ -77,19 +91,43 @@ class Resolver:
         owner, found = self._live.owner, self._live.ours.get(identity)
         live = found.data if found else None
         if identity in self._live.foreign or (
-            live and (marks.OWNER not in marks.labels(live) or owner.is_in_another_share(live))
+            live
+            and (
+                marks.OWNER not in marks.labels(live)
+                or owner.is_in_another_share(live)
+                or owner.is_a_predecessors(live)
+            )
         ):
             self._scope.hints.setdefault(CONTESTED, {})[identity] = Contest(kind, self._component)
         if uses:
             body = msgspec.json.decode(msgspec.json.encode(body))
-            config_hash.add_hash(body, {use: await self._config(use.source, siblings) for use in uses}, live)
+            sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
+            config_hash.add_hash(body, sources, live)
             stamp(body, identity, self._component, owner)
-        body = fitted(body, identity, owner, live or self._live.foreign.get(identity), self._client.field_manager)
-        if live:
-            difference = await self._compare(identity, body, live)
-        else:
+        existing, manager = live or self._live.foreign.get(identity), self._client.field_manager
+        body, filled = placeholders.give_way(fitted(body, identity, owner, existing, manager), existing, manager)
+        completed = run_once.applies_to(body) and self._has_run(body, live)
+        if run_once.applies_to(body) and not completed:
+            body = run_once.without_ttl(body)
+
+        if completed and (live is None or marks.is_terminating(live)):
+            difference = Difference.EXPIRED
+        elif live is None:
             difference = Difference.VANISHED if self._has_vanished(identity, body) else Difference.ABSENT
-        return Wanted(identity, as_resource(body, identity, self._component, owner), difference)
+        elif completed and run_once.has_ttl(body) and not run_once.has_ttl(live):
+            difference = Difference.EXPIRING
+        else:
+            difference = await self._compare(identity, body, live)
+        silent = live is not None and is_custom(live) and readiness.is_silent(live)
+        awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
+        resource = as_resource(body, identity, self._component, owner)
+        return Wanted(identity, resource, difference, completed, awaits_report, filled)
+
+    def _has_run(self, body: Object, live: Object | None) -> bool:
+        digest = marks.short_digest(body)
+        if live and marks.short_digest(live) != digest:
+            return False
+        return digest in self._scope.completed or bool(live and run_once.has_succeeded(live))
 
     async def _config(self, source: Identity, siblings: Collection[Identity]) -> Object | None:
         if found := self._live.ours.get(source):
@@ -111,8 +149,8 @@ class Resolver:
         if same_manifest and marks.OWNER in marks.labels(live) and self._live.owner.is_in_another_share(live):
             return Difference.MOVED
         differs = Difference.DRIFTED if same_manifest else Difference.CHANGED
-        may_recreate = _may_recreate(identity, body, live)
-        if not same_manifest and not may_recreate:
+        may_recreate = recreation.is_allowed(body, live)
+        if not same_manifest and not may_recreate and not marks.was_stripped(live, marks.DIGEST):
             return differs
         state = (digest, drift.fingerprint(live, manager))
         if self._scope.hints.get(SETTLED, {}).get(identity) == state:
@@ -122,7 +160,7 @@ class Resolver:
         except ApiError as error:
             if may_recreate and is_about_immutability(error) and await self._could_create(body):
                 return Difference.IMMUTABLE
-            if not error.refused and same_manifest:
+            if not error.refused and same_manifest and not takeover.may_be_about_versions(error, body, live):
                 raise
             # The real apply will meet the same refusal, and report it.
             return differs
@@ -156,8 +194,3 @@ def _content(rendered: Any) -> bytes:
         return msgspec.json.encode(rendered)
     except (TypeError, ValueError):
         return b""
-
-
-def _may_recreate(identity: Identity, body: Object, live: Object) -> bool:
-    default = "true" if identity.kind == "Job.batch" else "false"
-    return marks.annotations(body).get(marks.RECREATE, default) == "true" and not marks.is_kept(body, live)

@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from adapters.kubernetes import marks
+from adapters.kubernetes.managed_fields import Path
 from adapters.kubernetes.marks import Identity, Marks
+from adapters.kubernetes.orphaning import Orphaning
 from reconciler import KindName, Object, Observation, Resource
 
 ANYWHERE = "@*"
@@ -20,11 +22,12 @@ IN_SHARE = "#"
 @dataclass(frozen=True, kw_only=True)
 class Live(Observation):
     owner: Marks
+    field_manager: str
     ours: Mapping[Identity, Resource]
     foreign: Mapping[Identity, Object] = field(default_factory=dict)
     """Objects that we failed to create because they exist and are someone else's."""
-    orphaned: bool = False
-    """The owner is being deleted with `--cascade=orphan`."""
+    orphaning: Orphaning = Orphaning.NO
+    """Whether the owner is being deleted with `--cascade=orphan`."""
 
     @property
     def objects(self) -> list[Object]:
@@ -42,6 +45,10 @@ class Difference(enum.Enum):
     """The manifest is the same, and the object is labelled for another share."""
     IMMUTABLE = enum.auto()
     """Changed in a way that only a recreate can bring about, and that is allowed."""
+    EXPIRING = enum.auto()
+    """It has run once, and is yet to be given its TTL."""
+    EXPIRED = enum.auto()
+    """It has run once, and is gone or going."""
 
 
 class Wanted(NamedTuple):
@@ -49,6 +56,20 @@ class Wanted(NamedTuple):
     resource: Resource
     """Its data is the body to apply."""
     difference: Difference
+    completed: bool = False
+    """It is meant to run once, and has."""
+    awaits_report: bool = False
+    """Its kind has a controller that reports readiness, which has said nothing yet."""
+    filled: Sequence[Path] = ()
+    """Placeholders that are left to other controllers."""
+
+
+class Change(NamedTuple):
+    """The data of a step that writes a body."""
+
+    body: Object
+    live: Object | None
+    filled: Sequence[Path] = ()
 
 
 class Desired(NamedTuple):
@@ -64,9 +85,8 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
     stamped, colon, _ = marks.annotations(obj).get(marks.DIGEST, "").partition(":")
     kind, share = obj["kind"], marks.labels(obj).get(marks.SHARE)
     api_version, place = _place(obj["apiVersion"], kind, stamped if colon else "", share, owner.is_remote(identity))
-    return Resource(
-        component, kind, identity.name, namespace=identity.namespace, api_version=api_version, place=place, data=obj
-    )
+    names = {"namespace": identity.namespace, "api_version": api_version, "place": place}
+    return Resource(component, kind, identity.name, **names, digest=marks.short_digest(obj), data=obj)
 
 
 @lru_cache(maxsize=256)

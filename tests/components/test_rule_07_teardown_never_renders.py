@@ -143,3 +143,45 @@ async def test_deletion_completes_without_an_optional_crd(world, role, existed):
         await world.remove()
         await world.removed()
     assert await world.get(CLUSTER_ROLE, world.namespace) is None
+
+
+async def test_a_later_owner_of_the_same_name_takes_the_orphans_that_it_renders_and_prunes_no_others(world, role):
+    other_role = manifest(CLUSTER_ROLE, f"{world.namespace}-new")
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", role, config_map("left"), config_map("taken"))])
+        await world.ready()
+        uid = await world.uid(CONFIG_MAP, "taken")
+        await world.remove(propagation="Orphan")
+        await world.removed()
+        await world.create(components=[part("a", other_role, config_map("taken"))])
+        await world.ready()
+        assert await world.uid(CONFIG_MAP, "taken") == uid
+        await world.remove()
+        await world.removed()
+    assert await world.get(CONFIG_MAP, "left")
+    assert await world.get(CLUSTER_ROLE, world.namespace)
+    assert await world.get(CONFIG_MAP, "taken") is None
+
+
+async def test_an_owner_that_is_restored_with_its_journal_still_prunes(world, role):
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", role, config_map("a"))])
+        backup = await world.ready()
+        await world.remove(propagation="Orphan")
+        await world.removed()
+        metadata = {key: backup["metadata"][key] for key in ("name", "namespace", "labels", "annotations")}
+        await world.client.create(backup | {"metadata": metadata, "spec": {}})
+        await world.gone(CLUSTER_ROLE, world.namespace)
+        await world.gone(CONFIG_MAP, "a")
+
+
+async def test_objects_that_are_kept_in_doubt_are_named_in_a_warning(world, role):
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", role, config_map("a"))])
+        await world.ready()
+    await world.patch(CONFIG_MAP, "a", {"metadata": {"ownerReferences": None}})
+    await world.remove()
+    async with world.operator(spelled_out()):
+        await world.removed()
+    assert f"ClusterRole {world.namespace}, ConfigMap {world.namespace}/a" in await world.warned("ObjectsKept")
+    assert await world.get(CLUSTER_ROLE, world.namespace)

@@ -132,3 +132,33 @@ async def test_a_cycle_or_an_unknown_name_is_an_error_up_front(world, dependenci
         )
         await world.reports("ReconciliationError", message)
     assert not world.writes("configmaps")
+
+
+async def test_dependencies_within_one_namespace_are_deleted_in_order_too(world):
+    async with world.operator(spelled_out()):
+        await world.create(components=chain())
+        await world.ready()
+        await world.patch(CONFIG_MAP, "top", {"metadata": {"finalizers": ["example.com/hold"]}})
+        await world.remove()
+        await world.reports("Deleting", "middle: waiting for top to be pruned first")
+        assert await world.get(CONFIG_MAP, "middle")
+        await world.patch(CONFIG_MAP, "top", {"metadata": {"finalizers": None}})
+        await world.removed()
+    assert [r.name for r in world.writes("configmaps") if r.verb == "delete"] == ["top", "middle", "bottom"]
+
+
+async def test_while_a_dependency_is_down_what_was_deleted_is_restored_but_no_change_goes_ahead(world):
+    def api(key):
+        return part("api", config_map("same"), config_map("changed", key=key), dependsOn=["db"])
+
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("db"), api("old")])
+        await world.ready()
+        await world.edit(components=[part("db", workload("db", pods=HOLD)), api("new")])
+        await world.reports("WaitingForRolloutComplete")
+    for name in ("same", "changed"):
+        await world.delete(CONFIG_MAP, name)
+    async with world.operator(spelled_out()):
+        await world.exists(CONFIG_MAP, "same")
+        await world.settle()
+    assert await world.get(CONFIG_MAP, "changed") is None

@@ -67,3 +67,24 @@ async def test_a_workload_is_not_changed_while_its_configuration_is_refused(worl
         await world.create(components=[part("a", workload("app"), config_map("c", **{"bad key": "x"}))])
         await world.reports("ReconciliationError", "cannot create ConfigMap")
     assert not world.writes("deployments")
+
+
+async def test_a_workload_does_not_roll_for_what_it_reloads_nor_for_saying_so(world):
+    def parts(annotations, **data):
+        uses = {"envFrom": [{"configMapRef": {"name": name}} for name in ("hot", "cold")]}
+        maps = [config_map(name, key=data.get(name, "1")) for name in ("hot", "cold")]
+        return [part("a", *maps, workload("a", annotations=annotations, container=uses))]
+
+    async def template_after(**spec):
+        await world.edit(components=parts({"reconciler.dev/reloads": "ConfigMap/hot"}, **spec))
+        await world.ready()
+        return (await world.get(DEPLOYMENT, "a"))["spec"]["template"]
+
+    async with world.operator(spelled_out()):
+        await world.create(components=parts(None))
+        await world.ready()
+        before = (await world.get(DEPLOYMENT, "a"))["spec"]["template"]
+        assert await template_after(hot="2") == before
+        assert await template_after(hot="2", cold="2") != before
+        await world.edit(components=parts({"reconciler.dev/reloads": "hot"}))
+        await world.reports("ReconciliationError", "write ConfigMap/NAME, Secret/NAME or *")

@@ -1,6 +1,18 @@
 import pytest
 
-from tests.fixtures.widgets import DEPLOYMENT, JOB, KEEP, SERVICE, STATEFUL_SET, part, service, spelled_out, workload
+from tests.fixtures.widgets import (
+    CLAIM,
+    DEPLOYMENT,
+    JOB,
+    KEEP,
+    SERVICE,
+    STATEFUL_SET,
+    claim,
+    part,
+    service,
+    spelled_out,
+    workload,
+)
 
 RECREATE = {"reconciler.dev/recreate": "true"}
 CHANGES = {
@@ -71,3 +83,43 @@ async def test_a_mutable_change_is_applied_in_place_even_where_recreating_is_all
         await world.edit(components=[part("a", workload("a", annotations=RECREATE, replicas=2))])
         await world.ready()
     assert await world.uid(DEPLOYMENT, "a") == uid
+
+
+def store(app="a", **spec):
+    template = claim("data")
+    spec |= {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "replicas": 2}
+    spec["volumeClaimTemplates"] = [{"metadata": template["metadata"], "spec": template["spec"]}]
+    return workload("a", STATEFUL_SET, app=app, annotations=RECREATE, **spec)
+
+
+@pytest.mark.parametrize(
+    ("after", "pods_stay"),
+    [(store(podManagementPolicy="Parallel"), True), (store(app="other"), False)],
+    ids=["its successor selects the Pods", "its successor does not"],
+)
+async def test_a_recreated_stateful_set_keeps_its_claims_and_the_pods_that_it_can(world, after, pods_stay):
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", store())])
+        await world.ready()
+        for name in await world.uids(CLAIM):
+            await world.exists(CLAIM, name, lambda obj: obj["metadata"].get("ownerReferences"))
+        uid, pods, claims = await world.uid(STATEFUL_SET, "a"), await world.uids("v1/Pod"), await world.uids(CLAIM)
+        await world.edit(components=[part("a", after)])
+        await world.ready()
+    assert await world.uid(STATEFUL_SET, "a") != uid
+    assert (await world.uids(CLAIM), await world.uids("v1/Pod") == pods) == (claims, pods_stay)
+    assert len(claims) == 2
+    assert not any("deletionTimestamp" in each["metadata"] for each in await world.client.list(CLAIM, world.namespace))
+
+
+async def test_a_deployment_whose_selector_widens_keeps_its_pods(world):
+    before, after = workload("a", annotations=RECREATE), workload("a", annotations=RECREATE)
+    after["spec"]["selector"] = {"matchExpressions": [{"key": "app", "operator": "In", "values": ["a", "b"]}]}
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", before)])
+        await world.ready()
+        uid, pods = await world.uid(DEPLOYMENT, "a"), await world.uids("v1/Pod")
+        await world.edit(components=[part("a", after)])
+        await world.ready()
+    assert await world.uid(DEPLOYMENT, "a") != uid
+    assert await world.uids("v1/Pod") == pods

@@ -4,6 +4,7 @@ from tests.fixtures.widgets import (
     CONFIG_MAP,
     DAEMON_SET,
     DEPLOYMENT,
+    FREE_FORM,
     HOLD,
     JOB,
     STATEFUL_SET,
@@ -12,6 +13,7 @@ from tests.fixtures.widgets import (
     manifest,
     part,
     spelled_out,
+    typed,
     workload,
 )
 from tests.world import components, condition, eventually
@@ -62,4 +64,36 @@ async def test_a_crd_and_a_resource_with_a_ready_condition_in_one_component(worl
         await set_ready("True", observedGeneration=1)
         await world.reports("WaitingForRolloutComplete", "its controller has not seen yet")
         await set_ready("True")
+        await world.ready()
+
+
+async def test_workloads_that_update_on_delete_are_ready_with_their_old_pods(world):
+    def parts(image):
+        options = {"container": {"image": image}, "updateStrategy": {"type": "OnDelete"}}
+        return [part("a", workload("store", STATEFUL_SET, **options), workload("agent", DAEMON_SET, **options))]
+
+    async with world.operator(spelled_out()):
+        await world.create(components=parts("example.com/app:1"))
+        await world.ready()
+        pods = await world.uids("v1/Pod")
+        await world.edit(components=parts("example.com/app:2"))
+        await world.ready()
+        assert await world.uids("v1/Pod") == pods
+        await world.patch("v1/Pod", "store-0", {"metadata": {"annotations": HOLD}})
+        await world.reports("WaitingForRolloutComplete", "store has 0 of 1 replicas ready")
+
+
+async def test_a_kind_that_reports_is_awaited_until_it_does_or_is_annotated(world):
+    group = f"{world.namespace}.example.com"
+    gadget, status = f"{group}/v1/Gadget", typed(conditions={"type": "array", "items": FREE_FORM})
+    await world.apply(crd(group, schema=typed(status=status), subresources={"status": {}}))
+    parts = [part("db", manifest(gadget, "a"), manifest(gadget, "b")), part("app", config_map("app"), dependsOn=["db"])]
+    async with world.operator(spelled_out()):
+        await world.create(components=parts)
+        await world.reports("WaitingForRolloutComplete", "/a waits for its controller to report a status")
+        await world.patch(gadget, "a", {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}, "status")
+        await world.settle()
+        await world.reports("WaitingForRolloutComplete", "annotate it with reconciler.dev/readiness: disabled")
+        assert await world.get(CONFIG_MAP, "app") is None
+        await world.patch(gadget, "b", {"metadata": {"annotations": {"reconciler.dev/readiness": "disabled"}}})
         await world.ready()

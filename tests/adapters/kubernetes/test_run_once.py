@@ -1,0 +1,61 @@
+"""A Job runs once for each version of its manifest, whatever deletes it afterwards."""
+
+from reconciler.testing import HoldReply
+from tests.fixtures.widgets import JOB, WIDGET, part, spelled_out, workload
+from tests.world import condition
+
+
+def migration(tag, **options):
+    return [part("a", workload("a", JOB, container={"image": f"example.com/migrate:{tag}"}, **options))]
+
+
+def runs(world):
+    return sum(each.status == 201 for each in world.writes("jobs"))
+
+
+async def test_a_job_with_a_ttl_runs_once_for_each_change_even_if_it_ends_while_the_operator_is_dead(world):
+    held = world.proxy.inject(lambda r: r.is_write and r.resource == "jobs", HoldReply(), times=1)
+    process = world.process("-m", "tests.fixtures.widgets")
+    await world.create(components=migration(1, ttlSecondsAfterFinished=0))
+    await held.reached()
+    process.kill()
+    await world.exists(JOB, "a", lambda job: condition(job, "Complete"))
+
+    async with world.operator(spelled_out()):
+        before = condition(await world.ready())
+        await world.gone(JOB, "a")
+        await world.settle()
+        assert condition(await world.owner()) == before
+    # As a restore from backup would.
+    await world.patch(WIDGET, "w", {"status": None}, "status")
+    async with world.operator(spelled_out()):
+        await world.ready()
+        assert runs(world) == 1
+        await world.edit(components=migration(2, ttlSecondsAfterFinished=0))
+        await world.ready()
+        await world.gone(JOB, "a")
+        await world.settle()
+    assert runs(world) == 2
+
+
+async def test_a_finished_job_that_is_cleaned_up_does_not_run_again_even_after_a_failed_render(world):
+    async with world.operator(spelled_out()):
+        await world.create(components=migration(1))
+        await world.ready()
+        await world.delete(JOB, "a")
+        await world.edit(components=[migration(1)[0] | {"fails": True}])
+        await world.reports("ReconciliationError")
+        await world.edit(components=migration(1))
+        await world.ready()
+    assert runs(world) == 1
+
+
+async def test_a_failed_job_outlives_its_ttl_and_runs_again_when_it_is_deleted(world):
+    failing = {"pods": {"reconciler.dev/simulate": "fail"}, "backoffLimit": 0, "ttlSecondsAfterFinished": 0}
+    async with world.operator(spelled_out()):
+        await world.create(components=migration(1, **failing))
+        await world.reports("ReconciliationError", "BackoffLimitExceeded")
+        job = await world.get(JOB, "a")
+        assert "ttlSecondsAfterFinished" not in job["spec"]
+        await world.delete(JOB, "a")
+        await world.exists(JOB, "a", lambda again: again["metadata"]["uid"] != job["metadata"]["uid"])
