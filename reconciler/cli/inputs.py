@@ -10,7 +10,6 @@ import typer
 
 from reconciler.kube.files import FileError, read_manifests
 from reconciler.kube.kinds import Object, check_namespace
-from reconciler.kube.kubeconfig import load_profile
 from reconciler.runtime.logs import configure_logs
 
 
@@ -57,8 +56,3 @@ def read_files(paths: Sequence[Path], namespace: str | None) -> list[Object]:
         if namespace and written and written != namespace:
             raise FileError(f"{what} is in namespace {written}, and --namespace is {namespace}")
     return manifests
-
-
-def context_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    """The namespace that kubectl would use."""
-    return load_profile(kubeconfig, context).namespace

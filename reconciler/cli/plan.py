@@ -9,15 +9,7 @@ import anyio
 import typer
 
 from reconciler.cli.failures import MENDABLE, first_of
-from reconciler.cli.inputs import (
-    Files,
-    ShowLogs,
-    TextOrJson,
-    context_namespace,
-    namespace_option,
-    read_files,
-    set_logging,
-)
+from reconciler.cli.inputs import Files, ShowLogs, TextOrJson, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Object
@@ -55,8 +47,7 @@ def plan_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...,
             set_logging(show_logs)
             call_hooks(hooks, extra)
             manifests, settings = read_files(filenames, namespace), Settings(kubeconfig=kubeconfig, context=context)
-            default = namespace or context_namespace(kubeconfig, context)
-            report = anyio.run(_report, operator, settings, manifests, default, field_manager)
+            report = anyio.run(_report, operator, settings, manifests, namespace, field_manager)
             if output_format == "json":
                 typer.echo(json.dumps(report, indent=2))
             else:
@@ -75,12 +66,13 @@ def plan_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...,
 
 
 async def _report(
-    operator: BaseOperator, settings: Settings, manifests: Sequence[Object], namespace: str, field_manager: str
+    operator: BaseOperator, settings: Settings, manifests: Sequence[Object], namespace: str | None, field_manager: str
 ) -> Object:
     from reconciler.cli.plan_report import plan_report
     from reconciler.components.preview import Previewer
     from reconciler.components.proposal import preview_all, propose
 
     async with Previewer.open(operator, settings) as previewer:
-        proposed = await propose(Client(previewer.runtime.client.connection, field_manager), manifests, namespace)
+        connection = previewer.runtime.client.connection
+        proposed = await propose(Client(connection, field_manager), manifests, namespace or connection.namespace)
         return plan_report(proposed, *await preview_all(previewer, proposed))

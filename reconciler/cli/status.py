@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import anyio
 import typer
 
-from reconciler.cli.inputs import ShowLogs, TextOrJson, context_namespace, namespace_option, set_logging
+from reconciler.cli.inputs import ShowLogs, TextOrJson, namespace_option, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.kinds import Kind, Object, ObjectKey, check_name
@@ -53,10 +53,9 @@ def status_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
         set_logging(show_logs)
         call_hooks(hooks, extra)
         kind, name = _parse(kind_and_name, definitions)
-        key = kind.key(namespace or context_namespace(kubeconfig, context), name)
         settings = Settings(kubeconfig=kubeconfig, context=context)
         with printer(as_json=output_format == "json", watching=keep_watching) as show:
-            anyio.run(_follow, operator, settings, kind, key, show, keep_watching)
+            anyio.run(_follow, operator, settings, kind, namespace, name, show, keep_watching)
 
     if definitions:
         status.__doc__ = (status.__doc__ or "").replace("KIND/", f"{definitions[0].kind.name.kind.lower()}/")
@@ -79,11 +78,18 @@ def _parse(text: str, definitions: Sequence[Definition]) -> tuple[Kind, str]:
 
 
 async def _follow(
-    operator: BaseOperator, settings: Settings, kind: Kind, key: ObjectKey, show: Callable[[Object], None], watch: bool
+    operator: BaseOperator,
+    settings: Settings,
+    kind: Kind,
+    namespace: str | None,
+    name: str,
+    show: Callable[[Object], None],
+    watch: bool,
 ) -> None:
     from reconciler.components.preview import Previewer
 
     async with Previewer.open(operator, settings) as previewer:
+        key = kind.key(namespace or previewer.runtime.client.connection.namespace, name)
         report = await _look(previewer, kind, key)
         if report is None:
             where = f" in namespace {key.namespace}" if key.namespace else ""

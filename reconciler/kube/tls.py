@@ -21,6 +21,8 @@ class Certificates:
     def context(self) -> ssl.SSLContext:
         # Not `create_default_context`: from Python 3.13 its strict checks refuse the CAs of many older clusters.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # As in kubectl, an intermediate authority is trusted without its root.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if self.insecure:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE

@@ -5,7 +5,7 @@ import sys
 import anyio
 import pytest
 
-from reconciler import Operator
+from reconciler import Operator, to_yaml
 from reconciler.testing import Process
 from tests.cli.invoking import invoke, nodes
 from tests.fixtures import widgets
@@ -102,3 +102,18 @@ def test_the_version_is_shown_and_each_command_has_an_example():
     assert invoke(operator, "--version").out.startswith("widgets (kube-reconciler 0.")
     for command in ("plan", "render", "status"):
         assert f"Example: {command} " in invoke(operator, command, "--help").out
+
+
+@pytest.mark.parametrize("command", ["status", "plan"])
+async def test_the_default_namespace_comes_from_a_kubeconfig_that_is_a_pipe(world, tmp_path, command):
+    await world.create()
+    (tmp_path / "w.yaml").write_text(to_yaml([widgets.manifest(widgets.WIDGET, "w", spec={})]))
+    config = world.cluster.kubeconfig.read_text().replace("namespace: default", f"namespace: {world.namespace}")
+    reading, writing = os.pipe()
+    os.write(writing, config.encode())
+    os.close(writing)
+    subject = ["widget/w"] if command == "status" else ["-f", tmp_path / "w.yaml"]
+    arguments = (command, *subject, "-o", "json", "--kubeconfig", f"/dev/fd/{reading}")
+    ending = await anyio.to_thread.run_sync(invoke, Operator("widgets", widgets.spelled_out()), *arguments)
+    os.close(reading)
+    assert world.namespace in json.dumps(ending.json)

@@ -1,12 +1,16 @@
 import json
 import os
+import ssl
 import subprocess
 import sys
 
 import pytest
+import trustme
 
 from reconciler import Client
 from reconciler.kube.errors import ConfigurationError, Unreachable
+from reconciler.testing import FaultProxy
+from reconciler.testing.requests import describe_kubernetes
 from tests.kube.access import user_info, whoami
 from tests.world import free_port
 
@@ -120,6 +124,17 @@ async def test_the_certificate_is_checked_against_tls_server_name(access):
     async with Client.connect(access.kubeconfig(cluster={"tls-server-name": "localhost"})) as client:
         assert await whoami(client) == "admin"
     assert "mismatch" in await one_line(Unreachable, access.kubeconfig(cluster={"tls-server-name": "other"}))
+
+
+async def test_a_bundle_that_holds_only_an_intermediate_authority_is_enough(access, tmp_path):
+    intermediate, serving = trustme.CA().create_child_ca(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    intermediate.issue_cert("127.0.0.1").configure_cert(serving)
+    intermediate.cert_pem.write_to_path(tmp_path / "intermediate.crt")
+    trust = ssl.create_default_context(cadata=access.authority)
+    async with FaultProxy(access.url, describe_kubernetes, upstream_tls=trust, server_tls=serving) as front:
+        config = access.kubeconfig(cluster={"server": front.url, "certificate-authority": "intermediate.crt"})
+        async with Client.connect(config) as client:
+            assert await whoami(client) == "admin"
 
 
 async def test_verification_can_be_turned_off(access):
