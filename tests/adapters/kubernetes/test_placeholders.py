@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from reconciler.testing import FaultProxy
 from tests.fixtures.widgets import (
     CLUSTER_ROLE,
     CONFIG_MAP,
@@ -31,13 +32,17 @@ async def test_aggregated_rules_stay_through_an_update(world):
     member = manifest(CLUSTER_ROLE, f"{world.namespace}-member", rules=READ_PODS)
     member["metadata"]["labels"] = {"part-of": world.namespace}
     await world.client.apply(member)
-    async with world.operator(spelled_out()):
+    # Only an administrator may write an aggregation rule.
+    async with (
+        FaultProxy.for_kubeconfig(world.cluster.kubeconfig) as proxy,
+        world.operator(spelled_out(), kubeconfig=proxy.kubeconfig),
+    ):
         await world.create(components=parts("one"))
         await world.exists(CLUSTER_ROLE, world.namespace, lambda role: role["rules"] == READ_PODS)
         await world.edit(components=parts("two"))
         await world.ready()
         await world.settle()
-    assert [b'"rules"' in each.body for each in world.writes("clusterroles")] == [False, False]
+    assert [b'"rules"' in each.body for each in proxy.writes if each.resource == "clusterroles"] == [False, False]
 
 
 async def test_what_others_fill_in_stays_through_an_update_and_a_restart(world):
