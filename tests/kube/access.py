@@ -81,12 +81,12 @@ async def watching(client, admin, namespace):
 class Tunnel:
     """A CONNECT proxy that leads to one port on loopback, whatever it is asked for."""
 
-    def __init__(self, target, login=""):
+    def __init__(self, target, login="", tls=None):
         self.target, self.asked = target, []
-        self._login, self._writers, self._tasks = login, [], []
+        self._login, self._writers, self._tasks, self._tls = login, [], [], tls
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
         self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 

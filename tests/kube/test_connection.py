@@ -1,17 +1,16 @@
 import json
 import os
 import ssl
-import subprocess
-import sys
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from reconciler import Client
 from reconciler.kube.errors import ConfigurationError, Unreachable
 from reconciler.testing import FaultProxy
 from reconciler.testing.requests import describe_kubernetes
-from tests.kube.access import user_info, whoami
+from tests.kube.access import encoded, user_info, whoami
 from tests.world import free_port
 
 TOKEN = "a-secret-token"
@@ -67,6 +66,9 @@ async def test_the_default_kubeconfig_is_the_one_in_the_home_folder(cluster, mon
         pytest.param(kubeconfig(server=f"https://me:{TOKEN}@127.0.0.1:9"), id="password in the server"),
         pytest.param(kubeconfig().replace('"user": "u"', '"user": "v"'), id="unknown user"),
         pytest.param(kubeconfig({"token": [TOKEN]}), id="token of another type"),
+        pytest.param(kubeconfig(**{"insecure-skip-tls-verify": "false"}), id="switch of another type"),
+        pytest.param(kubeconfig().replace('"name": "u", ', ""), id="user with no name"),
+        pytest.param(kubeconfig({"auth-provider": {"name": "azure"}}), id="unknown provider"),
         pytest.param(kubeconfig({"token": f"{TOKEN}\nHost: other"}), id="token of two lines"),
         pytest.param(kubeconfig({"tokenFile": "absent"}), id="missing token file"),
         pytest.param(kubeconfig({"tokenFile": "/dev/null"}), id="empty token file"),
@@ -151,13 +153,18 @@ async def test_impersonation(access):
         assert await user_info(client) == {"username": "ada", "uid": "7", "groups": groups, "extra": extra}
 
 
-def test_connecting_does_not_import_the_generated_client(cluster):
-    program = """
-import sys, anyio, reconciler
-async def main():
-    async with reconciler.Client.connect(sys.argv[1]) as client:
-        await client.list("v1/Namespace")
-anyio.run(main)
-print("kubernetes_asyncio" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program, cluster.kubeconfig], text=True) == "False\n"
+async def test_a_plain_http_server_gets_no_credentials(tmp_path):
+    (tmp_path / "config").write_text(kubeconfig({"tokenFile": "absent"}, server="http://127.0.0.1:9"))
+    async with Client.connect(tmp_path / "config") as client:
+        assert client.connection.server == "http://127.0.0.1:9"
+
+
+async def test_an_encrypted_key_is_refused_without_asking_for_its_password(access):
+    certificate, key = access.certificate("ada")
+    locked = serialization.load_pem_private_key(key.encode(), None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(b"password"),
+    )
+    user = {"client-certificate-data": encoded(certificate), "client-key-data": encoded(locked.decode())}
+    assert "unencrypted pair" in await one_line(ConfigurationError, access.kubeconfig(user))

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from reconciler import Client
-from reconciler.kube import credentials, plugins
+from reconciler.kube.connection import credentials, plugins
 from reconciler.kube.errors import ConfigurationError, Unauthorized
 from tests.kube.access import encoded, watching, whoami
 from tests.world import eventually
@@ -123,7 +123,6 @@ async def test_a_hanging_refresh_holds_up_no_request_while_the_token_is_good(plu
     async with plugin.connect() as client:
         plugin.does("sleep 600 & echo $! > pid.new; mv pid.new pid; wait")
         monkeypatch.setattr(credentials, "monotonic", lambda: time.monotonic() + 3500)
-        monkeypatch.setattr("reconciler.kube.connection.monotonic", credentials.monotonic)
         assert await fifty(client) == {"admin"}
         await eventually((plugin.folder / "pid").exists)
         sleeper = psutil.Process(int((plugin.folder / "pid").read_text()))
@@ -172,8 +171,8 @@ async def test_a_plugin_gets_its_arguments_its_variables_and_the_cluster(plugin,
         ("cat answer", {"apiVersion": f"{VERSION}beta1"}, "correct its apiVersion"),
         ("cat answer", {}, "neither a token nor a certificate"),
         (f"echo {SECRET}", {}, "did not print an ExecCredential"),
-        ("sleep 600", {}, "gave no answer in 1 s"),
-        ("yes", {}, "gave no answer in 1 s"),
+        ("sleep 600", {}, "gave no answer in 0.2 s"),
+        ("yes", {}, "gave no answer in 0.2 s"),
         ('echo "bad $1" >&2; exit 1', {"args": [f"--secret={SECRET}"]}, "code 1: bad --secret=***"),
         ('echo "bad $KEY" >&2; exit 1', {"env": [{"name": "KEY", "value": SECRET}]}, "code 1: bad ***"),
         (f"echo 'bad eyJ0.{SECRET}.c2ln' >&2; exit 1", {}, "code 1: bad ***"),
@@ -181,7 +180,7 @@ async def test_a_plugin_gets_its_arguments_its_variables_and_the_cluster(plugin,
 )
 async def test_a_bad_plugin_gets_one_line_with_no_credential(plugin, monkeypatch, script, fields, expected):
     if "no answer" in expected:
-        monkeypatch.setattr(plugins, "_TIMEOUT", 1)
+        monkeypatch.setattr(plugins, "_TIMEOUT", 0.2)
     plugin.does(script)
     plugin.answer(clientKeyData=SECRET)
     with pytest.raises(ConfigurationError) as failure:

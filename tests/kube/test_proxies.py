@@ -1,9 +1,12 @@
+import ssl
+
 import pytest
+import trustme
 from yarl import URL
 
 from reconciler import Client
+from reconciler.kube.connection.proxies import choose_proxy
 from reconciler.kube.errors import ConfigurationError, Unreachable
-from reconciler.kube.proxies import choose_proxy
 from tests.kube.access import Tunnel, watching, whoami
 from tests.world import free_port
 
@@ -62,6 +65,22 @@ async def test_requests_and_watches_go_through_https_proxy(access, admin, cluste
             await delivers("second")
     assert {head.partition(" HTTP")[0] for head in tunnel.asked} == {"CONNECT api.localhost:9"}
     assert not any(access.token in head for head in tunnel.asked)
+
+
+async def test_an_https_proxy_is_checked_against_the_systems_authorities(access, cluster, tmp_path, monkeypatch):
+    public, serving = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    public.issue_cert("127.0.0.1").configure_cert(serving)
+    public.cert_pem.write_to_path(tmp_path / "system.pem")
+    async with Tunnel(cluster.url, tls=serving) as tunnel:
+        user = {"token": access.token, "as": "ada"}
+        config = access.kubeconfig(user, {"proxy-url": f"https://{tunnel.address}", "tls-server-name": "localhost"})
+        async with Client.connect(config) as client:
+            with pytest.raises(Unreachable, match="certificate verify failed"):
+                await whoami(client)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
+        async with Client.connect(config) as client:
+            assert await whoami(client) == "ada"
+    assert not any("Impersonate" in head or access.token in head for head in tunnel.asked)
 
 
 async def test_a_proxy_that_refuses_or_is_down_is_named_without_its_password(access, cluster):

@@ -2,14 +2,16 @@
 
 import base64
 import json
+import tempfile
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 import yaml
 from yarl import URL
 
 from reconciler import Client
-from reconciler.kube import credentials, kubeconfig
+from reconciler.kube.connection import credentials, kubeconfig
 from reconciler.kube.errors import ConfigurationError, Unauthorized
 from tests.kube.access import Tunnel, encoded, watching, whoami
 from tests.world import eventually
@@ -140,6 +142,28 @@ async def test_the_certificate_authority_is_replaced(access, admin, cluster, pro
             tunnel.cut()
             assert await whoami(asker) == "admin"
             await delivers("after")
+
+
+async def test_renewals_leave_no_key_on_disk_and_no_descriptor_open_and_spare_an_open_watch(
+    access, admin, namespace, tmp_path, monkeypatch
+):
+    def become(name):
+        certificate, key = access.certificate(name)
+        return access.kubeconfig({"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)})
+
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(credentials, "_REREAD_PERIOD", 0)
+    async with Client.connect(become("first")) as client, watching(client, admin, namespace) as delivers:
+        descriptors, methods = psutil.Process().num_fds(), []
+        client.connection.on_response = lambda method, code: methods.append(method)
+        for name in "abcdefgh":
+            become(name)
+            await eventually(is_named(client, name))
+        await delivers("after")
+        assert "GET" not in methods
+        assert list(scratch.iterdir()) == []
+        assert psutil.Process().num_fds() <= descriptors + 3
 
 
 async def test_before_send_guards_the_second_try_too(access, tmp_path):
