@@ -5,7 +5,6 @@ built here from its events, which also bounds what aliases can expand to.
 """
 
 import base64
-import codecs
 import json
 import math
 import re
@@ -69,24 +68,29 @@ def to_yaml(documents: Iterable[Object]) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 
+class _Reader(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """JSON allows more characters than YAML does, so this check is left to the YAML parser."""
+
+
 def _read_file(file: Path, take: Callable[[Any, int], Iterable[Any]]) -> list[tuple[str, Any]]:
     """What `take` makes of each document and its first line, and where that is."""
     try:
         data = file.read_bytes()
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = _Reader(data).prefix(len(data)).removesuffix("\0")
         # kubectl ends the last line, which a block scalar there shows. Files that were joined keep each one's BOM.
         text = re.sub(r"(?m)^\ufeff", "", text if text.endswith("\n") else f"{text}\n")
         documents = _documents(text, is_json=file.suffix.lower() == ".json")
         return [(f"{file}:{line}", taken) for line, document in documents for taken in take(document, line)]
     except OSError as error:
         raise FileError(f"{file}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise FileError(f"{file}:{line}: this is not UTF-8; save the file as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise FileError(f"{file}:{line}: {_explain(error, text, line)}") from None
     except yaml.reader.ReaderError as error:
+        if isinstance(undecodable := error.__context__, UnicodeDecodeError):
+            line = data.count(b"\n", 0, undecodable.start) + 1
+            raise FileError(f"{file}:{line}: this is not UTF-8; save the file as UTF-8") from None
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise FileError(f"{file}:{line}: U+{error.character:04X} must be written as an escape, in quotes") from None
     except _Fault as error:

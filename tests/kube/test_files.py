@@ -64,6 +64,7 @@ def test_kubectl_reads_back_what_is_written(cluster):
         pytest.param(f"\ufeff{HEAD}---\n\ufeff{HEAD}", 2, id="joined files with a BOM each"),
         pytest.param(f"---\n---\n# nothing\n---\n{HEAD}---\n", 1, id="empty documents"),
         pytest.param("", 0, id="empty file"),
+        pytest.param(json.dumps(THING).encode("utf-16"), 1, id="JSON in UTF-16"),
         pytest.param(json.dumps(THING, indent="\t") * 2, 2, id="JSON stream"),
         pytest.param("{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}", 1, id="flow style"),
         pytest.param(json.dumps({"apiVersion": "v1", "kind": "List", "items": [THING, THING]}), 2, id="List"),
@@ -106,6 +107,11 @@ def test_a_fault_is_named_with_its_file_and_line(read, content, message):
 def test_a_fault_in_a_json_file_is_described_as_one(read):
     with pytest.raises(FileError, match=r"a\.json:1: this is not JSON"):
         read("// note\n" + json.dumps(THING, indent=2), "a.json")
+
+
+def test_json_may_hold_characters_that_yaml_may_not(read):
+    thing = THING | {"spec": "\x7f\x9f"}
+    assert read(json.dumps(thing, ensure_ascii=False), "a.json") == [thing]
 
 
 def test_an_alias_bomb_is_refused(read):
