@@ -2,58 +2,37 @@
 
 import logging
 import sys
-from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 import structlog
-from structlog.typing import EventDict
+from structlog.typing import Processor
 
 LogFormat = Literal["auto", "json", "text"]
 LogLevel = Literal["debug", "info", "warning", "error"]
-
-_encode = msgspec.json.Encoder(enc_hook=repr).encode
-_render_slowly = structlog.processors.JSONRenderer()
 
 
 def configure_logs(format: LogFormat, level: LogLevel) -> None:
     terminal = sys.stderr.isatty()
     as_json = format == "json" or (format == "auto" and not terminal)
+    processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        # The console renderer's own tracebacks would show local variables, and those can hold secrets.
+        structlog.processors.format_exc_info,
+        structlog.processors.JSONRenderer(separators=(",", ":"))
+        if as_json
+        else structlog.dev.ConsoleRenderer(colors=terminal, exception_formatter=structlog.dev.plain_traceback),
+    ]
     structlog.configure(
-        processors=[
-            _complete,
-            _as_json
-            if as_json
-            else structlog.dev.ConsoleRenderer(colors=terminal, exception_formatter=structlog.dev.plain_traceback),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forwarder()], force=True)
-
-
-def _complete(logger: Any, method: str, event: EventDict) -> EventDict:
-    event = structlog.contextvars.merge_contextvars(logger, method, event)
-    event["level"] = "error" if method == "exception" else method
-    event["timestamp"] = _encode(datetime.now(UTC))[1:-1].decode()
-    # Formatted here, since the console renderer would show local variables, and those can hold secrets.
-    return structlog.processors.format_exc_info(logger, method, event) if "exc_info" in event else event
-
-
-def _as_json(logger: Any, method: str, event: EventDict) -> str | bytes:
-    """There is a line for every write, and the standard library's encoder takes several times as long."""
-    try:
-        return _encode(event).decode()
-    except (TypeError, ValueError):
-        return _render_slowly(logger, method, event)
-
-
-class _Forwarder(logging.Handler):
-    """Libraries' warnings, in our format. Their debug output is left off, since botocore's holds credentials."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = logging.ERROR if record.levelno >= logging.ERROR else min(record.levelno // 10 * 10, logging.WARNING)
-        structlog.get_logger().log(
-            max(level, logging.DEBUG), record.getMessage(), logger=record.name, exc_info=record.exc_info
-        )
+    # Libraries' warnings, in our format. Their debug output is left off, since botocore's holds credentials.
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setLevel(level.upper())
+    first = [structlog.stdlib.add_logger_name, structlog.stdlib.ProcessorFormatter.remove_processors_meta]
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[*first, *processors]))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
