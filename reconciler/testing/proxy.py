@@ -7,7 +7,7 @@ pytest enters and leaves an async fixture in different tasks.
 """
 
 import asyncio
-import base64
+import http.client
 import json
 import ssl
 import tempfile
@@ -19,10 +19,11 @@ from typing import Any, Self
 
 import aiohttp
 import anyio
-import yaml
 from aiohttp import web
 from yarl import URL
 
+from reconciler.kube.connection.kubeconfig import flatten, load_profile
+from reconciler.kube.errors import ConfigurationError
 from reconciler.testing.credentials import Credentials
 from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.faults import (
@@ -41,20 +42,9 @@ from reconciler.testing.faults import (
 from reconciler.testing.requests import RawRequest, Request, describe_kubernetes
 
 _PER_CONNECTION_HEADERS = {"connection", "content-length", "expect", "host", "keep-alive", "transfer-encoding"}
-_REASONS = {
-    400: "BadRequest",
-    401: "Unauthorized",
-    403: "Forbidden",
-    404: "NotFound",
-    405: "MethodNotAllowed",
-    409: "Conflict",
-    410: "Expired",
-    422: "Invalid",
-    429: "TooManyRequests",
-    500: "InternalError",
-    503: "ServiceUnavailable",
-    504: "Timeout",
-}
+# Kubernetes names a failure after its HTTP status, with four exceptions.
+_REASONS = {code: phrase.replace(" ", "") for code, phrase in http.client.responses.items()}
+_REASONS |= {410: "Expired", 422: "Invalid", 500: "InternalError", 504: "Timeout"}
 
 
 def _status(fault: Respond) -> dict[str, Any]:
@@ -313,27 +303,12 @@ def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 
 def _read_kubeconfig(path: Path) -> tuple[str, ssl.SSLContext, dict[str, str], str]:
     """The current context's server, the trust for it, the user's token, and the namespace."""
-    config = yaml.safe_load(path.read_text())
-
-    def entry(kind: str, name: str) -> Any:
-        return {item["name"]: item[kind] for item in config[f"{kind}s"]}[name]
-
     try:
-        context = entry("context", config["current-context"])
-        cluster, user = entry("cluster", context["cluster"]), entry("user", context["user"])
-    except (KeyError, TypeError) as error:
-        raise LocalClusterError(f"{path} is not a kubeconfig with a complete current context") from error
-
-    if "token" in user:
-        token = {"token": user["token"]}
-    elif "tokenFile" in user:
-        token = {"tokenFile": str(path.absolute().parent / user["tokenFile"])}
-    else:
+        profile = load_profile(path, None)
+        authority = flatten(profile.fields).get("certificate-authority", b"").decode()
+    except ConfigurationError as error:
+        raise LocalClusterError(f"{path} is not a kubeconfig with a complete current context: {error}") from None
+    token: dict[str, str] = {name: profile.fields[name] for name in ("token", "tokenFile") if name in profile.fields}
+    if not token:
         raise LocalClusterError(f"{path}: the user has no token or tokenFile, and the proxy can pass on nothing else")
-
-    authority_file = cluster.get("certificate-authority")
-    trust = ssl.create_default_context(
-        cafile=path.parent / authority_file if authority_file else None,
-        cadata=base64.b64decode(cluster.get("certificate-authority-data", "")).decode() or None,
-    )
-    return cluster["server"], trust, token, context.get("namespace", "default")
+    return profile.server, ssl.create_default_context(cadata=authority or None), token, profile.namespace
