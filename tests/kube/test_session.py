@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 import aiohttp
 import pytest
 
-from reconciler.kube.connection import Connection, session
+from reconciler.kube import connection as module
+from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, Unreachable
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -83,7 +84,7 @@ async def test_requests_keep_the_servers_prefix_share_a_connection_and_take_gzip
 )
 async def test_a_broken_answer_is_an_error_and_the_next_request_is_unharmed(scripted, monkeypatch, reply, cause):
     if SILENCE in reply:
-        monkeypatch.setattr(session, "_REQUEST_TIMEOUT", aiohttp.ClientTimeout(total=0.1))
+        monkeypatch.setattr(module, "_REQUEST_SECONDS", 0.1)
     async with scripted(reply, [FINE]) as (connection, _):
         with pytest.raises(Unreachable, match=cause):
             await connection.request("ask", "GET", "/api")
@@ -137,7 +138,8 @@ async def test_open_streams_leave_room_for_requests(scripted):
 
 @pytest.mark.parametrize(("ending", "cause"), [(SILENCE, "timed out"), (HANG_UP, "disconnected")])
 async def test_a_stream_that_breaks_is_an_error(scripted, monkeypatch, ending, cause):
-    monkeypatch.setattr(session, "_STREAM_TIMEOUT", aiohttp.ClientTimeout(sock_read=0.2))
+    if ending is SILENCE:
+        monkeypatch.setattr(module, "_STREAM_SILENCE", 0.2)
     async with scripted([STREAM, ending]) as (connection, _):
         with pytest.raises(Unreachable, match=cause):
             async for _ in connection.lines("watch", "/", {}, {}):

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from reconciler.kube.connection.credentials import Credentials
 
 _MOST_REQUESTS = 100
+_REQUEST_SECONDS = 30.0
+# A live watch gets a bookmark or ends sooner than this, so a longer silence means that its connection is dead.
+_STREAM_SILENCE = 90.0
 
 
 class Connection:
@@ -62,14 +65,15 @@ class Connection:
 
         `before_send` is called before each try, after every wait, and stops the request by raising.
         """
-        async with self._slots, self._send(action, method, path, query, headers, body, before_send) as reply:
+        exchange = self._send(action, method, path, query, headers, body, before_send, total=_REQUEST_SECONDS)
+        async with self._slots, exchange as reply:
             return await reply.read()
 
     async def lines(
         self, action: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]
     ) -> AsyncGenerator[list[bytes]]:
         """Yield an empty batch once the stream is open, and then its lines, of any length, as they come."""
-        async with self._send(action, "GET", path, query, headers, streaming=True) as reply:
+        async with self._send(action, "GET", path, query, headers, sock_read=_STREAM_SILENCE) as reply:
             yield []
             # aiohttp's own readline refuses a line as long as a large ConfigMap's.
             partial: list[bytes] = []
@@ -81,7 +85,7 @@ class Connection:
                 partial.append(rest)
 
     @asynccontextmanager
-    async def _send(self, action: str, method: str, *rest: Any, **options: Any) -> AsyncIterator["ClientResponse"]:
+    async def _send(self, action: str, method: str, *rest: Any, **timeouts: Any) -> AsyncIterator["ClientResponse"]:
         """As `Session.send`, with one more try for a new authority and one for new credentials. Raises `KubeError`."""
         credentials, may_reread, may_renew = self._credentials, True, True
         try:
@@ -89,7 +93,7 @@ class Connection:
             while True:
                 session = credentials.session
                 try:
-                    async with session.send(method, *rest, **options) as reply:
+                    async with session.send(method, *rest, **timeouts) as reply:
                         self.on_response(method, reply.status)
                         if reply.status < 300:
                             yield reply

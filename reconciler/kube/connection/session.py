@@ -18,9 +18,7 @@ from yarl import URL
 from reconciler.kube.connection.kubeconfig import PEM_FIELDS, Fields, failing_as
 from reconciler.kube.errors import ConfigurationError
 
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(connect=10, total=30)
-# A live watch gets a bookmark or ends sooner than this, so a longer silence means that its connection is dead.
-_STREAM_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=90)
+_CONNECT_SECONDS = 10.0
 _PROVIDER_TIMEOUT = 60.0
 _BAD_PAIR = "its client certificate and key are not a matching, unencrypted pair"
 
@@ -65,8 +63,7 @@ class Session:
         headers: Mapping[str, str] | None,
         body: bytes | None = None,
         before_send: Callable[[], None] | None = None,
-        *,
-        streaming: bool = False,
+        **timeouts: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises `ssl.SSLError` for a failed handshake, before anything is sent, and otherwise `ConnectionError`."""
         if " " in path or not path.isprintable():
@@ -81,7 +78,7 @@ class Session:
                 headers={"Accept": "application/json", **client.default_headers, **(headers or {})},
                 proxy=configuration.proxy,
                 server_hostname=configuration.tls_server_name,
-                timeout=_STREAM_TIMEOUT if streaming else _REQUEST_TIMEOUT,
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, **timeouts),
                 allow_redirects=False,
                 middlewares=() if method == "GET" else (_send_once,),
                 trace_request_ctx={"before_send": before_send},
