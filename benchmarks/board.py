@@ -9,8 +9,8 @@ import msgspec
 
 from benchmarks.rig import PATIENCE
 from reconciler import Client, KubeError, Object
+from reconciler.kube.cache.watch import Watch
 from reconciler.kube.items import Item
-from reconciler.kube.watch import Watch
 from reconciler.testing import Process
 
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from reconciler.runtime.controller import Function, PlainController
-from reconciler.runtime.operator import BaseOperator
+from reconciler.controller.controller import Controller
+from reconciler.controller.operator import BaseOperator
 
 if TYPE_CHECKING:
     import typer
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Operator(BaseOperator):
     """`name` is the operator's field manager and names its Lease. Under a new name, owners must be handed over."""
 
-    def __init__(self, name: str, *controllers: PlainController[Any]) -> None:
+    def __init__(self, name: str, *controllers: Controller[Any]) -> None:
         super().__init__(name, *controllers)
         self._run_options: list[Callable[..., None]] = []
         self._install_options: list[Callable[..., Any]] = []

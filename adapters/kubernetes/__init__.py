@@ -1,6 +1,6 @@
 """Kubernetes objects as a component's resources."""
 
 from adapters.kubernetes.adapter import Manifests
-from adapters.kubernetes.manifest import Confined
+from adapters.kubernetes.objects.manifest import Confined
 
 __all__ = ["Confined", "Manifests"]

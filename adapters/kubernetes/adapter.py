@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from adapters.kubernetes import executor, observer, planner, rehearsal
-from adapters.kubernetes.manifest import normalize
-from adapters.kubernetes.marks import Marks
-from adapters.kubernetes.readiness import readiness_of
+from adapters.kubernetes import dry_run, executor, observer
+from adapters.kubernetes.objects.manifest import normalize
+from adapters.kubernetes.objects.marks import Marks
+from adapters.kubernetes.planning import planner
+from adapters.kubernetes.planning.readiness import readiness_of
+from adapters.kubernetes.planning.state import ANYWHERE, Desired, Live
 from adapters.kubernetes.resolver import Resolver
 from adapters.kubernetes.schemas import Schemas
-from adapters.kubernetes.state import ANYWHERE, Desired, Live
 from reconciler import (
     Adapter,
     Description,
@@ -69,10 +70,10 @@ class Manifests(Adapter[Desired, Live]):
         return await executor.execute(scope, step)
 
     async def rehearse(self, scope: Scope, step: Step) -> Effect | Refused:
-        return await rehearsal.rehearse(scope, step)
+        return await dry_run.rehearse(scope, step)
 
     def foresee(self, desired: Mapping[str, Desired], observed: Live, plan: Plan) -> Sequence[Step]:
-        return list(rehearsal.restarts(desired, observed))
+        return list(dry_run.restarts(desired, observed))
 
     def describe(self, desired: Mapping[str, Desired], observed: Live) -> Mapping[Resource, Description]:
         silent = {each.identity for component in desired.values() for each in component.objects if each.awaits_report}

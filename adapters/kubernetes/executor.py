@@ -1,17 +1,16 @@
 """One step, as conditional requests. A precondition that fails means "look again", never "overwrite"."""
 
-from adapters.kubernetes import drift, marks, planner, recreation, refusals, takeover
-from adapters.kubernetes.marks import Identity, Marks
-from adapters.kubernetes.observer import CONTESTED, Contest
-from adapters.kubernetes.resolver import RECREATING, SETTLED
-from adapters.kubernetes.state import Change
+from adapters.kubernetes import takeover
+from adapters.kubernetes.hints import Hints, Unlisted
+from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects.marks import Identity, Marks
+from adapters.kubernetes.planning import drift, planner, recreation, refusals
+from adapters.kubernetes.planning.state import Change
 from reconciler import ApiError, Done, Kind, Object, Outcome, Refused, Scope, Step, Unknown
 
 # An apply at this resourceVersion creates an object that is absent, and gets a 409 for one that exists.
 _CREATE_ONLY = "1"
 _CLAIM = "v1/PersistentVolumeClaim"
-_LOSES_LABELS = "loses labels"
-"""With an identity, the hint that its last create came back without our labels, so that a dry run comes first."""
 
 
 async def execute(scope: Scope, step: Step) -> Outcome:
@@ -28,27 +27,28 @@ async def execute(scope: Scope, step: Step) -> Outcome:
         if error.code == 409 or (error.code == 404 and change.live):
             await scope.reader.refresh(kind, kind.key(target.namespace, target.name), _uid(change.live))
             if step.verb in (planner.CREATE, planner.ADOPT):
-                scope.hints.setdefault(CONTESTED, {})[identity] = Contest(kind, step.component)
+                Hints.of(scope).unlisted[identity] = Unlisted(kind, step.component)
             return Refused(message, replan=True)
         return Refused(message) if refusals.changed_nothing(error) else Unknown(message)
     if step.verb == planner.RECREATE:
-        scope.hints.setdefault(RECREATING, set()).add(identity)
-    elif RECREATING in scope.hints:
-        scope.hints[RECREATING].discard(identity)
+        Hints.of(scope).recreating.add(identity)
+    else:
+        Hints.of(scope).recreating.discard(identity)
     return refusal or Done()
 
 
 async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
     body, identity = change.body, Identity.of(change.body)
-    suspect = scope.hints.pop((_LOSES_LABELS, identity), False)
-    fault = suspect and refusals.stripped_labels(body, await scope.reader.client.apply(body, dry_run=True))
+    suspects = Hints.of(scope).losing_labels
+    fault = identity in suspects and refusals.stripped_labels(body, await scope.reader.client.apply(body, dry_run=True))
     if not fault:
         result = await _apply(scope, body, {"resourceVersion": _CREATE_ONLY})
         if fault := refusals.stripped_labels(body, result):
             await scope.reader.client.delete(kind, identity.name, identity.namespace, uid=_uid(result))
     if fault:
-        scope.hints[_LOSES_LABELS, identity] = True
+        suspects.add(identity)
         return Refused(f"cannot create {body['kind']} {identity.name}: {fault}")
+    suspects.discard(identity)
     return None
 
 
@@ -91,18 +91,17 @@ async def _update(scope: Scope, kind: Kind, change: Change, live: Object) -> Non
 async def _apply(scope: Scope, body: Object, conditions: Object) -> Object:
     client, identity, digest = scope.reader.client, Identity.of(body), marks.annotations(body)[marks.DIGEST]
     result = await client.apply({**body, "metadata": body["metadata"] | conditions})
-    scope.scratch[identity] = (body, result["metadata"]["resourceVersion"])
-    if not (drift.stored_verbatim(body, result) or drift.certainly_current(body, result, client.field_manager)):
-        scope.hints.setdefault(SETTLED, {})[identity] = (digest, drift.fingerprint(result, client.field_manager))
+    if not drift.certainly_current(body, result, client.field_manager):
+        Hints.of(scope).settled[identity] = (digest, drift.fingerprint(result, client.field_manager))
     return result
 
 
 def _may_have_left(owner: Marks, body: Object, live: Object) -> bool:
-    """An orphaning delete strips the reference, and a move to another share changes the label.
+    """An orphaning delete strips the reference, and a move to another shard changes the label.
 
-    News of either can arrive ahead of the owner's own.
+    The object's event for either can arrive ahead of the owner's.
     """
-    return owner.is_in_another_share(live) or (bool(marks.references(body)) and not owner.is_referenced_by(live))
+    return owner.is_in_another_shard(live) or (bool(marks.references(body)) and not owner.is_referenced_by(live))
 
 
 async def _delete(scope: Scope, kind: Kind, live: Object, propagation: str = "Background") -> None:
@@ -110,7 +109,7 @@ async def _delete(scope: Scope, kind: Kind, live: Object, propagation: str = "Ba
     await scope.reader.client.delete(
         kind, identity.name, identity.namespace, uid=_uid(live), resource_version=version, propagation=propagation
     )
-    scope.hints.get(SETTLED, {}).pop(identity, None)
+    Hints.of(scope).settled.pop(identity, None)
 
 
 async def _delete_to_recreate(scope: Scope, kind: Kind, body: Object, live: Object) -> Refused | None:
@@ -135,7 +134,7 @@ async def _adopt(scope: Scope, kind: Kind, component: str, change: Change, live:
     ours = [owner.reference()] if owner.is_referenced_by(body) else []
     annotations = {marks.ADOPT: None, marks.REFERENCED: owner.uid if ours else None, marks.ORIGIN: owner.origin or None}
     metadata: Object = {
-        "labels": owner.labels(component) | {marks.SHARE: marks.labels(body).get(marks.SHARE)},
+        "labels": owner.labels(component) | {marks.SHARD: marks.labels(body).get(marks.SHARD)},
         "annotations": annotations | owner.annotations(Identity.of(live)),
         "ownerReferences": [*others, *ours] or None,
     }
@@ -154,7 +153,7 @@ async def _let_go(scope: Scope, kind: Kind, live: Object, *, release: bool) -> N
         "ownerReferences": [each for each in marks.references(live) if not owner.names_us(each)] or None,
     }
     if release:
-        metadata["labels"] = dict.fromkeys((*owner.labels(""), marks.SHARE))
+        metadata["labels"] = dict.fromkeys((*owner.labels(""), marks.SHARD))
     await _patch(scope, kind, live, metadata)
 
 

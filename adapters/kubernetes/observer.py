@@ -1,22 +1,11 @@
 """Finding an owner's objects."""
 
-from typing import NamedTuple
-
-from adapters.kubernetes import marks
-from adapters.kubernetes.marks import Identity, Marks
-from adapters.kubernetes.orphaning import Orphaning, orphaning_of
-from adapters.kubernetes.state import ANYWHERE, IN_SHARE, Live, as_resource
-from reconciler import Kind, KindName, KindNotServed, KubeError, Object, Resource, Scope
-
-CONTESTED = "contested"
-"""The hint that maps an `Identity` to its `Contest`."""
-
-
-class Contest(NamedTuple):
-    """An object that exists, although the label-filtered cache does not have it."""
-
-    kind: Kind
-    component: str
+from adapters.kubernetes.hints import Hints
+from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects.marks import Identity, Marks
+from adapters.kubernetes.planning.orphaning import Orphaning, orphaning_of
+from adapters.kubernetes.planning.state import ANYWHERE, IN_SHARD, Live, as_resource
+from reconciler import KindName, KindNotServed, KubeError, Object, Resource, Scope
 
 
 async def observe(scope: Scope) -> Live:
@@ -30,14 +19,14 @@ async def observe(scope: Scope) -> Live:
             unknown[entry] = str(error)
             continue
         for obj in found:
-            # A predecessor's object is found like a released one, by a create that it gets in the way of.
-            if not owner.owns(obj, identity := Identity.of(obj)) or owner.is_a_predecessors(obj):
+            # What a namesake left is found as a released object is: when a create fails because it exists.
+            if not owner.owns(obj, identity := Identity.of(obj)) or owner.is_left_by_namesake(obj):
                 continue
             resource = as_resource(obj, identity, marks.labels(obj).get(marks.COMPONENT) or "unlabelled", owner)
             # While a kind is in the journal at two versions, use the one that the object was applied at.
             if resource.api_version == obj["apiVersion"] or identity not in ours:
                 ours[identity] = resource
-    foreign = {} if scope.fresh else await _look_at_contested(scope, owner, ours)
+    foreign = {} if scope.fresh else await _look_at_unlisted(scope, owner, ours)
     objects = [resource.data for resource in ours.values()]
     for obj in (*objects, *foreign.values()):
         scope.redactor.notice(obj)
@@ -63,7 +52,7 @@ def _other_operator(objects: list[Object], manager: str) -> str:
 
 async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
     """The candidates under one journal entry. A kind that the server does not serve has none."""
-    kind_name, _, share = entry.removesuffix(ANYWHERE).partition(IN_SHARE)
+    kind_name, _, shard = entry.removesuffix(ANYWHERE).partition(IN_SHARD)
     try:
         name = KindName.parse(kind_name)
     except ValueError:
@@ -75,10 +64,10 @@ async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
     anywhere = entry.endswith(ANYWHERE)
     try:
         # A fresh look reads the cache too, so that a change to what it finds wakes the owner.
-        shared = f"{marks.SHARE}={owner.share}" if owner.share else f"{marks.OWNER_KIND}={owner.kind_label}"
+        shared = f"{marks.SHARD}={owner.shard}" if owner.shard else f"{marks.OWNER_KIND}={owner.kind_label}"
         cached = await scope.reader.labelled(kind, shared, marks.OWNER, owner.digest, anywhere=anywhere)
-        # What is still labelled for another share is not in our cache.
-        if not scope.fresh and owner.share in ("", share):
+        # What is still labelled for another shard is not in our cache.
+        if not scope.fresh and owner.shard in ("", shard):
             return cached
         namespace = "" if anywhere else owner.namespace
         return await scope.reader.client.list(kind, namespace, selector=f"{marks.OWNER}={owner.digest}")
@@ -89,11 +78,12 @@ async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
         return await find(scope, owner, entry)
 
 
-async def _look_at_contested(scope: Scope, owner: Marks, ours: dict[Identity, Resource]) -> dict[Identity, Object]:
+async def _look_at_unlisted(scope: Scope, owner: Marks, ours: dict[Identity, Resource]) -> dict[Identity, Object]:
     """Add to `ours` those that only lost their labels, or were released, and return the rest."""
     foreign = {}
     # Resolving puts back the ones that are still wanted.
-    for identity, (kind, component) in scope.hints.pop(CONTESTED, {}).items():
+    unlisted, Hints.of(scope).unlisted = Hints.of(scope).unlisted, {}
+    for identity, (kind, component) in unlisted.items():
         obj = None if identity in ours else await scope.reader.get(kind, kind.key(identity.namespace, identity.name))
         if obj and owner.owns(obj, identity):
             ours[identity] = as_resource(obj, identity, component, owner)

@@ -1,42 +1,19 @@
 """From one component's render to what the planner needs: final bodies, and how each differs from the live object."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-
-from adapters.kubernetes import (
-    config_hash,
-    drift,
-    marks,
-    orphaning,
-    placeholders,
-    readiness,
-    recreation,
-    run_once,
-    takeover,
-)
-from adapters.kubernetes.manifest import Confined, fitted, kind_name, locate, normalize, stamp
-from adapters.kubernetes.marks import Identity
-from adapters.kubernetes.observer import CONTESTED, Contest
-from adapters.kubernetes.refusals import is_about_immutability
-from adapters.kubernetes.schemas import Schemas, is_custom, without_unset
-from adapters.kubernetes.state import Desired, Difference, Live, Wanted, as_resource
+from adapters.kubernetes import takeover
+from adapters.kubernetes.hints import Hints, Unlisted
+from adapters.kubernetes.objects import config_hash, marks
+from adapters.kubernetes.objects.manifest import Confined, kind_name, locate, normalize, stamp, with_live_state
+from adapters.kubernetes.objects.marks import Identity
+from adapters.kubernetes.objects.nulls import is_custom, without_unset
+from adapters.kubernetes.planning import drift, orphaning, placeholders, readiness, recreation, run_once
+from adapters.kubernetes.planning.refusals import is_about_immutability
+from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
+from adapters.kubernetes.schemas import Schemas
 from reconciler import ApiError, Kind, KindName, Object, Scope
-
-SETTLED = "settled"
-"""The hint that maps an `Identity` to the digest and fingerprint at which an apply is known to change nothing."""
-
-RECREATING = "recreating"
-"""The hint that holds the identities which we deleted in order to create them again."""
-
-
-class _Located(NamedTuple):
-    identity: Identity
-    kind: Kind
-    body: Object
-    """Never changed from here on. It is stamped already, unless its digest has to cover a hash of what it `uses`."""
-    uses: list[config_hash.Use]
 
 
 class Resolver:
@@ -50,62 +27,40 @@ class Resolver:
         self._schemas = schemas
 
     async def resolve(self, rendered: Any) -> Desired:
-        located, unserved = await self._locate_all(rendered)
-        siblings = {each.identity for each in located}
-        objects = [await self._want(each, siblings) for each in located]
-        return Desired(objects, unserved, await self._witness([each.resource.data for each in objects]))
-
-    async def _locate_all(self, rendered: Any) -> tuple[list[_Located], list[tuple[KindName, str]]]:
-        """A pass surveys again after its writes, and the render is then usually the same."""
-        key = (self._component, isinstance(rendered, Confined), _content(rendered))
-        if key[2] and key in self._scope.scratch:
-            return self._scope.scratch[key], []
-        located, unserved = [], []
+        located, unserved, confined = [], [], isinstance(rendered, Confined)
         for manifest in normalize(rendered):
             self._scope.redactor.notice(manifest)
-            name = kind_name(manifest)
-            if kind := await self._scope.reader.kind(name):
+            if kind := await self._scope.reader.kind(name := kind_name(manifest)):
                 if is_custom(manifest) and manifest != without_unset(manifest):
                     manifest = without_unset(manifest, (await self._schemas.of(self._client, kind)).root)
-                located.append(self._locate(manifest, kind, confined=isinstance(rendered, Confined)))
+                located.append((locate(manifest, kind, self._live.owner, confined=confined), kind, manifest))
             else:
                 unserved.append((name, manifest["metadata"]["name"]))
-        if not unserved:
-            self._scope.scratch[key] = located
-        return located, unserved
+        siblings = {identity for identity, _, _ in located}
+        objects = [await self._want(*each, siblings) for each in located]
+        return Desired(objects, unserved, await self._witness([each.resource.data for each in objects]))
 
-    def _locate(self, manifest: Object, kind: Kind, *, confined: bool) -> _Located:
-        identity = locate(manifest, kind, self._live.owner, confined=confined)
-        if not (uses := config_hash.uses(manifest, identity)):
-            stamp(manifest, identity, self._component, self._live.owner)
-        return _Located(identity, kind, manifest, uses)
-
-    async def _witness(self, bodies: list[Object]) -> Wanted | None:
+    async def _witness(self, bodies: list[Object]) -> DesiredObject | None:
         if "ConfigMap" not in self._granted or not orphaning.needs_witness(bodies):
             return None
         kind, manifest = await self._client.kind("v1/ConfigMap"), orphaning.witness(self._live.owner)
-        return await self._want(self._locate(manifest, kind, confined=True), ())
+        return await self._want(locate(manifest, kind, self._live.owner, confined=True), kind, manifest, ())
 
-    async def _want(self, located: _Located, siblings: Collection[Identity]) -> Wanted:
-        identity, kind, body, uses = located
+    async def _want(
+        self, identity: Identity, kind: Kind, body: Object, siblings: Collection[Identity]
+    ) -> DesiredObject:
         owner, found = self._live.owner, self._live.ours.get(identity)
         live = found.data if found else None
-        if identity in self._live.foreign or (
-            live
-            and (
-                marks.OWNER not in marks.labels(live)
-                or owner.is_in_another_share(live)
-                or owner.is_a_predecessors(live)
-            )
-        ):
-            self._scope.hints.setdefault(CONTESTED, {})[identity] = Contest(kind, self._component)
-        if uses:
-            body = msgspec.json.decode(msgspec.json.encode(body))
-            sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
-            config_hash.add_hash(body, sources, live)
-            stamp(body, identity, self._component, owner)
+        if identity in self._live.foreign or (live and not owner.is_listed(live)):
+            Hints.of(self._scope).unlisted[identity] = Unlisted(kind, self._component)
+        uses = config_hash.uses(body, identity)
+        sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
+        config_hash.add_hash(body, sources, live)
+        stamp(body, identity, self._component, owner)
         existing, manager = live or self._live.foreign.get(identity), self._client.field_manager
-        body, filled = placeholders.give_way(fitted(body, identity, owner, existing, manager), existing, manager)
+        body, filled = placeholders.give_way(
+            with_live_state(body, identity, owner, existing, manager), existing, manager
+        )
         completed = run_once.applies_to(body) and self._has_run(body, live)
         if run_once.applies_to(body) and not completed:
             body = run_once.without_ttl(body)
@@ -121,7 +76,7 @@ class Resolver:
         silent = live is not None and is_custom(live) and readiness.is_silent(live)
         awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
         resource = as_resource(body, identity, self._component, owner)
-        return Wanted(identity, resource, difference, completed, awaits_report, filled)
+        return DesiredObject(identity, resource, difference, completed, awaits_report, filled)
 
     def _has_run(self, body: Object, live: Object | None) -> bool:
         digest = marks.short_digest(body)
@@ -141,19 +96,16 @@ class Resolver:
     async def _compare(self, identity: Identity, body: Object, live: Object) -> Difference:
         manager, digest = self._client.field_manager, marks.annotations(body)[marks.DIGEST]
         same_manifest = marks.annotations(live).get(marks.DIGEST) == digest
-        if self._scope.scratch.get(identity) == (body, live["metadata"]["resourceVersion"]):
-            # This is the server's answer to the very same apply, earlier in this pass.
-            return Difference.NONE
         if marks.is_terminating(live) or (same_manifest and drift.certainly_current(body, live, manager)):
             return Difference.NONE
-        if same_manifest and marks.OWNER in marks.labels(live) and self._live.owner.is_in_another_share(live):
+        if same_manifest and marks.OWNER in marks.labels(live) and self._live.owner.is_in_another_shard(live):
             return Difference.MOVED
         differs = Difference.DRIFTED if same_manifest else Difference.CHANGED
         may_recreate = recreation.is_allowed(body, live)
         if not same_manifest and not may_recreate and not marks.was_stripped(live, marks.DIGEST):
             return differs
         state = (digest, drift.fingerprint(live, manager))
-        if self._scope.hints.get(SETTLED, {}).get(identity) == state:
+        if Hints.of(self._scope).settled.get(identity) == state:
             return Difference.NONE
         try:
             result = await self._client.apply(body, dry_run=True)
@@ -166,7 +118,7 @@ class Resolver:
             return differs
         if drift.fingerprint(result, manager) != state[1]:
             return differs
-        self._scope.hints.setdefault(SETTLED, {})[identity] = state
+        Hints.of(self._scope).settled[identity] = state
         return Difference.NONE
 
     async def _could_create(self, body: Object) -> bool:
@@ -181,16 +133,8 @@ class Resolver:
 
     def _has_vanished(self, identity: Identity, body: Object) -> bool:
         key = (body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"])
-        return identity not in self._scope.hints.get(RECREATING, ()) and any(
+        return identity not in Hints.of(self._scope).recreating and any(
             (each.get("kind"), each.get("namespace"), each.get("name")) == key
             for component in self._scope.owner.status.get("components") or ()
             for each in component.get("resources") or ()
         )
-
-
-def _content(rendered: Any) -> bytes:
-    """Empty for what is not JSON, which `normalize` will explain."""
-    try:
-        return msgspec.json.encode(rendered)
-    except (TypeError, ValueError):
-        return b""

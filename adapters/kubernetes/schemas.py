@@ -5,35 +5,18 @@ two questions.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anyio
 import msgspec
 
-from reconciler import ApiError, Client, Kind, KindName, Object
+from adapters.kubernetes.objects.nulls import Schema
+from reconciler import ApiError, Client, Kind, KindName
 
 _FRESH_SECONDS = 60.0
 # The document follows a new CRD within moments. An aggregated API may publish none.
 _PAUSES = (0.0, 0.1, 0.3, 0.6, 2.0)
 _SIGNS_OF_READINESS = {"conditions", "observedGeneration", "phase", "state", "ready"}
-# Some groups under k8s.io, such as the Gateway API's, are CRDs.
-_BUILT_IN_GROUPS = {
-    f"{name}.k8s.io"
-    for name in (
-        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
-        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
-        "storage",
-    )
-}
-
-
-class Schema(msgspec.Struct, rename="camel"):
-    properties: "dict[str, Schema]" = {}
-    additional_properties: "Schema | bool" = False
-    items: "Schema | None" = None
-    nullable: bool = False
-    free_form: bool = msgspec.field(default=False, name="x-kubernetes-preserve-unknown-fields")
-    kinds: list[Object] = msgspec.field(default=[], name="x-kubernetes-group-version-kind")
 
 
 class _Components(msgspec.Struct):
@@ -54,31 +37,6 @@ class KindSchema(NamedTuple):
     def reports_readiness(self) -> bool:
         declared = self.root.properties.get("status", Schema()).properties
         return self.has_status and (not declared or bool(declared.keys() & _SIGNS_OF_READINESS))
-
-
-def is_custom(manifest: Object) -> bool:
-    group = manifest["apiVersion"].rpartition("/")[0]
-    return "." in group and group not in _BUILT_IN_GROUPS
-
-
-def without_unset(value: Any, schema: Schema | None = None) -> Any:
-    """Drop each null that means "not set". Applied, it would be refused, or make us manage a field that we do not."""
-    if isinstance(value, list):
-        return (
-            value
-            if schema and schema.free_form and not schema.items
-            else [without_unset(item, schema and schema.items) for item in value]
-        )
-    if not isinstance(value, dict):
-        return value
-    schema, result = schema or Schema(), {}
-    for key, item in value.items():
-        inner = schema.properties.get(key, schema.additional_properties or schema.free_form)
-        if inner is True:
-            result[key] = item
-        elif item is not None or (inner and inner.nullable):
-            result[key] = without_unset(item, inner or None)
-    return result
 
 
 class Schemas:

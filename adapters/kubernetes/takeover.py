@@ -7,8 +7,8 @@ follows removes it in the same write that sets its successor. A kill between the
 import re
 from collections.abc import Collection, Sequence
 
-from adapters.kubernetes import managed_fields, marks
-from adapters.kubernetes.managed_fields import ABSENT, Field, Path
+from adapters.kubernetes.objects import managed_fields, marks
+from adapters.kubernetes.objects.managed_fields import ABSENT, Field, Path
 from reconciler import ApiError, Client, Object
 
 _NOT_A_MANIFESTS = [

@@ -13,7 +13,7 @@ from reconciler.cli.plan import plan_command
 from reconciler.cli.render import render_command
 from reconciler.cli.run import run_command
 from reconciler.cli.status import status_command
-from reconciler.runtime.operator import BaseOperator
+from reconciler.controller.operator import BaseOperator
 
 # typer exports no name for it, and which package defines it depends on typer's version.
 _UsageError = cast("type[typer.BadParameter]", typer.BadParameter.__base__)

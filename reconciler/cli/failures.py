@@ -1,8 +1,8 @@
 """Which failures are the user's to mend, and so end in one line."""
 
+from reconciler.api.errors import ReconcileError
 from reconciler.kube.errors import KubeError
 from reconciler.kube.files import FileError
-from reconciler.runtime.passes import ReconcileError
 
 MENDABLE = (KubeError, FileError, ReconcileError)
 

@@ -10,7 +10,7 @@ import typer
 
 from reconciler.kube.files import FileError, read_manifests
 from reconciler.kube.kinds import Object, check_namespace
-from reconciler.runtime.logs import configure_logs
+from reconciler.runtime.process.logs import configure_logs
 
 
 def _checked_namespace(name: str | None) -> str | None:

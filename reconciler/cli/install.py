@@ -10,6 +10,7 @@ import anyio
 import typer
 
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
+from reconciler.controller.operator import BaseOperator
 from reconciler.install import installer
 from reconciler.install.crds import gather_crds
 from reconciler.install.handover import DEFAULT_SUFFIX
@@ -20,7 +21,6 @@ from reconciler.install.session import Session
 from reconciler.kube.client import Client
 from reconciler.kube.files import to_yaml
 from reconciler.kube.kinds import DNS_LABEL
-from reconciler.runtime.operator import BaseOperator
 
 _TIMEOUT = 300.0
 

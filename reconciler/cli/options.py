@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reconciler.runtime.durations import parse_duration
+from reconciler.api.durations import parse_duration
 
 Hook = Callable[..., Any]
 """A user's function whose typer parameters become further flags of a command."""

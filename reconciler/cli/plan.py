@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import anyio
 import typer
 
+from reconciler.api.settings import Settings
 from reconciler.cli.failures import MENDABLE, first_of
 from reconciler.cli.inputs import Files, ShowLogs, TextOrJson, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
+from reconciler.controller.operator import BaseOperator
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Object
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.settings import Settings
 
 _EXIT_CODES = {"same": 0, "differs": 1, "error": 2}
 
@@ -69,8 +69,8 @@ async def _report(
     operator: BaseOperator, settings: Settings, manifests: Sequence[Object], namespace: str | None, field_manager: str
 ) -> Object:
     from reconciler.cli.plan_report import plan_report
-    from reconciler.components.preview import Previewer
-    from reconciler.components.proposal import preview_all, propose
+    from reconciler.preview.previewer import Previewer
+    from reconciler.preview.proposal import preview_all, propose
 
     async with Previewer.open(operator, settings) as previewer:
         connection = previewer.runtime.client.connection

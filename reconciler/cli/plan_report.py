@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from reconciler.api.plan import Step
 from reconciler.components.adapter import Effect
-from reconciler.components.differences import masked, masked_differences
-from reconciler.components.order import Action, Standing
-from reconciler.components.plan import Step
-from reconciler.components.preview import Preview
-from reconciler.components.proposal import Proposed
+from reconciler.components.order import ComponentState
+from reconciler.components.snapshot import Action
 from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.preview.differences import masked, masked_differences
+from reconciler.preview.previewer import Preview
+from reconciler.preview.proposal import Proposed
 
 
 def plan_report(proposed: Sequence[Proposed], previews: Sequence[Preview], warnings: Sequence[str]) -> Object:
@@ -31,32 +32,35 @@ def reference(kind: Kind, key: ObjectKey) -> Object:
     return {"kind": kind.name.kind, "namespace": key.namespace, "name": key.name}
 
 
-def timing(preview: Preview, standing: Standing, action: Action) -> tuple[str, str]:
+def timing(preview: Preview, component: ComponentState, action: Action) -> tuple[str, str]:
     """When a step would run, and what holds it back."""
     if preview.paused:
         return "paused", "the owner is paused"
     if action in preview.decision.allowed:
         return "now", ""
-    if action.step.prunes and standing.withheld:
-        return "withheld", standing.withheld
-    if standing.waiting_for and not action.step.repairs:
-        return "waiting", f"{', '.join(standing.waiting_for)} must be {'ready' if standing.enabled else 'pruned'} first"
-    if standing.failures or standing.postponed:
+    if action.step.prunes and component.withheld:
+        return "withheld", component.withheld
+    if component.waiting_for and not action.step.repairs:
+        return (
+            "waiting",
+            f"{', '.join(component.waiting_for)} must be {'ready' if component.enabled else 'pruned'} first",
+        )
+    if component.failures or component.postponed:
         return "waiting", "an earlier step is refused"
     return "waiting", "it has been sent, and its result is not visible yet"
 
 
 def _owner(preview: Preview) -> Object:
     mask, steps, errors = preview.redactor.mask, [], list(preview.errors)
-    for standing in preview.decision.standings:
-        for action in sorted(standing.outstanding, key=lambda each: (each.step.prunes, each.step.stage)):
+    for component in preview.decision.components:
+        for action in sorted(component.outstanding, key=lambda each: (each.step.prunes, each.step.stage)):
             effect = preview.effects.get(action.key, Effect())
-            steps.append(_step(preview, action.step, effect, *timing(preview, standing, action)))
-        for error in standing.errors:
+            steps.append(_step(preview, action.step, effect, *timing(preview, component, action)))
+        for error in component.errors:
             if error not in preview.errors:
-                early = standing.waiting_for and error == standing.unknown
-                hint = f" (it waits for {', '.join(standing.waiting_for)}, and is tried again then)" if early else ""
-                errors.append(f"{standing.name}: {error}{hint}")
+                early = component.waiting_for and error == component.unknown
+                hint = f" (it waits for {', '.join(component.waiting_for)}, and is tried again then)" if early else ""
+                errors.append(f"{component.name}: {error}{hint}")
     when = ("paused", "the owner is paused") if preview.paused else ("later", "")
     steps += (_step(preview, step, Effect(), *when) for step in preview.later)
     return {

@@ -9,8 +9,9 @@ import typer
 
 from reconciler.cli.inputs import Files, ShowLogs, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, call_hooks, with_flags_of
+from reconciler.controller.operator import BaseOperator
+from reconciler.controller.reconciler import Reconciler
 from reconciler.kube.files import FileError, to_yaml
-from reconciler.runtime.operator import BaseOperator
 
 
 def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
@@ -31,13 +32,12 @@ def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
 
         Example: render -f blueprint.yaml -f acme.yaml
         """
-        from reconciler.components.differences import masked
-        from reconciler.components.offline import render_all
-        from reconciler.components.preview import checked_controllers
+        from reconciler.preview.differences import masked
+        from reconciler.preview.offline import render_all
 
         set_logging(show_logs)
         call_hooks(hooks, extra)
-        controllers, manifests = checked_controllers(operator), read_files(filenames, namespace)
+        controllers, manifests = [Reconciler(each) for each in operator.controllers], read_files(filenames, namespace)
         renderings = anyio.run(render_all, controllers, manifests, namespace or "default")
         sections = []
         for each in renderings:
@@ -54,7 +54,7 @@ def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
         # Part of the objects would look like all of them to whatever reads the output.
         if any(each.errors for each in renderings):
             raise typer.Exit(1)
-        kinds = [each.owner.definition.kind for each in controllers if each._adapters]
+        kinds = [each.kind for each in controllers if each.adapters]
         if not any(each.owner.kind in kinds for each in renderings):
             wanted = " or ".join(str(kind.name) for kind in kinds) or "kind with components"
             raise FileError(f"there is nothing to render: the files hold no {wanted}")

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import anyio
 import typer
 
+from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
-from reconciler.runtime.logs import LogFormat, LogLevel, configure_logs
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.settings import Settings
+from reconciler.controller.operator import BaseOperator
+from reconciler.runtime.process.logs import LogFormat, LogLevel, configure_logs
 
 
 def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:

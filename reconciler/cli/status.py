@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import anyio
 import typer
 
+from reconciler.api.errors import ReconcileError
+from reconciler.api.resource import Definition
+from reconciler.api.settings import Settings
 from reconciler.cli.inputs import ShowLogs, TextOrJson, namespace_option, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
+from reconciler.controller.operator import BaseOperator
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.kinds import Kind, Object, ObjectKey, check_name
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.passes import ReconcileError
-from reconciler.runtime.resource import Definition
-from reconciler.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from reconciler.components.preview import Previewer
+    from reconciler.preview.previewer import Previewer
 
 _INTERVAL = 2.0
 
@@ -86,7 +86,7 @@ async def _follow(
     show: Callable[[Object], None],
     watch: bool,
 ) -> None:
-    from reconciler.components.preview import Previewer
+    from reconciler.preview.previewer import Previewer
 
     async with Previewer.open(operator, settings) as previewer:
         key = kind.key(namespace or previewer.runtime.client.connection.namespace, name)
@@ -116,6 +116,6 @@ async def _look(previewer: "Previewer", kind: Kind, key: ObjectKey) -> Object | 
     obj = await client.get(await client.kind(str(kind.name)), key.name, key.namespace)
     if obj is None:
         return None
-    controller = next(each for each in previewer.controllers if each.owner.definition.kind == kind)
+    controller = next(each for each in previewer.controllers if each.kind == kind)
     [preview] = await previewer.preview([(controller, obj)], {})
     return status_report(preview)

@@ -1,19 +1,19 @@
 """A preview as the JSON that `status` prints. Pure."""
 
+from reconciler.api.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR
+from reconciler.api.plan import Resource
 from reconciler.cli.plan_report import reference, timing
 from reconciler.components.adapter import Description
-from reconciler.components.order import Standing
-from reconciler.components.plan import Resource
-from reconciler.components.preview import Preview
+from reconciler.components.order import ComponentState
 from reconciler.components.status import rollout, summarize
 from reconciler.kube.kinds import Object
-from reconciler.runtime.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR
+from reconciler.preview.previewer import Preview
 
 _FAILED = (RECONCILIATION_ERROR, INVALID_SPEC)
 
 
 def status_report(preview: Preview) -> Object:
-    components = [_component(preview, standing) for standing in preview.decision.standings]
+    components = [_component(preview, component) for component in preview.decision.components]
     reported = _reported(preview)
     state, message = _overall(preview, components, reported)
     return {
@@ -57,18 +57,18 @@ def _overall(preview: Preview, components: list[Object], reported: Object | None
     return "ready", "paused" if preview.paused else ""
 
 
-def _component(preview: Preview, standing: Standing) -> Object:
-    verdict = rollout(standing, paused=preview.paused)
+def _component(preview: Preview, component: ComponentState) -> Object:
+    verdict = rollout(component, paused=preview.paused)
     return {
-        "name": standing.name,
+        "name": component.name,
         "state": "ready" if verdict.holds else "error" if verdict.reason in _FAILED else "waiting",
         "reason": verdict.reason,
         "message": preview.redactor.mask(verdict.message),
-        "resources": _resources(preview, standing),
+        "resources": _resources(preview, component),
     }
 
 
-def _resources(preview: Preview, standing: Standing) -> list[Object]:
+def _resources(preview: Preview, component: ComponentState) -> list[Object]:
     """Those that exist, each within its parent, and then those that a step or an intent is about."""
     nodes: dict[tuple[str, str, str], Object] = {}
 
@@ -82,19 +82,19 @@ def _resources(preview: Preview, standing: Standing) -> list[Object]:
         node.update(state="waiting", message="; ".join(filter(None, (node["message"], preview.redactor.mask(message)))))
 
     nested = []
-    for resource in sorted(standing.resources, key=lambda each: (each.kind, each.namespace, each.name)):
+    for resource in sorted(component.resources, key=lambda each: (each.kind, each.namespace, each.name)):
         description = preview.descriptions.get(resource, Description())
         node_of(resource).update(exists=True, summary=preview.redactor.mask(description.summary))
         if description.waiting:
             waits(resource, description.waiting)
-        if description.within in standing.resources:
+        if description.within in component.resources:
             node_of(description.within)["resources"].append(node_of(resource))
             nested.append(id(node_of(resource)))
-    for action in standing.outstanding:
-        _, held_by = timing(preview, standing, action)
+    for action in component.outstanding:
+        _, held_by = timing(preview, component, action)
         why = held_by or action.step.reason
         waits(action.step.target, f"yet to {action.step.verb}{f': {why}' if why else ''}")
-    for intent in standing.intents:
+    for intent in component.intents:
         if not any((kind, name) == (intent.kind, intent.name) for kind, _, name in nodes):
             waits(Resource(intent.component, intent.kind, intent.name), "its create was sent, and is not visible yet")
     return [node for node in nodes.values() if id(node) not in nested]

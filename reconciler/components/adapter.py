@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
-from reconciler.components.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
+from reconciler.api.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
+from reconciler.api.rbac import Rule
+from reconciler.kube.cache.reader import Reader
 from reconciler.kube.kinds import Object, ObjectKey
-from reconciler.kube.reader import Reader
 from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Runtime
-from reconciler.runtime.rbac import Rule
 from reconciler.runtime.redaction import Redactor
 
 DesiredT = TypeVar("DesiredT")

@@ -7,83 +7,92 @@ Caveats: nothing tells a shard that is running from one that was removed. So the
 and the one that lost it takes it back only if it is neglected.
 """
 
-from collections.abc import Iterable, Mapping
+import math
 from dataclasses import dataclass
 from time import monotonic
 
-from reconciler.components.journal import Journal
-from reconciler.components.plan import Observation
+import structlog
+
+from reconciler.api.errors import ReconcileError
+from reconciler.components.journal import ANNOTATION, Journal
+from reconciler.components.snapshot import Lookups
+from reconciler.components.status import lookup_errors
 from reconciler.kube.selectors import Selector
-from reconciler.runtime.owner import Owner, ServedElsewhere
-from reconciler.runtime.passes import ReconcileError
-from reconciler.runtime.settings import Settings
+from reconciler.runtime.owner import FINALIZER, Owner
+from reconciler.runtime.passes import Pass, PassResult
 
 ASSIGNMENT = "reconciler.dev/operator"
 NEGLECT_SECONDS = 30.0
 
+log = structlog.get_logger()
+
+
+class ServedElsewhere(ReconcileError):
+    """Another operator, or another shard of this one, writes for the owner. Not even its status may be changed."""
+
 
 @dataclass(slots=True)
-class Held:
-    """The hint that this process has been an owner's writer."""
+class _Claimed:
+    """The hint that this process has been the owner's writer."""
 
-    unanswered: tuple[str, float] = ("", 0.0)
-    """The owner's resource version, and since when it has been waiting for the other shard."""
-
-
-def shard_of(settings: Settings) -> str:
-    return f"{settings.namespace};{settings.selector}" if settings.namespace or settings.selector else ""
+    resource_version: str = ""
+    unanswered_since: float = 0.0
+    """Since when the owner has stood at that version, with another shard as its writer."""
 
 
-def needs_proof(owner: Owner, journal: Journal) -> bool:
-    """Whether the journal has resources and no name, so that only the resources can say whose they are."""
-    return not journal.operator and ASSIGNMENT not in owner.annotations and any(journal.kinds.values())
+async def take(lookups: Lookups) -> None:
+    """Put this process's names in the journal, or raise `ServedElsewhere`."""
+    current, journal, owner = lookups.current, lookups.journal, lookups.current.owner
+    name, settings = current.runtime.client.field_manager, current.runtime.settings
+    shard = f"{settings.namespace};{settings.selector}" if settings.namespace or settings.selector else ""
+    await check_operator(lookups)
+    if journal.operator and journal.shard != shard and _Claimed in current.hints and _covers(journal.shard, owner):
+        _check_neglected(owner, journal, shard, current.hints[_Claimed])
+    if (journal.operator, journal.shard) != (name, shard):
+        had_a_writer = bool(journal.operator)
+        journal.operator, journal.shard = name, shard
+        # A new journal goes out with the pass's first write.
+        if annotation := journal.annotation():
+            await owner.update(finalizer=FINALIZER in owner.finalizers, annotations={ANNOTATION: annotation})
+        elif had_a_writer:
+            await owner.write_status({"journal": journal.mirror()})
+    current.hints.setdefault(_Claimed, _Claimed())
 
 
-def check_operator(owner: Owner, journal: Journal, name: str) -> None:
-    writer = owner.annotations.get(ASSIGNMENT) or journal.operator
+async def check_operator(lookups: Lookups) -> None:
+    journal, name = lookups.journal, lookups.current.runtime.client.field_manager
+    writer = lookups.current.owner.annotations.get(ASSIGNMENT) or journal.operator
+    if not writer and any(journal.kinds.values()):
+        # The first release wrote no name, so only the resources can say whose they are.
+        observed = {adapter: await lookups.observe(adapter) for adapter in lookups.adapters}
+        writer = next((each.written_by for each in observed.values() if each.written_by), "")
+        if not any(each.resources for each in observed.values()) and (errors := lookup_errors(journal, observed)):
+            raise ReconcileError(f"cannot tell whether this owner's resources are {name}'s: {errors[0]}")
     if writer not in ("", name):
-        raise _served_by(writer, name)
+        remedy = f"to hand it over, annotate it with {ASSIGNMENT}={name}"
+        raise ServedElsewhere(f"the operator {writer} serves this owner, so {name} changes nothing; {remedy}")
 
 
-def check_proof(journal: Journal, observed: Mapping[str, Observation], name: str) -> None:
-    for observation in observed.values():
-        if observation.written_by:
-            raise _served_by(observation.written_by, name)
-    if not any(observation.resources for observation in observed.values()):
-        for reason in _unseen(journal, observed):
-            raise ReconcileError(f"cannot tell whether this owner's resources are {name}'s: {reason}")
+async def stand_aside(current: Pass, refusal: ServedElsewhere) -> PassResult:
+    if current.hints.get(ServedElsewhere) != str(refusal):
+        current.hints[ServedElsewhere] = str(refusal)
+        log.warning("served elsewhere", reason=str(refusal))
+        await current.owner.event("ServedElsewhere", str(refusal), "Warning")
+    return PassResult(skip_status=True, requeue_after=NEGLECT_SECONDS if _is_waiting(current.owner) else math.inf)
 
 
-def check_shard(owner: Owner, journal: Journal, shard: str, held: Held | None) -> None:
-    if not held or journal.shard == shard or not _covers(journal.shard, owner):
-        return
-    version = owner.object["metadata"]["resourceVersion"]
-    if held.unanswered[0] != version:
-        held.unanswered = (version, monotonic())
-    if not is_waiting(owner) or monotonic() - held.unanswered[1] < NEGLECT_SECONDS:
+def _check_neglected(owner: Owner, journal: Journal, shard: str, claimed: _Claimed) -> None:
+    if claimed.resource_version != (version := owner.object["metadata"]["resourceVersion"]):
+        claimed.resource_version, claimed.unanswered_since = version, monotonic()
+    if not _is_waiting(owner) or monotonic() - claimed.unanswered_since < NEGLECT_SECONDS:
         raise ServedElsewhere(
             f"a process with {_flags(journal.shard)} has taken this owner from the one with {_flags(shard)}; "
             "shards must not overlap, so stop one of them and restart the other"
         )
 
 
-def is_waiting(owner: Owner) -> bool:
+def _is_waiting(owner: Owner) -> bool:
     return owner.deleting or owner.status.get("observedGeneration") != owner.generation
-
-
-def _served_by(writer: str, name: str) -> ServedElsewhere:
-    return ServedElsewhere(
-        f"the operator {writer} serves this owner, so {name} changes nothing; "
-        f"to hand it over, annotate it with {ASSIGNMENT}={name}"
-    )
-
-
-def _unseen(journal: Journal, observed: Mapping[str, Observation]) -> Iterable[str]:
-    for adapter in filter(journal.kinds.get, journal.kinds):
-        if adapter not in observed:
-            yield f"the journal has resources of adapter {adapter!r}, which this operator lacks"
-        else:
-            yield from observed[adapter].unknown.values()
 
 
 def _covers(shard: str, owner: Owner) -> bool:

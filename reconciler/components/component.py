@@ -1,12 +1,20 @@
-"""A component, and the order among components."""
+"""A component, the context that its functions get, and the order among components."""
 
+import copy
 import graphlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic
 
+from typing_extensions import TypeVar
+
+from reconciler.api.errors import ReconcileError
+from reconciler.api.plan import Observation, Resource
+from reconciler.api.resource import CustomResource
 from reconciler.components.adapter import Adapter
 from reconciler.runtime.callback import Callback
+from reconciler.runtime.context import ReadContext
+from reconciler.runtime.passes import Pass
 
 # It has to fit in a label value.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
@@ -14,22 +22,26 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 MOST_COMPONENTS, MOST_DEPENDENCIES = 200, 1_000
 
 
-class Component:
+OwnerT = TypeVar("OwnerT", bound=CustomResource, default=Any)
+Predicate = Callable[[OwnerT], bool | Awaitable[bool]]
+PredicateWithContext = Callable[[OwnerT, "Context[OwnerT]"], bool | Awaitable[bool]]
+Render = Callable[[OwnerT], Any] | Callable[[OwnerT, "Context[OwnerT]"], Any]
+
+
+class Component(Generic[OwnerT]):
     """A named render function, with an optional predicate, dependencies, and adapter.
 
     Both functions take the owner and, if they have a second parameter, a `Context`. Either may be async. They are
     called whenever the engine likes, so they must have no side effects.
     """
 
-    __slots__ = ("adapter", "depends_on", "function", "name", "render", "when")
-
     def __init__(
         self,
         name: str,
-        render: Callable[..., Any],
+        render: Render[OwnerT],
         *,
-        when: Callable[..., Any] | None = None,
-        depends_on: Iterable["Component | str"] = (),
+        when: Predicate[OwnerT] | PredicateWithContext[OwnerT] | None = None,
+        depends_on: Iterable["Component[OwnerT] | str"] = (),
         adapter: Adapter[Any, Any] | None = None,
     ) -> None:
         if not _NAME.fullmatch(name):
@@ -40,7 +52,7 @@ class Component:
         if isinstance(depends_on, str):
             raise TypeError(f"component {name}: depends_on must be a list, such as [{depends_on!r}]")
         self.name = name
-        self.function = render
+        self.function: Callable[..., Any] = render
         self.render = Callback(render)
         self.when = Callback(when) if when is not None else None
         self.depends_on = tuple(name_of(dependency) for dependency in depends_on)
@@ -49,6 +61,47 @@ class Component:
     def __call__(self, *arguments: Any) -> Any:
         """Call the render function, as a unit test would."""
         return self.function(*arguments)
+
+
+class Context(ReadContext, Generic[OwnerT]):
+    """The read-only view that render functions and predicates get.
+
+    Resources come in their adapter's form: for `Manifests`, the live objects as dicts.
+
+    Each of these raises if the adapter could not see everything, so that "not there" can be relied on.
+    """
+
+    def __init__(self, current: Pass, component: Component[OwnerT], observed: Mapping[str, Observation]) -> None:
+        super().__init__(current)
+        self._component = component
+        self._observed = observed
+
+    @property
+    def resources(self) -> list[Any]:
+        """This component's live resources."""
+        return self._of(self._component.name)
+
+    def resource(self, kind: str, name: str) -> Any:
+        """One live resource, such as `("Secret", "login")`, or None. It is found while it moves between components."""
+        matches = [r for r in self._all(self._component.name) if (r.kind, r.name) == (kind.rpartition("/")[2], name)]
+        matches.sort(key=lambda resource: resource.component != self._component.name)
+        return copy.deepcopy(matches[0].data) if matches else None
+
+    def observed(self, dependency: Component[OwnerT] | str) -> list[Any]:
+        """The live resources of a component that this one depends on."""
+        name = name_of(dependency)
+        if name not in self._component.depends_on:
+            raise ReconcileError(f"{self._component.name} reads {name}, so add {name} to its depends_on")
+        return self._of(name)
+
+    def _of(self, component: str) -> list[Any]:
+        return [copy.deepcopy(resource.data) for resource in self._all(component) if resource.component == component]
+
+    def _all(self, component: str) -> list[Resource]:
+        observation = self._observed[component]
+        if observation.unknown:
+            raise ReconcileError(next(iter(observation.unknown.values())))
+        return list(observation.resources)
 
 
 def name_of(component: Component | str) -> str:

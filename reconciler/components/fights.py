@@ -6,7 +6,7 @@ The record is a hint. Losing it costs a few early repairs.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from reconciler.components.plan import Resource, Step
+from reconciler.api.plan import Resource, Step
 
 FREE_REPAIRS = 4
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 30.0

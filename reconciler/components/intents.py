@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.components.plan import Done, Intent, Observation, Outcome, Plan, Refused, Step
+from reconciler.api.plan import Done, Intent, Observation, Outcome, Plan, Refused, Step
 from reconciler.kube.patches import without_nulls
 
 

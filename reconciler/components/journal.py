@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import msgspec
 
-from reconciler.components.plan import Intent
+from reconciler.api.errors import TerminalError
+from reconciler.api.plan import Intent
 from reconciler.kube.kinds import Object
 from reconciler.kube.patches import without_nulls
 from reconciler.runtime.owner import Owner
-from reconciler.runtime.passes import TerminalError
 
 ANNOTATION = "reconciler.dev/journal"
 VERSION = 1

@@ -1,38 +1,37 @@
 """Which of the planned steps may run now, and where that leaves each component. Pure."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from reconciler.api.plan import Done, Intent, Outcome, Readiness, Refused, Resource, Step
 from reconciler.components import intents
 from reconciler.components.component import reachable
 from reconciler.components.journal import Journal
-from reconciler.components.plan import Intent, Readiness, Resource, Step
-from reconciler.components.survey import Survey
-
-ActionKey = tuple[str, str, str, str, str]
-
-
-class Action:
-    __slots__ = ("adapter", "key", "step")
-
-    def __init__(self, adapter: str, step: Step) -> None:
-        self.adapter, self.step, target = adapter, step, step.target
-        self.key: ActionKey = (adapter, step.verb, target.journal_entry, target.namespace, target.name)
+from reconciler.components.snapshot import Action, ActionKey, Snapshot
 
 
 class Attempt(NamedTuple):
-    """How a step ended in this pass. With neither field, it was done."""
+    """How a step ended in this pass. With no field set, it was done."""
 
     error: str = ""
     postponed: str = ""
-    slowed: bool = False
-    """It was left for later because it keeps being undone. That holds back no other step."""
+    retry_after: float = math.inf
+    """Without a message, the step was left for later, and holds back no other."""
+
+    @classmethod
+    def of(cls, step: Step, outcome: Outcome) -> "Attempt":
+        if isinstance(outcome, Done):
+            return cls()
+        if isinstance(outcome, Refused) and outcome.retry_after is not None:
+            return cls("", outcome.message or f"cannot {step} yet", outcome.retry_after)
+        return cls(outcome.message or f"cannot {step}")
 
 
 @dataclass
-class Standing:
+class ComponentState:
     """One component, enabled or on its way out."""
 
     name: str
@@ -57,7 +56,7 @@ class Standing:
 
     @property
     def ready(self) -> bool:
-        """Whether its dependents may go ahead. What it has yet to prune does not concern them."""
+        """Whether dependents may go ahead. They do not wait for what this component has yet to prune."""
         return not (
             self.errors
             or self.waiting_for
@@ -68,101 +67,103 @@ class Standing:
 
 @dataclass(frozen=True)
 class Decision:
-    standings: list[Standing]
+    components: list[ComponentState]
     allowed: list[Action]
     """What the rules permit, whether or not this pass has tried it."""
     next: list[Action]
     """The untried steps of the earliest stage."""
+    has_fights: bool = False
 
 
 def decide(
-    survey: Survey, journal: Journal, tried: Mapping[ActionKey, Attempt], fights: Iterable[tuple[str, str]] = ()
+    snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Attempt], fights: Sequence[tuple[str, str]] = ()
 ) -> Decision:
     """`tried` has the steps that this pass has attempted, and `fights` a component and a message for each fight."""
-    standings = _gather(survey, journal, tried)
+    states, blockers = _gather(snapshot, journal, tried), _prune_blockers(snapshot)
     for component, message in fights:
-        if component in standings:
-            standings[component].failures.append(message)
-    doubts = _doubts(survey)
-    _find_waits(standings, survey, journal)
+        if component in states:
+            states[component].failures.append(message)
+    _find_waits(states, snapshot, journal)
 
     allowed = []
-    for standing in standings.values():
-        failed = [a.step.stage for a in standing.outstanding if any(tried.get(a.key, ())[:2])] if tried else []
-        failed_stage = min(failed, default=None)
-        for action in standing.outstanding:
+    for state in states.values():
+        attempts = ((action.step.stage, tried.get(action.key)) for action in state.outstanding)
+        failed_stage = min((stage for stage, it in attempts if it and (it.error or it.postponed)), default=math.inf)
+        for action in state.outstanding:
             step = action.step
             replayed = intents.matching(journal.intents.get(action.adapter, ()), step)
-            repairs = step.repairs or (not step.prunes and step.target.digest in journal.applied.get(standing.name, ()))
-            if step.prunes and action.adapter in doubts:
-                standing.withheld = doubts[action.adapter]
+            repairs = step.repairs or (not step.prunes and step.target.digest in journal.applied.get(state.name, ()))
+            if step.prunes and action.adapter in blockers:
+                state.withheld = blockers[action.adapter]
             elif not (
-                (standing.waiting_for and not repairs)
-                or (failed_stage is not None and step.stage > failed_stage)
+                (state.waiting_for and not repairs)
+                or step.stage > failed_stage
                 or (replayed and replayed.result is not None)
             ):
                 allowed.append(action)
 
     untried = [action for action in allowed if action.key not in tried]
     earliest = min((_turn(action) for action in untried), default=None)
-    return Decision(list(standings.values()), allowed, [action for action in untried if _turn(action) == earliest])
+    return Decision([*states.values()], allowed, [each for each in untried if _turn(each) == earliest], bool(fights))
 
 
 def _turn(action: Action) -> tuple[bool, int]:
     return action.step.prunes, action.step.stage
 
 
-def _gather(survey: Survey, journal: Journal, tried: Mapping[ActionKey, Attempt]) -> dict[str, Standing]:
+def _gather(snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Attempt]) -> dict[str, ComponentState]:
     wanted = {
-        wish.name: Standing(wish.name, True, wish.error, survey.plans[wish.adapter].readiness.get(wish.name))
-        for wish in survey.wishes
+        rendered.name: ComponentState(
+            rendered.name, True, rendered.error, snapshot.plans[rendered.adapter].readiness.get(rendered.name)
+        )
+        for rendered in snapshot.components
     }
-    leaving: defaultdict[str, Standing] = defaultdict(lambda: Standing(""))
+    leaving: defaultdict[str, ComponentState] = defaultdict(lambda: ComponentState(""))
 
-    def standing_of(name: str) -> Standing:
-        standing = wanted.get(name) or leaving[name]
-        standing.name = name
-        return standing
+    def state_of(name: str) -> ComponentState:
+        state = wanted.get(name) or leaving[name]
+        state.name = name
+        return state
 
-    for adapter, plan in survey.plans.items():
-        for resource in survey.observed[adapter].resources:
-            standing_of(resource.component).resources.append(resource)
+    for adapter, plan in snapshot.plans.items():
+        for resource in snapshot.observed[adapter].resources:
+            state_of(resource.component).resources.append(resource)
         for intent in journal.intents.get(adapter, ()):
-            standing_of(intent.component).intents.append(intent)
+            state_of(intent.component).intents.append(intent)
         for step in plan.steps:
-            standing, action = standing_of(step.component), Action(adapter, step)
-            standing.outstanding.append(action)
+            state, action = state_of(step.component), Action(adapter, step)
+            state.outstanding.append(action)
             if attempt := tried.get(action.key):
-                standing.failures += filter(None, [attempt.error])
-                standing.postponed += filter(None, [attempt.postponed])
+                state.failures += filter(None, [attempt.error])
+                state.postponed += filter(None, [attempt.postponed])
         for name in plan.readiness.keys() & leaving.keys():
             leaving[name].readiness = plan.readiness[name]
     return wanted | dict(sorted(leaving.items()))
 
 
-def _doubts(survey: Survey) -> dict[str, str]:
+def _prune_blockers(snapshot: Snapshot) -> dict[str, str]:
     """Why an adapter must not prune: anything that it cannot see or render might be what wants the resource."""
-    doubts = {name: next(iter(seen.unknown.values())) for name, seen in survey.observed.items() if seen.unknown}
-    for wish in survey.wishes:
-        if wish.error:
-            doubts.setdefault(wish.adapter, f"it is unknown what {wish.name} wants")
-    return doubts
+    blockers = {name: next(iter(seen.unknown.values())) for name, seen in snapshot.observed.items() if seen.unknown}
+    for rendered in snapshot.components:
+        if rendered.error:
+            blockers.setdefault(rendered.adapter, f"it is unknown what {rendered.name} wants")
+    return blockers
 
 
-def _find_waits(standings: Mapping[str, Standing], survey: Survey, journal: Journal) -> None:
-    for wish in survey.wishes:
-        dependencies = (standings.get(name) for name in wish.depends_on)
-        standings[wish.name].waiting_for = [
+def _find_waits(states: Mapping[str, ComponentState], snapshot: Snapshot, journal: Journal) -> None:
+    for rendered in snapshot.components:
+        dependencies = (states.get(name) for name in snapshot.dependencies.get(rendered.name, ()))
+        states[rendered.name].waiting_for = [
             each.name for each in dependencies if each and each.enabled and not each.ready
         ]
-    leaving = {name: reachable(journal.depends_on, [name]) for name, each in standings.items() if not each.enabled}
-    blind = any(observation.unknown for observation in survey.observed.values())
+    leaving = {name: reachable(journal.depends_on, [name]) for name, each in states.items() if not each.enabled}
+    blind = any(observation.unknown for observation in snapshot.observed.values())
     for name, below in leaving.items():
         # An adapter that cannot see may be hiding a dependent that is still there.
         hidden = [
-            other for other, needs in journal.depends_on.items() if blind and name in needs and other not in standings
+            other for other, needs in journal.depends_on.items() if blind and name in needs and other not in states
         ]
         # A cycle can only come from a journal that was edited by hand, and must not block pruning for ever.
-        standings[name].waiting_for = hidden + [
+        states[name].waiting_for = hidden + [
             other for other, needs in leaving.items() if name in needs and other not in below
         ]

@@ -1,12 +1,17 @@
-"""From each component's standing to `status.components` and the Ready condition. Pure."""
+"""From each component's state to `status.components` and the Ready condition. No I/O."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 
-from reconciler.components.order import Standing
-from reconciler.components.plan import Resource
+from reconciler.api.conditions import DELETING, PAUSED, READY, RECONCILIATION_ERROR, Verdict, merge_conditions, shorten
+from reconciler.api.plan import Observation, Resource
+from reconciler.components import intents
+from reconciler.components.journal import Journal
+from reconciler.components.order import ComponentState, Decision
+from reconciler.components.snapshot import Snapshot
 from reconciler.kube.kinds import Object
-from reconciler.runtime.conditions import RECONCILIATION_ERROR, Verdict, merge_conditions, shorten
+from reconciler.runtime.passes import Pass, PassResult
 
 AVAILABLE = "Available"
 ROLLOUT_COMPLETE = "RolloutComplete"
@@ -14,7 +19,6 @@ ROLLOUT_COMPLETE = "RolloutComplete"
 WAITING_FOR_DEPENDENCIES = "WaitingForDependencies"
 WAITING_FOR_ROLLOUT = "WaitingForRolloutComplete"
 PRUNING = "Pruning"
-PAUSED = "Paused"
 
 # The components share these equally, so that status stays far below the server's limit on an object's size.
 _MOST_LISTED, _MOST_CHARACTERS = 400, 20_000
@@ -23,52 +27,89 @@ _MOST_NAMED = 5
 _GRAVITY = (RECONCILIATION_ERROR, PAUSED, WAITING_FOR_ROLLOUT, WAITING_FOR_DEPENDENCIES, PRUNING)
 
 
-def rollout(standing: Standing, *, paused: bool) -> Verdict:
-    readiness, steps = standing.readiness, [action.step for action in standing.outstanding]
+def owner_status(
+    current: Pass, journal: Journal, snapshot: Snapshot, decision: Decision, *, paused: bool
+) -> PassResult:
+    owner, now, window = current.owner, datetime.now(UTC), current.runtime.settings.settle_window
+    result = PassResult(retry=any(each.retry for each in snapshot.components))
+    for name, plan in snapshot.plans.items():
+        blind, waits = (
+            bool(snapshot.observed[name].unknown),
+            [math.inf if plan.recheck_after is None else plan.recheck_after],
+        )
+        # An adapter with no watch would otherwise see its create only when the window ends.
+        for intent in () if blind else journal.intents[name]:
+            left = intents.seconds_left(intent, now, window)
+            waits.append(min(left, max(1.0, (window - left) / 2)))
+        result |= PassResult(status=plan.status, conditions=plan.conditions, retry=blind, requeue_after=min(waits))
+
+    existing, mask = owner.status.get("components") or [], current.redactor.mask
+    entries, ready = component_statuses(decision.components, existing, owner.generation, now, mask, paused=paused)
+    if errors := lookup_errors(journal, snapshot.observed):
+        untold = [message for message in errors if message not in ready.message]
+        ready = Verdict(False, RECONCILIATION_ERROR, "; ".join(filter(None, (*untold, ready.message))))
+    elif owner.deleting and ready.reason != RECONCILIATION_ERROR:
+        ready = Verdict(False, DELETING, ready.message)
+    return result | PassResult(status={"components": entries or None}, conditions={READY: ready})
+
+
+def lookup_errors(journal: Journal, observed: Mapping[str, Observation]) -> list[str]:
+    """Why the owner may have resources that were not seen."""
+    errors = [message for observation in observed.values() for message in observation.unknown.values()]
+    errors += (
+        f"the journal has resources of adapter {name!r}, which this operator lacks; add it back to prune them"
+        for name in sorted({*journal.kinds, *journal.intents} - observed.keys())
+        if journal.kinds.get(name) or journal.intents.get(name)
+    )
+    return list(dict.fromkeys(errors))
+
+
+def rollout(state: ComponentState, *, paused: bool) -> Verdict:
+    readiness, steps = state.readiness, [action.step for action in state.outstanding]
     to_do = f"yet to {summarize([str(step) for step in steps])}" if steps else ""
-    waiting = f"waiting for {', '.join(standing.waiting_for)}"
-    if standing.waiting_for and standing.unknown:
+    waiting = f"waiting for {', '.join(state.waiting_for)}"
+    if state.waiting_for and state.unknown:
         # A render that reads its dependencies is expected to fail until they are there.
-        return Verdict(False, WAITING_FOR_DEPENDENCIES, f"{waiting}; so far: {standing.unknown}")
-    if standing.errors:
-        return Verdict(False, RECONCILIATION_ERROR, "; ".join(dict.fromkeys(standing.errors)))
+        return Verdict(False, WAITING_FOR_DEPENDENCIES, f"{waiting}; so far: {state.unknown}")
+    if state.errors:
+        return Verdict(False, RECONCILIATION_ERROR, "; ".join(dict.fromkeys(state.errors)))
     if paused and steps:
         return Verdict(False, PAUSED, to_do)
-    if standing.enabled and standing.waiting_for and steps:
+    if state.enabled and state.waiting_for and steps:
         return Verdict(False, WAITING_FOR_DEPENDENCIES, waiting)
     planned = [readiness.rolling_out or readiness.unavailable] if readiness else []
-    progress = summarize([part for part in (*standing.postponed, *planned) if part], "; ")
-    if standing.enabled and (any(planned) or any(not step.prunes for step in steps)):
+    progress = summarize([part for part in (*state.postponed, *planned) if part], "; ")
+    if state.enabled and (any(planned) or any(not step.prunes for step in steps)):
         return Verdict(False, WAITING_FOR_ROLLOUT, progress or to_do)
-    if standing.withheld:
-        return Verdict(False, PRUNING, f"pruning is withheld: {standing.withheld}")
-    if not standing.enabled and standing.waiting_for:
+    if state.withheld:
+        return Verdict(False, PRUNING, f"pruning is withheld: {state.withheld}")
+    if not state.enabled and state.waiting_for:
         return Verdict(False, PRUNING, f"{waiting} to be pruned first")
-    if steps or (progress and not standing.enabled):
+    if steps or (progress and not state.enabled):
         return Verdict(False, PRUNING, progress or to_do)
-    if standing.intents:
-        names = summarize([f"{intent.kind} {intent.name}" for intent in standing.intents])
-        reason = WAITING_FOR_ROLLOUT if standing.enabled else PRUNING
+    if state.intents:
+        names = summarize([f"{intent.kind} {intent.name}" for intent in state.intents])
+        reason = WAITING_FOR_ROLLOUT if state.enabled else PRUNING
         return Verdict(False, reason, f"waiting to learn whether the create of {names} took effect")
-    if not standing.enabled:
-        return Verdict(False, PRUNING, f"waiting for {summarize([str(each) for each in standing.resources])} to go")
+    if not state.enabled:
+        return Verdict(False, PRUNING, f"waiting for {summarize([str(each) for each in state.resources])} to go")
     return Verdict(True)
 
 
-def available(standing: Standing, rolled_out: Verdict) -> Verdict:
-    if not standing.enabled:
+def available(state: ComponentState, rolled_out: Verdict) -> Verdict:
+    if not state.enabled:
         return Verdict(False, PRUNING, "the component is no longer wanted")
-    if standing.unknown:
-        return rolled_out._replace(holds=None if standing.resources else False)
-    if standing.readiness is None:
-        return Verdict(True) if standing.ready or rolled_out.holds else rolled_out
-    if standing.readiness.unavailable:
-        return Verdict(False, rolled_out.reason, standing.readiness.unavailable)
+    if state.unknown:
+        return rolled_out._replace(holds=None if state.resources else False)
+    if state.readiness is None:
+        return Verdict(True) if state.ready or rolled_out.holds else rolled_out
+    if state.readiness.unavailable:
+        return Verdict(False, rolled_out.reason, state.readiness.unavailable)
     return Verdict(True)
 
 
 def component_statuses(
-    standings: Sequence[Standing],
+    states: Sequence[ComponentState],
     existing: Sequence[Object],
     generation: int,
     now: datetime,
@@ -79,24 +120,24 @@ def component_statuses(
     """The new `status.components`, and the owner's readiness."""
     before = {entry.get("name"): entry.get("conditions") or [] for entry in existing}
     entries, unready = [], []
-    shares = max(len(standings), 1)
-    crowded = sum(len(standing.resources) for standing in standings) > _MOST_LISTED
-    listed, characters = _MOST_LISTED // shares if crowded else _MOST_LISTED, _MOST_CHARACTERS // shares
-    for standing in standings:
-        rolled_out = rollout(standing, paused=paused)
-        verdicts = {AVAILABLE: available(standing, rolled_out), ROLLOUT_COMPLETE: rolled_out}
+    count = max(len(states), 1)
+    crowded = sum(len(state.resources) for state in states) > _MOST_LISTED
+    listed, characters = _MOST_LISTED // count if crowded else _MOST_LISTED, _MOST_CHARACTERS // count
+    for state in states:
+        rolled_out = rollout(state, paused=paused)
+        verdicts = {AVAILABLE: available(state, rolled_out), ROLLOUT_COMPLETE: rolled_out}
         for name, verdict in verdicts.items():
             if verdict.message:
                 verdicts[name] = verdict._replace(message=shorten(mask(verdict.message), max(characters, 50)))
-        resources = sorted(standing.resources, key=lambda each: (each.kind, each.namespace, each.name))
+        resources = sorted(state.resources, key=lambda each: (each.kind, each.namespace, each.name))
         entry = {
-            "name": standing.name,
-            "conditions": merge_conditions(before.get(standing.name, []), verdicts, generation, now),
+            "name": state.name,
+            "conditions": merge_conditions(before.get(state.name, []), verdicts, generation, now),
             "resources": [_reference(resource) for resource in resources[:listed]],
         }
         entries.append(entry | ({"omittedResources": len(resources) - listed} if resources[listed:] else {}))
         if not rolled_out.holds:
-            unready.append((standing.name, rolled_out))
+            unready.append((state.name, rolled_out))
     if not unready:
         return entries, Verdict(True)
     unready.sort(key=lambda pair: _GRAVITY.index(pair[1].reason))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from reconciler.api.resource import Column, CustomResource
+from reconciler.controller.operator import BaseOperator
 from reconciler.install.schema import structural_schema
 from reconciler.install.session import Session, describe, refuse
 from reconciler.kube.client import Client
 from reconciler.kube.files import FileError, locate_manifests
 from reconciler.kube.kinds import KindName, Object
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.resource import Column, CustomResource
 
 _CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 _READY = '.status.conditions[?(@.type=="Ready")]'

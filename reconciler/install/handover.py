@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from reconciler.install.session import InstallError, Session
-from reconciler.kube.errors import Conflict, Invalid, KubeError
+from reconciler.kube.errors import Conflict, KubeError, UnprocessableEntity
 from reconciler.kube.kinds import Kind, KindName, Object
 
 CLUSTER_API = Kind(KindName("operator.openshift.io", "v1alpha1", "ClusterAPI"), "clusterapis", namespaced=False)
@@ -46,7 +46,7 @@ async def hand_over(session: Session, names: Sequence[str]) -> None:
 
 
 async def _declare(session: Session, names: Sequence[str]) -> Object:
-    refused: tuple[list[str], Invalid] | None = None
+    refused: tuple[list[str], UnprocessableEntity] | None = None
     while True:
         # The server refuses an apply that leaves out a name which this field manager sent before.
         sent_before = _owned(await session.client.get(CLUSTER_API, SINGLETON), session.client.field_manager)
@@ -56,7 +56,7 @@ async def _declare(session: Session, names: Sequence[str]) -> Object:
         head = {"apiVersion": CLUSTER_API.name.api_version, "kind": "ClusterAPI", "metadata": {"name": SINGLETON}}
         try:
             return await session.client.apply(head | {"spec": {_FIELD: wanted}}, dry_run=session.dry_run)
-        except Invalid as error:
+        except UnprocessableEntity as error:
             # Another installer may have added names since the read. If it has not, the next read shows that.
             refused = wanted, error
         except Conflict:

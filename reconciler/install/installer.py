@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from reconciler.api.rbac import Rule
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
 from reconciler.install.handover import hand_over, matching
@@ -19,7 +20,6 @@ from reconciler.install.resources import CONTAINER, resources_for
 from reconciler.install.session import InstallError, Session, describe, refuse
 from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import Object
-from reconciler.runtime.rbac import Rule
 
 _MOST_LISTED = 50
 

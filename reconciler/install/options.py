@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from reconciler.controller.operator import BaseOperator
 from reconciler.kube.kinds import Object
-from reconciler.runtime.operator import BaseOperator
 
 
 class InstallScope(StrEnum):

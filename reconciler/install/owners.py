@@ -4,16 +4,16 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from reconciler.api.errors import TerminalError
+from reconciler.api.rbac import Rule
 from reconciler.components.journal import ANNOTATION, Journal
+from reconciler.controller.operator import BaseOperator
 from reconciler.install.crds import crd_for
 from reconciler.install.rbac import allows
 from reconciler.install.session import InstallError, Session, describe
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, KindName, Object, guess_plural
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.passes import TerminalError
-from reconciler.runtime.rbac import Rule
 
 # Releasing a kept object is a patch, and a write that lost a race is followed by a get.
 _PRUNING = ("get", "list", "watch", "patch", "delete")

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from reconciler.api.rbac import Rule
+from reconciler.controller.operator import BaseOperator
 from reconciler.install.handover import CLUSTER_API, SINGLETON
 from reconciler.install.options import Installation, InstallScope
 from reconciler.kube.kinds import KindName, Object, guess_plural
-from reconciler.runtime.operator import BaseOperator
-from reconciler.runtime.rbac import Rule
 
 NAME_LABEL = "app.kubernetes.io/name"
 

@@ -4,11 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable
 
+from reconciler.api.rbac import Rule
 from reconciler.install.options import Installation
 from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings
 from reconciler.kube.kinds import Object
-from reconciler.runtime.rbac import Rule
-from reconciler.runtime.term import SHUTDOWN_SECONDS
+from reconciler.runtime.process.term import SHUTDOWN_SECONDS
 
 CONTAINER = "operator"
 

@@ -38,9 +38,6 @@ _decode_page = tolerant(msgspec.json.Decoder(Page).decode)
 class WriteObserver(Protocol):
     """Told of each write that succeeds, so that caches are never older than our own writes."""
 
-    def writing(self, kind: Kind, key: ObjectKey) -> Callable[[Item | None], None]:
-        """What this returns is called with the answer, or with None if there was none."""
-
     def written(self, kind: Kind, item: Item) -> None: ...
     def deleted(self, kind: Kind, key: ObjectKey, uid: str) -> None: ...
 
@@ -194,15 +191,11 @@ class Client:
         if dry_run:
             query["dryRun"] = "All"
         encoded, headers = encode(body), _content_type(content_type)
-        observer, item = self.observer if not dry_run and subresource in ("", "status") else None, None
-        answered = observer.writing(kind, key) if observer else None
-        try:
-            item = await self._request(
-                Item.parse, verb, method, kind, key, subresource, query=query, body=encoded, headers=headers
-            )
-        finally:
-            if answered:
-                answered(item)
+        item = await self._request(
+            Item.parse, verb, method, kind, key, subresource, query=query, body=encoded, headers=headers
+        )
+        if self.observer and not dry_run and subresource in ("", "status"):
+            self.observer.written(kind, item)
         return decode(item.raw, kind)
 
     async def _request(

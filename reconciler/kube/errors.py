@@ -72,7 +72,7 @@ class Expired(ApiError):
     """410: the resource version or continue token is too old."""
 
 
-class Invalid(ApiError):
+class UnprocessableEntity(ApiError):
     """422: the object failed validation. `causes` has the fields."""
 
 
@@ -86,7 +86,7 @@ _BY_CODE: dict[int, type[ApiError]] = {
     404: NotFound,
     409: Conflict,
     410: Expired,
-    422: Invalid,
+    422: UnprocessableEntity,
     429: TooManyRequests,
 }
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -13,7 +12,6 @@ DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 _KIND_NAME = re.compile(r"(?:(?P<group>[a-z0-9][a-z0-9.-]*)/)?(?P<version>[a-z][a-z0-9-]*)/(?P<kind>[A-Z][A-Za-z0-9]*)")
 _GROUP_KIND = re.compile(r"(?P<kind>[A-Z][A-Za-z0-9]*)(?:\.(?P<group>[a-z0-9][a-z0-9.-]*))?")
-_PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]*").fullmatch
 
 
 class ObjectKey(NamedTuple):
@@ -34,7 +32,6 @@ class KindName(NamedTuple):
     kind: str
 
     @classmethod
-    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> "KindName":
         """Read `apps/v1/Deployment`, `v1/Service`, or the unversioned `Deployment.apps`."""
         if match := _KIND_NAME.fullmatch(text):
@@ -88,8 +85,6 @@ def check_namespace(text: str) -> None:
 
 
 def _segment(text: str) -> str:
-    if _PLAIN_SEGMENT(text):
-        return text
     check_name(text)
     return quote(text, safe="")
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import anyio.to_thread
 
-from reconciler.runtime.resource import CustomResource
+from reconciler.api.resource import CustomResource
 
 # Held by the thread that runs a function, by the owner's UID and whether the function writes. A thread cannot be
 # cancelled, so it can outlive its pass, and even its term.
@@ -21,8 +21,6 @@ class Callback:
 
     One that outlives its pass is waited for by the next. Functions that write do not wait for those that only render.
     """
-
-    __slots__ = ("_function", "_is_async", "_writes", "takes_context")
 
     def __init__(self, function: Callable[..., Any], *, writes: bool = False) -> None:
         self._function = function

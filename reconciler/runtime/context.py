@@ -1,8 +1,9 @@
 """What a user's function is handed besides its owner."""
 
+from reconciler.api.errors import ReconcileError
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import KindName, Object
-from reconciler.runtime.passes import Pass, ReconcileError
+from reconciler.runtime.passes import Pass
 
 
 class ReadContext:

@@ -9,10 +9,10 @@ from typing import TypeVar
 import anyio
 import structlog
 
+from reconciler.api.conditions import shorten, timestamp
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError, NotFound
 from reconciler.kube.kinds import Object
-from reconciler.runtime.conditions import shorten, timestamp
 
 BURST, REFILL_SECONDS = 25, 300.0
 _REMEMBERED = 4_096

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from reconciler.kube.cache import Cache
+from reconciler.kube.cache.cache import Cache
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Kind, Object, ObjectKey
@@ -20,10 +20,6 @@ FINALIZER = "reconciler.dev/teardown"
 
 class OwnerChanged(Exception):
     """The owner changed or went away under the pass, which must start again."""
-
-
-class ServedElsewhere(Exception):
-    """Another operator, or another shard of this one, writes for the owner. Not even its status may be changed."""
 
 
 class Owner:
@@ -89,7 +85,7 @@ class Owner:
                 raise
             self.object = latest
             await self._patch({"status": patch}, "status")
-            # Our write has overtaken the edit in the cache, so the edit's own event will wake nobody.
+            # The status is written, and the edit still needs a pass of its own.
             raise
 
     async def confirm(self) -> None:

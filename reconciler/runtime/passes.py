@@ -1,8 +1,8 @@
-"""One turn of one owner: what it may use, and what it has concluded so far."""
+"""One pass over one owner: what it is given, what it results in, and the status write that ends it."""
 
 import math
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import monotonic
@@ -11,28 +11,21 @@ from typing import Any
 import structlog
 from pydantic import ValidationError
 
-from reconciler.kube.cache import Cache
+from reconciler.api.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR, Verdict, merge_conditions
+from reconciler.api.errors import ReconcileError, describe_invalid
+from reconciler.api.settings import Settings
+from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.reader import Reader
+from reconciler.kube.cache.store import Change
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Object
-from reconciler.kube.reader import Reader
-from reconciler.kube.store import Change
-from reconciler.runtime.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR, Verdict, merge_conditions
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.owner import Owner, OwnerChanged
 from reconciler.runtime.redaction import Redactor
-from reconciler.runtime.settings import Settings
 
 log = structlog.get_logger()
-
-
-class ReconcileError(Exception):
-    """A failure whose message says it all. It is shown in status as it is, and the pass is tried again."""
-
-
-class TerminalError(ReconcileError):
-    """A failure that trying again cannot mend. The next pass comes when something that was read changes."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +58,10 @@ class Runtime:
         return self.cache.client
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pass:
+    """What every stage of a pass may use. Stages answer with a `PassResult`."""
+
     runtime: Runtime
     owner: Owner
     reader: Reader
@@ -74,18 +69,7 @@ class Pass:
     """Kept between this owner's passes, and lost on restart: it may save work, but never decide an outcome."""
     started: float = field(default_factory=monotonic)
     redactor: Redactor = field(default_factory=Redactor)
-    status: dict[str, Any] = field(default_factory=dict)
-    conditions: dict[str, Verdict | None] = field(default_factory=dict)
-    failed: bool = False
-    """Whether to try again after a backoff."""
-    again_after: float = math.inf
-    prunes: int = 0
-    open_intents: int = 0
     _logged: set[str] = field(default_factory=set)
-
-    def look_again(self, seconds: float | None) -> None:
-        if seconds is not None:
-            self.again_after = min(self.again_after, max(seconds, 0.0))
 
     async def confirm(self) -> None:
         """Raise `OwnerChanged` unless the server still has the owner, and all that was read for it, as we saw them."""
@@ -94,8 +78,7 @@ class Pass:
             raise OwnerChanged
 
     def explain(self, error: Exception) -> str:
-        """One line for status, free of secret values. A surprise also gets its traceback logged."""
-        self.failed |= not isinstance(error, TerminalError)
+        """One line for status, free of secret values. An unexpected error also gets its traceback logged."""
         if isinstance(error, ReconcileError | KubeError):
             return self.redactor.mask(str(error))
         if isinstance(error, ValidationError):
@@ -106,32 +89,54 @@ class Pass:
             log.error("unexpected error", exception=self.redactor.mask("".join(traceback.format_exception(error))))
         return message
 
-    async def report(self) -> None:
-        """Write status, if it has changed, and announce a new failure."""
-        before = self.owner.status.get("conditions") or []
-        mask = self.redactor.mask
-        verdicts = {
-            name: verdict and verdict._replace(message=mask(verdict.message))
-            for name, verdict in self.conditions.items()
-        }
-        after = merge_conditions(before, verdicts, self.owner.generation, datetime.now(UTC))
-        fields = {**self.status, "observedGeneration": self.owner.generation, "conditions": after}
-        await self.owner.write_status(fields, despite_edits=True)
-        ready = verdicts.get(READY)
-        if ready and ready.reason in (RECONCILIATION_ERROR, INVALID_SPEC) and _ready(before) != _ready(after):
-            log.warning("not ready", reason=ready.reason, message=ready.message)
-            await self.owner.event(ready.reason, ready.message, "Warning")
+
+@dataclass(frozen=True, kw_only=True)
+class PassResult:
+    """What a stage has concluded. In `earlier | later`, the later one's fields and conditions win."""
+
+    status: Mapping[str, Any] = field(default_factory=dict)
+    conditions: Mapping[str, Verdict | None] = field(default_factory=dict)
+    retry: bool = False
+    """Whether to try again after a backoff."""
+    requeue_after: float = math.inf
+    skip_status: bool = False
+    """The owner has changed, has been let go, or is another's."""
+    prunes: int = 0
+    open_intents: int = 0
+
+    def __or__(self, later: "PassResult") -> "PassResult":
+        return PassResult(
+            status={**self.status, **later.status},
+            conditions={**self.conditions, **later.conditions},
+            retry=self.retry or later.retry,
+            requeue_after=max(min(self.requeue_after, later.requeue_after), 0.0),
+            skip_status=self.skip_status or later.skip_status,
+            prunes=self.prunes + later.prunes,
+            open_intents=self.open_intents + later.open_intents,
+        )
+
+    @property
+    def is_ready(self) -> bool:
+        return bool((ready := self.conditions.get(READY)) and ready.holds)
+
+    @property
+    def has_error(self) -> bool:
+        return bool((ready := self.conditions.get(READY)) and ready.reason in (RECONCILIATION_ERROR, INVALID_SPEC))
 
 
-def _ready(conditions: list[dict[str, Any]]) -> str | None:
+async def write_status(current: Pass, result: PassResult) -> None:
+    """Write status, if it has changed, and announce a new failure."""
+    owner, mask = current.owner, current.redactor.mask
+    verdicts = {name: each and each._replace(message=mask(each.message)) for name, each in result.conditions.items()}
+    before = owner.status.get("conditions") or []
+    after = merge_conditions(before, verdicts, owner.generation, datetime.now(UTC))
+    await owner.write_status(
+        {**result.status, "observedGeneration": owner.generation, "conditions": after}, despite_edits=True
+    )
+    if result.has_error and (ready := verdicts[READY]) and _ready_message(before) != _ready_message(after):
+        log.warning("not ready", reason=ready.reason, message=ready.message)
+        await owner.event(ready.reason, ready.message, "Warning")
+
+
+def _ready_message(conditions: list[Object]) -> str | None:
     return next((condition.get("message") for condition in conditions if condition.get("type") == READY), None)
-
-
-def describe_invalid(error: ValidationError) -> str:
-    """Name each field and its fault. pydantic's own text would quote the values, which may be secret."""
-    faults = []
-    for fault in error.errors(include_input=False, include_url=False):
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
-        message = fault["msg"].removeprefix("Value error, ")
-        faults.append(f"{path}: {message}" if path else message)
-    return "; ".join(faults)

@@ -3,34 +3,32 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
-import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
-from reconciler.kube import subscribers
+from reconciler.api.conditions import READY
+from reconciler.api.errors import ReconcileError
 from reconciler.kube.backoff import Backoff
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.reader import Reader
+from reconciler.kube.cache.store import Change
 from reconciler.kube.discovery import POLL_SECONDS
 from reconciler.kube.errors import ApiError, ConfigurationError, KubeError, Unreachable
-from reconciler.kube.informer import Informer
-from reconciler.kube.items import decode
-from reconciler.kube.kinds import Kind, ObjectKey
-from reconciler.kube.nesting import tolerant
-from reconciler.kube.reader import Reader
+from reconciler.kube.items import decode, revision_of
+from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.selectors import Selector
-from reconciler.kube.store import Change
-from reconciler.runtime.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR
-from reconciler.runtime.controller import ExtraWatch, PlainController
 from reconciler.runtime.events import Recorder
 from reconciler.runtime.metrics import PassMetrics, QueueMetrics
 from reconciler.runtime.owner import Owner, OwnerChanged
-from reconciler.runtime.passes import Pass, ReconcileError, Runtime
+from reconciler.runtime.passes import Pass, PassResult, Runtime, write_status
 from reconciler.runtime.workqueue import WorkQueue
 
 _DISCOVERY_BACKOFF = Backoff(first=0.2, longest=15.0)
@@ -39,54 +37,72 @@ _FIRST_TRIES = 3
 log = structlog.get_logger()
 
 
+ToOwners = Callable[[Object], Iterable[tuple[str, str]]]
+
+
+@dataclass(frozen=True)
+class ExtraWatch:
+    kind: KindName
+    selector: str
+    to_owners: ToOwners
+
+
+class Reconciles(Protocol):
+    """What the workers need of a controller."""
+
+    name: str
+    kind: Kind
+    extra_watches: list[ExtraWatch]
+
+    def connect(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
+        """Held open for a whole term, standing by included."""
+
+    async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
+        """Runs while this process leads."""
+
+    async def warm_up(self, current: Pass) -> None:
+        """Start the caches that a pass would read. It neither writes nor raises."""
+
+    async def reconcile(self, current: Pass) -> PassResult:
+        """Do all of a pass but its status write. A failure is in the result, and is not raised."""
+
+
 @dataclass(slots=True)
-class _Between:
-    """What an owner keeps between passes. Losing it changes no result."""
+class _OwnerState:
+    """What is kept of an owner between passes. Losing it changes no result."""
 
     uid: str
     reader: Reader
+    confirmed: bool
     hints: dict[Any, Any] = field(default_factory=dict)
-    confirmed: bool = False
-    state: str = ""
+    phase: str = ""
     open_intents: int = 0
-
-
-class _Generation(msgspec.Struct, rename="camel", gc=False):
-    generation: Any = None
-    observed_generation: Any = None
-
-
-class _Progress(msgspec.Struct, gc=False):
-    metadata: _Generation
-    status: _Generation | None = None
-
-
-_decode_progress = tolerant(msgspec.json.Decoder(_Progress).decode)
 
 
 class Workers:
     """Until `leading` is set, an owner's turn only warms the caches."""
 
-    def __init__(self, controller: PlainController[Any], runtime: Runtime, leading: anyio.Event) -> None:
+    def __init__(self, controller: Reconciles, runtime: Runtime, leading: anyio.Event) -> None:
         self.name = controller.name
         self.queue = WorkQueue[ObjectKey](QueueMetrics(runtime.metrics, self.name))
         self._controller = controller
         self._runtime = runtime
         self._leading = leading
         self._stood_by = False
-        self._kind: Kind = controller.owner.definition.kind
-        self._between: dict[ObjectKey, _Between] = {}
+        self._kind = controller.kind
+        self._states: dict[ObjectKey, _OwnerState] = {}
+        self._in_a_pass: set[ObjectKey] = set()
         self._pass_ids = itertools.count(1)
         self._events = Recorder(runtime.client)
         selector = Selector.parse(runtime.settings.selector).canonical
-        self._share = selector and hashlib.sha256(f"{self._kind.name.unversioned} {selector}".encode()).hexdigest()[:12]
+        self._shard = selector and hashlib.sha256(f"{self._kind.name.unversioned} {selector}".encode()).hexdigest()[:12]
 
         self._metrics = metrics = PassMetrics(runtime.metrics, self.name)
         metrics.workers.set(runtime.settings.workers)
         metrics.active.set_function(self.queue.held_since.__len__)
-        metrics.intents.set_function(lambda: sum(each.open_intents for each in self._between.values()))
-        for state, gauge in metrics.owners.items():
-            gauge.set_function(partial(self._count, state))
+        metrics.intents.set_function(lambda: sum(each.open_intents for each in self._states.values()))
+        for phase, gauge in metrics.owners.items():
+            gauge.set_function(partial(self._count, phase))
 
     async def watch(self, tasks: TaskGroup, *, patient: bool) -> None:
         """Start filling the queue, and return once the owners have been listed.
@@ -98,7 +114,7 @@ class Workers:
                 break
             if not patient and not _is_busy(error) and not (isinstance(error, Unreachable) and failures < _FIRST_TRIES):
                 raise error
-            # Until then this may yet end in an error, which is to be the only line.
+            # An unreachable server may yet end the process, whose error is then to be the only line.
             if patient or not isinstance(error, Unreachable):
                 log.warning("cannot start yet", error=str(error))
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
@@ -114,7 +130,7 @@ class Workers:
     async def work(self) -> None:
         """Take turns until the queue is closed and the passes under way have ended."""
         self._stood_by = not self._leading.is_set()
-        async with self._controller._connected(self._runtime), anyio.create_task_group() as background:
+        async with self._controller.connect(self._runtime), anyio.create_task_group() as background:
             background.start_soon(self._lead)
             async with anyio.create_task_group() as tasks:
                 for _ in range(self._runtime.settings.workers):
@@ -125,7 +141,7 @@ class Workers:
         await self._leading.wait()
         if self._stood_by:
             self._owners.replay(self._owner_changed)
-        await self._controller._watch(self.queue.add)
+        await self._controller.watch(self.queue.add)
 
     async def _find_kind(self) -> None:
         if await self._runtime.client.discovery.find(self._kind.name) is None:
@@ -133,8 +149,8 @@ class Workers:
                 f"this cluster does not serve {self._kind.name}; run `install --install-scope crds`"
             )
 
-    def _count(self, state: str) -> int:
-        return sum(each.state == state for each in self._between.values())
+    def _count(self, phase: str) -> int:
+        return sum(each.phase == phase for each in self._states.values())
 
     def _listen(self, kind: Kind, selector: str, listener: Callable[[Change, bool], None]) -> Informer:
         informer = self._runtime.cache.informer(kind, self._runtime.settings.namespace, selector)
@@ -142,13 +158,12 @@ class Workers:
         return informer
 
     def _owner_changed(self, change: Change, initial: bool) -> None:
-        between = self._between.get(change.key)
         if initial and change.new:
             # What was edited while nobody led goes ahead of what only needs looking over.
-            progress = _decode_progress(change.new.raw)
-            behind = not progress.status or progress.status.observed_generation != progress.metadata.generation
+            owner = decode(change.new.raw, self._kind)
+            behind = (owner.get("status") or {}).get("observedGeneration") != owner["metadata"].get("generation")
             self.queue.add(change.key, backlog=True, first=behind)
-        elif not between or not change.new or between.reader.wake is not subscribers.writer.get():
+        elif change.key not in self._in_a_pass:
             self.queue.add(change.key)
 
     async def _watch_extra(self, watch: ExtraWatch) -> None:
@@ -172,68 +187,70 @@ class Workers:
 
     async def _worker(self) -> None:
         while (key := await self.queue.take()) is not None:
-            failed, after = await self._turn(key)
-            self.queue.finish(key, failed=failed, after=after)
+            result = await self._turn(key)
+            self.queue.finish(key, failed=result.retry, after=result.requeue_after)
             # A pass that finds everything cached never waits, and a backlog of those must not starve the watches.
             await anyio.lowlevel.checkpoint()
 
-    async def _turn(self, key: ObjectKey) -> tuple[bool, float]:
-        obj, between = self._owners.get(key), self._between.get(key)
-        if between and (obj is None or obj["metadata"]["uid"] != between.uid):
-            self._between.pop(key).reader.close()
-            between = None
+    async def _turn(self, key: ObjectKey) -> PassResult:
+        obj, state = self._owners.get(key), self._states.get(key)
+        if state and (obj is None or obj["metadata"]["uid"] != state.uid):
+            self._states.pop(key).reader.close()
+            state = None
         if obj is None:
-            return False, math.inf
-        owner = Owner(self._runtime.cache, self._kind, obj, self._events, self._share)
-        if between is None:
+            return PassResult()
+        owner = Owner(self._runtime.cache, self._kind, obj, self._events, self._shard)
+        if state is None:
             reader = Reader(self._runtime.cache, partial(self.queue.add, key))
-            between = self._between[key] = _Between(owner.uid, reader, confirmed=not self._stood_by)
-        between.reader.begin_pass()
-        current = Pass(self._runtime, owner, between.reader, between.hints)
+            state = self._states[key] = _OwnerState(owner.uid, reader, confirmed=not self._stood_by)
+        current = Pass(self._runtime, owner, state.reader, state.hints)
         if not self._leading.is_set():
-            await self._stand_by(current)
-            return False, math.inf
-        owner.inherited = not between.confirmed
+            with anyio.move_on_after(self._runtime.settings.pass_timeout):
+                await self._controller.warm_up(current)
+            state.reader.release_unread()
+            return PassResult()
+
+        owner.inherited = not state.confirmed
         structlog.contextvars.bind_contextvars(controller=self.name, owner=str(key), pass_id=next(self._pass_ids))
-        subscribers.writer.set(between.reader.wake)
+        self._in_a_pass.add(key)
+        with state.reader.one_pass():
+            result = await self._reconcile(current)
+        self._in_a_pass.remove(key)
+        # A pass knows of its own writes to the owner. Any other change meanwhile needs another pass.
+        if self._owners.revision(key) != revision_of(owner.object["metadata"]["resourceVersion"]):
+            self.queue.add(key)
+        state.confirmed, state.open_intents = not owner.inherited, result.open_intents
+        state.hints = {name: hint for name, hint in state.hints.items() if hint}
+        if owner.deleting or READY in result.conditions:
+            state.phase = "deleting" if owner.deleting else "ready" if result.is_ready else "not_ready"
+        self._measure(result, monotonic() - current.started)
+        return result
+
+    async def _reconcile(self, current: Pass) -> PassResult:
+        result = await self._controller.reconcile(current)
+        if result.skip_status:
+            return result
         try:
-            await self._controller._run_pass(current)
-            between.reader.release_unread()
+            await write_status(current, result)
         except OwnerChanged:
-            current.look_again(0)
+            return result | PassResult(requeue_after=0)
         except Exception as error:
             log.warning("cannot write status", error=current.explain(error))
-        between.confirmed = not owner.inherited
-        between.hints = {name: hint for name, hint in between.hints.items() if hint}
-        self._measure(current, between)
-        return current.failed, current.again_after
-
-    async def _stand_by(self, current: Pass) -> None:
-        with anyio.move_on_after(self._runtime.settings.pass_timeout):
-            try:
-                await self._controller._stand_by(current)
-            except Exception as error:
-                # Whoever leads reports it in the owner's status.
-                log.debug("cannot warm the caches", owner=str(current.owner.key), error=type(error).__name__)
+            return result | PassResult(retry=True)
         current.reader.release_unread()
+        return result
 
-    def _measure(self, current: Pass, between: _Between) -> None:
-        metrics, ready = self._metrics, current.conditions.get(READY)
-        between.open_intents = current.open_intents
-        if current.owner.deleting:
-            between.state = "deleting"
-        elif ready:
-            between.state = "ready" if ready.holds else "not_ready"
-        if current.failed or (ready and ready.reason in (RECONCILIATION_ERROR, INVALID_SPEC)):
-            result = "error"
+    def _measure(self, result: PassResult, seconds: float) -> None:
+        metrics = self._metrics
+        if result.retry or result.has_error:
+            label = "error"
             metrics.errors.inc()
-            metrics.terminal.inc(not current.failed)
+            metrics.terminal.inc(not result.retry)
         else:
-            result = {math.inf: "success", 0: "requeue"}.get(current.again_after, "requeue_after")
-        metrics.results[result].inc()
-        metrics.seconds.observe(monotonic() - current.started)
-        if current.prunes:
-            metrics.prunes.inc(current.prunes)
+            label = {math.inf: "success", 0: "requeue"}.get(result.requeue_after, "requeue_after")
+        metrics.results[label].inc()
+        metrics.seconds.observe(seconds)
+        metrics.prunes.inc(result.prunes)
 
 
 async def _failure_of(attempt: Callable[[], Awaitable[None]]) -> Exception | None:

@@ -20,11 +20,11 @@ import anyio
 import msgspec
 import structlog
 
+from reconciler.kube.cache.watch import Watch
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.items import Item
 from reconciler.kube.kinds import Object
-from reconciler.kube.watch import Watch
 
 _ANNOTATION = "reconciler.dev/simulate"
 _NODE = "local"

@@ -7,7 +7,7 @@ import pytest
 
 from adapters.kubernetes import Manifests
 from reconciler import Controller, KubeError, Operator, Rule, Settings, to_yaml
-from reconciler.components.readonly import read_only_runtime
+from reconciler.preview.readonly import read_only_runtime
 from reconciler.testing import Respond
 from tests.cli.invoking import Commands, steps
 from tests.fixtures import widgets

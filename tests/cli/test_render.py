@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from controllers.main import operator
 from reconciler import read_manifests, to_yaml
-from reconciler.components.differences import differences
+from reconciler.preview.differences import differences
 from tests.cli.invoking import invoke
 from tests.fixtures.widgets import WIDGET, config_map, manifest, part, secret
 from tests.world import ROOT

@@ -5,7 +5,7 @@ import pytest
 
 from reconciler import Component, Resource
 from reconciler.components.component import in_order
-from reconciler.components.order import Standing
+from reconciler.components.order import ComponentState
 from reconciler.components.status import component_statuses
 
 
@@ -25,15 +25,15 @@ def test_too_many_components_or_dependencies_are_refused():
 
 @pytest.mark.parametrize("count", [1, 20, 200])
 def test_the_largest_status_is_a_third_of_what_an_object_may_be(count):
-    def standing(number):
+    def component(number):
         name = f"{number:063}"
         resources = [
             Resource(name, "K" * 40, f"{n:0253}", namespace="n" * 63, api_version="g" * 60)
             for n in range(2000 // count)
         ]
-        return Standing(name, True, "x" * 100_000, resources=resources)
+        return ComponentState(name, True, "x" * 100_000, resources=resources)
 
-    entries, ready = component_statuses(list(map(standing, range(count))), [], 1, datetime.now(UTC), str, paused=False)
+    entries, ready = component_statuses(list(map(component, range(count))), [], 1, datetime.now(UTC), str, paused=False)
     assert len(json.dumps(entries)) < 1.5 * 1024 * 1024 / 3
     assert sum(len(each["resources"]) + each["omittedResources"] for each in entries) == 2000
     assert not ready.holds

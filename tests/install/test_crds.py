@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, HttpUrl, SecretStr
 from reconciler import Client, CustomResource, Model
 from reconciler.install.crds import crd_for, install_crds
 from reconciler.install.session import InstallError
-from reconciler.kube.errors import Invalid
+from reconciler.kube.errors import UnprocessableEntity
 from tests.fixtures.widgets import CRD, crd
 
 
@@ -151,7 +151,7 @@ async def test_the_server_refuses_an_invalid_spec_and_names_the_field(submit):
     for field, value in INVALID.items():
         try:
             await submit(LEAST | {field: value})
-        except Invalid as error:
+        except UnprocessableEntity as error:
             named |= {field} if f"spec.{field}" in error.message else set()
     assert named == INVALID.keys()
 

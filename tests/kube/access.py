@@ -10,8 +10,8 @@ import trustme
 import yaml
 from yarl import URL
 
-from reconciler.kube.informer import Informer
-from reconciler.kube.watch import Watch
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.watch import Watch
 from reconciler.testing.credentials import Credentials
 from tests.fixtures.widgets import CONFIG_MAP, config_map
 from tests.world import eventually

@@ -5,9 +5,9 @@ import pytest
 
 from reconciler import KindName, ObjectKey
 from reconciler.kube import discovery
-from reconciler.kube.cache import Cache
+from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.reader import Reader
 from reconciler.kube.errors import Forbidden
-from reconciler.kube.reader import Reader
 from reconciler.testing import DropRequest, ExpireWatch, Respond
 from tests.fixtures.widgets import CONFIG_MAP, config_map, crd
 from tests.world import eventually

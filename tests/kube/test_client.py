@@ -20,7 +20,7 @@ async def test_each_refusal_has_its_type_and_names_the_object(admin, namespace):
         await admin.delete(CONFIG_MAP, "a", namespace, uid="another")
     with pytest.raises(errors.NotFound, match=f"cannot patch ConfigMap {namespace}/b"):
         await admin.patch(CONFIG_MAP, "b", namespace, {})
-    with pytest.raises(errors.Invalid) as invalid:
+    with pytest.raises(errors.UnprocessableEntity) as invalid:
         await admin.apply(config_map("Not_A_Name", namespace=namespace))
     assert [cause["field"] for cause in invalid.value.causes] == ["metadata.name"]
     with pytest.raises(errors.KindNotServed, match=r"example\.com/v1/Nothing"):

@@ -4,9 +4,9 @@ from collections import deque
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconciler.kube.cache.store import Store
 from reconciler.kube.items import Item
 from reconciler.kube.kinds import ObjectKey
-from reconciler.kube.store import Store
 
 
 def item(name, uid, revision, label):

@@ -6,8 +6,8 @@ import pytest
 
 from reconciler import ObjectKey, Operator, Rule
 from reconciler.kube.errors import ConfigurationError
-from reconciler.runtime import leader
-from reconciler.runtime.leader import Election, LeadershipLost
+from reconciler.runtime.process import leader
+from reconciler.runtime.process.leader import Election, LeadershipLost
 from reconciler.testing import DropRequest, FaultProxy, HoldRequest
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
 from tests.world import eventually

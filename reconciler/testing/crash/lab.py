@@ -12,7 +12,7 @@ from typing import Self
 import anyio
 import anyio.to_thread
 
-from reconciler.kube.cache import Cache
+from reconciler.kube.cache.cache import Cache
 from reconciler.kube.client import Client, encode
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.kinds import Kind, Object

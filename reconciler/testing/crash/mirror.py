@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import anyio
 import msgspec
 
-from reconciler.kube.cache import Cache
+from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.store import Change
 from reconciler.kube.errors import KubeError
-from reconciler.kube.informer import Informer
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Kind, KindName, Object
-from reconciler.kube.store import Change
 
 CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 LEASE = "Lease.coordination.k8s.io"

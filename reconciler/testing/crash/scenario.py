@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
+from reconciler.api.durations import parse_duration
+from reconciler.api.errors import describe_invalid
+from reconciler.api.resource import Model
 from reconciler.kube.files import FileError, read_document, read_manifests
 from reconciler.kube.kinds import Object
-from reconciler.runtime.durations import parse_duration
-from reconciler.runtime.passes import describe_invalid
-from reconciler.runtime.resource import Model
 
 
 class ScenarioError(Exception):

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.kubernetes.manifest import normalize
+from adapters.kubernetes.objects.manifest import normalize
 from tests.fixtures.widgets import workload
 
 VALUES = st.lists(st.sampled_from(["x", "$(A)", "$(B)", "$$(A)", "$$"]), max_size=3).map("".join)

@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.kubernetes.readiness import readiness_of
+from adapters.kubernetes.planning.readiness import readiness_of
 from tests.fixtures.widgets import CLAIM, DEPLOYMENT, JOB, manifest
 
 GADGET, API_SERVICE, REPLICA_SET = "example.com/v1/Gadget", "apiregistration.k8s.io/v1/APIService", "apps/v1/ReplicaSet"

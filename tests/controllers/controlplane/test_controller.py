@@ -7,7 +7,7 @@ import pytest
 
 from controllers.main import operator
 from reconciler import Rule
-from reconciler.kube.errors import Invalid
+from reconciler.kube.errors import UnprocessableEntity
 from tests.controllers.controlplane.planes import BLUEPRINT, order, part, publish, running
 from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, DEPLOYMENT, SECRET, config_map, manifest, secret, workload
 from tests.world import components, condition, eventually
@@ -149,9 +149,9 @@ async def is_unpaused(planes):
 
 
 async def test_a_bad_pause_is_refused(planes):
-    with pytest.raises(Invalid, match=r"spec\.pausedUntil"):
+    with pytest.raises(UnprocessableEntity, match=r"spec\.pausedUntil"):
         await order(planes, pausedUntil="tomorrow")
-    with pytest.raises(Invalid, match=r"spec\.pausedUntil.*no such time"):
+    with pytest.raises(UnprocessableEntity, match=r"spec\.pausedUntil.*no such time"):
         await order(planes, pausedUntil="2030-13-45T00:00:00Z")
 
 

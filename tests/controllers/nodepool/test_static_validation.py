@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from controllers.nodepool.api import NodePool, NodePoolSpec, RollingUpdate
 from reconciler import Client
 from reconciler.install.crds import crd_for
-from reconciler.kube.errors import Invalid
+from reconciler.kube.errors import UnprocessableEntity
 from tests.controllers.nodepool.pools import DYNAMIC, GROUP, SUBNETS, spec, supplied
 from tests.world import ROOT
 
@@ -153,7 +153,7 @@ async def test_a_good_spec_means_the_same_with_the_servers_defaults_as_with_the_
 
 @pytest.mark.parametrize(("given", "word"), BAD.values(), ids=BAD)
 async def test_a_bad_spec_is_refused_by_the_server_and_by_the_model(submit, given, word):
-    with pytest.raises(Invalid, match=re.escape(word)):
+    with pytest.raises(UnprocessableEntity, match=re.escape(word)):
         await submit(given)
     with pytest.raises(ValidationError) as refusal:
         NodePoolSpec.model_validate(given)

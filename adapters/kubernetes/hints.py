@@ -1,0 +1,30 @@
+"""What the adapter remembers of one owner between passes. Losing any of it costs a request, and changes no outcome."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from adapters.kubernetes.objects.marks import Identity
+from reconciler import Kind, Scope
+
+
+class Unlisted(NamedTuple):
+    """An object that exists, although the label-filtered cache does not have it."""
+
+    kind: Kind
+    component: str
+
+
+@dataclass(slots=True)
+class Hints:
+    unlisted: dict[Identity, Unlisted] = field(default_factory=dict)
+    settled: dict[Identity, tuple[str, str]] = field(default_factory=dict)
+    """The digest and the fingerprint at which an apply is known to change nothing."""
+    recreating: set[Identity] = field(default_factory=set)
+    """Deleted by us, in order to be created again."""
+    losing_labels: set[Identity] = field(default_factory=set)
+    """The last create came back without our labels, so a dry run goes before the next."""
+
+    @staticmethod
+    def of(scope: Scope) -> "Hints":
+        hints: Hints = scope.hints.get(Hints) or scope.hints.setdefault(Hints, Hints())
+        return hints

@@ -1,0 +1,190 @@
+"""The labels and annotations that say whose an object is, and whether it may be deleted. These are a stored format."""
+
+import hashlib
+from typing import NamedTuple, Self
+
+import msgspec
+
+from adapters.kubernetes.objects import managed_fields
+from reconciler import KindName, Object, Scope
+
+# Labels find candidates. Other controllers copy labels, so they prove nothing.
+OWNER_KIND = "reconciler.dev/owner-kind"
+OWNER = "reconciler.dev/owner"
+COMPONENT = "reconciler.dev/component"
+SHARD = "reconciler.dev/share"
+
+# Annotations that we write.
+OWNERSHIP = "reconciler.dev/ownership"
+OWNED_BY = "reconciler.dev/owned-by"
+REFERENCED = "reconciler.dev/owner-uid"
+DIGEST = "reconciler.dev/digest"
+ORIGIN = "reconciler.dev/origin"
+
+# Annotations that people write.
+ADOPT = "reconciler.dev/adopt"
+PRUNE = "reconciler.dev/prune"
+RECREATE = "reconciler.dev/recreate"
+READINESS = "reconciler.dev/readiness"
+
+_KEPT_BY_DEFAULT = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition.apiextensions.k8s.io"}
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Identity(NamedTuple):
+    """An object, whatever the version that it is read at."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Object) -> Self:
+        metadata = obj["metadata"]
+        return cls(_unversioned(obj["apiVersion"], obj["kind"]), metadata.get("namespace", ""), metadata["name"])
+
+
+def _unversioned(api_version: str, kind: str) -> str:
+    group = api_version.rpartition("/")[0]
+    return f"{kind}.{group}" if group else kind
+
+
+def annotations(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def labels(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def references(obj: Object) -> list[Object]:
+    return obj["metadata"].get("ownerReferences") or []
+
+
+def is_terminating(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(_canonical(value)).hexdigest()[:32]
+
+
+def short_digest(obj: Object) -> str:
+    """Of the manifest that the object was applied from, or is."""
+    return annotations(obj).get(DIGEST, "")[-12:]
+
+
+def was_stripped(obj: Object, annotation: str) -> bool:
+    """Whether an apply set the annotation, and admission removed it. Any later removal also changes managedFields."""
+    return annotation not in annotations(obj) and bool(_appliers(obj, annotation))
+
+
+def operators_of(obj: Object) -> list[str]:
+    """The names of the operators that have applied the object. A tool may have applied a copy from a backup."""
+    return [name for name in _appliers(obj, DIGEST) if not managed_fields.is_deploy_tool(name)]
+
+
+def _appliers(obj: Object, annotation: str) -> list[str]:
+    path = ("f:metadata", "f:annotations", f"f:{annotation}")
+    applies = (each for each in managed_fields.entries(obj) if each.get("operation") == "Apply")
+    return [each["manager"] for each in applies if managed_fields.covers(each.get("fieldsV1") or {}, path)]
+
+
+def is_kept(*forms: Object | None) -> bool:
+    """Whether an object, given as its manifest, its live self or both, must be released instead of deleted."""
+    enabled, kind = False, ""
+    for form in filter(None, forms):
+        kind = _unversioned(form["apiVersion"], form["kind"])
+        if was_stripped(form, PRUNE):
+            return True
+        for marks in (annotations(form), labels(form)):
+            if PRUNE in marks:
+                # A mistyped value was surely not meant as permission to delete.
+                if marks[PRUNE] != "enabled":
+                    return True
+                enabled = True
+    return not enabled and kind in _KEPT_BY_DEFAULT
+
+
+class Marks(NamedTuple):
+    """One owner's marks."""
+
+    kind: KindName
+    namespace: str
+    name: str
+    uid: str
+    identity: str
+    digest: str
+    shard: str = ""
+    origin: str = ""
+
+    @classmethod
+    def of(cls, scope: Scope) -> Self:
+        owner = scope.owner
+        return cls(owner.kind.name, *owner.key, owner.uid, owner.identity, owner.digest, owner.share, scope.origin)
+
+    @property
+    def kind_label(self) -> str:
+        name = self.kind.unversioned
+        return name if len(name) <= 63 else digest(name)
+
+    def labels(self, component: str) -> dict[str, str]:
+        return {OWNER_KIND: self.kind_label, OWNER: self.digest, COMPONENT: component}
+
+    def annotations(self, identity: Identity) -> dict[str, str]:
+        return {OWNERSHIP: self._ownership(identity), OWNED_BY: self.identity}
+
+    def reference(self) -> Object:
+        return {
+            "apiVersion": self.kind.api_version,
+            "kind": self.kind.kind,
+            "name": self.name,
+            "uid": self.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+
+    def can_be_referenced(self, identity: Identity) -> bool:
+        return not self.namespace or identity.namespace == self.namespace
+
+    def is_remote(self, identity: Identity) -> bool:
+        """Whether the object is cluster-scoped or in another namespace."""
+        return not identity.namespace or identity.namespace != self.namespace
+
+    def is_in_another_shard(self, obj: Object) -> bool:
+        return bool(self.shard) and labels(obj).get(SHARD) != self.shard
+
+    def is_listed(self, obj: Object) -> bool:
+        """Whether observing finds this object of ours by its labels."""
+        return OWNER in labels(obj) and not self.is_in_another_shard(obj) and not self.is_left_by_namesake(obj)
+
+    def owns(self, obj: Object, identity: Identity) -> bool:
+        marked = annotations(obj).get(OWNERSHIP) == self._ownership(identity) or (
+            labels(obj).get(OWNER) == self.digest and was_stripped(obj, OWNERSHIP)
+        )
+        return marked and not self.other_controller(obj)
+
+    def is_left_by_namesake(self, obj: Object) -> bool:
+        """Whether an earlier owner of this name left the object behind, and this one has never applied it."""
+        if not self.origin or annotations(obj).get(ORIGIN) == self.origin or was_stripped(obj, ORIGIN):
+            return False
+        return not any(map(self.names_us, references(obj)))
+
+    def other_controller(self, obj: Object) -> Object | None:
+        for each in references(obj):
+            if each.get("controller") and not self.names_us(each):
+                return each
+        return None
+
+    def names_us(self, reference: Object) -> bool:
+        """True under any UID: an owner that was restored or recreated is the same owner."""
+        group = reference["apiVersion"].rpartition("/")[0]
+        return (group, reference["kind"], reference["name"]) == (self.kind.group, self.kind.kind, self.name)
+
+    def is_referenced_by(self, obj: Object) -> bool:
+        return any(reference["uid"] == self.uid for reference in references(obj))
+
+    def _ownership(self, identity: Identity) -> str:
+        # With the object's own identity in it, the mark is void on any copy.
+        return digest((self.identity, *identity))

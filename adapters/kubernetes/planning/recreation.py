@@ -1,0 +1,54 @@
+"""Deleting an object in order to create it again, without taking its Pods or its data along. Pure."""
+
+from adapters.kubernetes.objects import managed_fields, marks
+from adapters.kubernetes.objects.marks import Identity
+from adapters.kubernetes.objects.nulls import is_custom
+from reconciler import Object
+
+RETENTION = "persistentVolumeClaimRetentionPolicy"
+
+_WORKLOADS = {"StatefulSet.apps", "Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps"}
+
+
+def is_allowed(body: Object, live: Object) -> bool:
+    default = "true" if Identity.of(body).kind == "Job.batch" else "false"
+    return marks.annotations(body).get(marks.RECREATE, default) == "true" and not marks.is_kept(body, live)
+
+
+def orphans_dependents(body: Object, live: Object) -> bool:
+    """Whether the successor can take over what the object owns. What it could not would be left to nobody."""
+    if Identity.of(body).kind not in _WORKLOADS:
+        # Nothing is known of what a custom resource owns, and that may be its data.
+        return is_custom(body)
+    pod_labels = live["spec"]["template"]["metadata"].get("labels") or {}
+    # A running Pod cannot be given another volume.
+    return _selects(body["spec"]["selector"], pod_labels) and _claim_names(body) <= _claim_names(live)
+
+
+def would_lose_claims(body: Object, live: Object) -> bool:
+    if Identity.of(body).kind != "StatefulSet.apps" or orphans_dependents(body, live):
+        return False
+    return bool(live["spec"].get(RETENTION, {}).get("whenDeleted") == "Delete")
+
+
+def was_made_to_retain(live: Object, manager: str) -> bool:
+    """Whether we have changed its retention policy, so that its claims may still name it as their owner."""
+    return any(
+        (each["manager"], each["operation"]) == (manager, "Update")
+        and managed_fields.covers(each["fieldsV1"], ("f:spec", f"f:{RETENTION}"))
+        for each in managed_fields.entries(live)
+    )
+
+
+def _claim_names(workload: Object) -> set[str]:
+    return {each["metadata"]["name"] for each in workload["spec"].get("volumeClaimTemplates") or ()}
+
+
+def _selects(selector: Object, labels: dict[str, str]) -> bool:
+    def holds(requirement: Object) -> bool:
+        key, values = requirement["key"], requirement.get("values")
+        found = labels.get(key) in values if values else key in labels
+        return found == (requirement["operator"] in ("In", "Exists"))
+
+    exact: dict[str, str] = selector.get("matchLabels") or {}
+    return exact.items() <= labels.items() and all(map(holds, selector.get("matchExpressions") or ()))

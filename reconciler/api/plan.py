@@ -1,0 +1,155 @@
+"""The plain data that passes between the engine and an adapter."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from reconciler.api.conditions import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """Something that exists for a component, or that a step is to bring about."""
+
+    component: str
+    kind: str
+    name: str
+    _: KW_ONLY
+    namespace: str = ""
+    api_version: str = ""
+    place: str = ""
+    """What the journal must hold for `observe` to find this again. By default, the kind."""
+    digest: str = field(default="", compare=False)
+    """A short digest of what was applied to it or, for a step's target, of what is to be.
+
+    With it, the engine knows a step that only restores what was applied before, and one that keeps being undone.
+    """
+    data: Any = field(default=None, repr=False, compare=False)
+    """The adapter's own form of it. This is what render functions get from their context."""
+
+    @property
+    def journal_entry(self) -> str:
+        return self.place or self.kind
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What carries the owner's mark now. An adapter may subclass this to tell its planner more."""
+
+    resources: Sequence[Resource] = ()
+    unknown: Mapping[str, str] = field(default_factory=dict)
+    """The journal entries that could not be looked at, and why. While there are any, nothing is pruned."""
+    written_by: str = field(default="", kw_only=True)
+    """The name of another operator, if the resources show that they are its work and not ours."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One write. The verb and the target identify it, and a pass attempts it once."""
+
+    verb: str
+    target: Resource
+    reason: str = ""
+    _: KW_ONLY
+    prunes: bool = False
+    """It gives something up, so the engine withholds it when unsure, and runs it after the others."""
+    repairs: bool = False
+    """It only restores what was applied before, so it need not wait for dependencies."""
+    irreversible: bool = False
+    """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
+    stage: int = 0
+    """Lower stages go first, with a new look in between. A failure holds back its component's later stages."""
+    intent: Mapping[str, Any] | None = None
+    """For a create that could outlive its owner: the request's parameters, as JSON, with secrets only as digests.
+
+    The engine journals them before the send and gives `execute` a token. The same target and parameters get the same
+    token for as long as the intent is open.
+    """
+    event: str = ""
+    """The reason of a Kubernetes Event to record once it is done."""
+
+    @property
+    def component(self) -> str:
+        return self.target.component
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.target}"
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """A create that may have happened, and whose resources have not been seen yet. It counts as capacity."""
+
+    token: str
+    component: str
+    kind: str
+    name: str
+    parameters: Mapping[str, Any]
+    sent: datetime
+    """When it was last sent, not counting sends that were refused."""
+    result: Mapping[str, Any] | None = None
+    """What `Done` returned, once a send has been answered. An answered intent is not sent again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    """Why a component is not ready; empty when it is. The engine adds what follows from its outstanding steps."""
+
+    unavailable: str = ""
+    rolling_out: str = ""
+    error: str = ""
+    """A fault that no step of this plan will mend."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: Sequence[Step] = ()
+    _: KW_ONLY
+    readiness: Mapping[str, Readiness] = field(default_factory=dict)
+    """By component. One that is left out counts as available once it has no outstanding steps."""
+    seen: Collection[str] = ()
+    """The tokens of intents whose resources have all been observed."""
+    recheck_after: float | None = None
+    conditions: Mapping[str, Verdict | None] = field(default_factory=dict)
+    """Further conditions for the owner."""
+    status: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields for the owner's status, as JSON."""
+    completed: Collection[str] = ()
+    """Keys for whatever is meant to run once, has done so, and is still wanted.
+
+    They are journalled before any step of this plan runs, and come back in `Scope.completed`.
+    """
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """Warning Events for the owner, by reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    result: Mapping[str, Any] = field(default_factory=dict)
+    """For a step with an intent: JSON to keep on it, such as the ids that came back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The step certainly changed nothing."""
+
+    message: str
+    _: KW_ONLY
+    replan: bool = False
+    """The refusal told the adapter something, and the next plan will differ. It is not an error unless it repeats."""
+    retry_after: float | None = None
+    """The refusal is an expected one, not an error. Status shows the message, and the step is tried again then."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """The step may or may not have happened. An exception from `execute` counts as this."""
+
+    message: str
+
+
+Outcome = Done | Refused | Unknown

@@ -1,0 +1,180 @@
+"""The writing half of a round: journal, confirm, execute.
+
+Guarantees: nothing is written before the journal says where to find it, and before the finalizer is on if it could
+outlive the owner. Status describes a snapshot taken after the last write, unless the pass had no time left for one.
+Assumptions: one pass per owner at a time, which the work queue ensures.
+Caveats: steps run one after another. Concurrency comes from working on many owners.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any
+
+import structlog
+
+from reconciler.api.plan import Done, Outcome, Refused, Unknown
+from reconciler.components import bookkeeping, intents
+from reconciler.components.adapter import Adapter
+from reconciler.components.component import Component
+from reconciler.components.fights import QUIET_SECONDS, Fights
+from reconciler.components.journal import ANNOTATION
+from reconciler.components.loop import Loop
+from reconciler.components.order import Attempt, Decision, decide
+from reconciler.components.snapshot import Action, ActionKey, Snapshot
+from reconciler.components.status import lookup_errors, owner_status
+from reconciler.runtime.owner import OwnerChanged
+from reconciler.runtime.passes import Pass, PassResult
+
+_MOST_REPLANS = 3
+_MOST_INTENTS_PER_ROUND = 50
+
+log = structlog.get_logger()
+
+
+class Converger(Loop):
+    def __init__(self, current: Pass, adapters: Mapping[str, Adapter[Any, Any]], *, keep_finalizer: bool) -> None:
+        super().__init__(current, adapters)
+        self._keep_finalizer = keep_finalizer or current.owner.deleting
+        self._fights: Fights = current.hints.setdefault(Fights, Fights())
+        self._replans: Counter[ActionKey] = Counter()
+        self._deadline = current.started + current.runtime.settings.pass_timeout
+        self._last_start = math.inf
+        """No step starts after this. It is halfway from the first snapshot to the deadline, so status has time."""
+        self._paused = self._out_of_time = False
+        self._prunes = 0
+
+    @property
+    def needs_finalizer(self) -> bool:
+        """The garbage collector keeps no order, so dependencies call for it as much as resources that could leak."""
+        if self.journal.depends_on or any(self.journal.intents.values()):
+            return True
+        entries = ((name, entry) for name, entries in self.journal.kinds.items() for entry in entries)
+        return any(name not in self.adapters or self.adapters[name].needs_finalizer(entry) for name, entry in entries)
+
+    async def converge(
+        self, components: Sequence[tuple[Component, str]] = (), owner: object = None, *, paused: bool = False
+    ) -> tuple[PassResult, bool]:
+        """Go as far as is possible now. Also returns whether it is certain that the owner has no resources."""
+        self._paused, current = paused, self.current
+        snapshot, decision = await self.run(components, owner)
+        waits = [await bookkeeping.drop_unused_kinds(self.lookups, snapshot, has_written=bool(self.tried))]
+        await self._write_journal(snapshot, decision, ())
+        for plan in snapshot.plans.values():
+            for reason, message in plan.warnings.items():
+                log.warning(reason, message=current.redactor.mask(message))
+                await current.owner.event(reason, current.redactor.mask(message), "Warning")
+
+        waits += [attempt.retry_after for attempt in self.tried.values()]
+        waits.append(QUIET_SECONDS if decision.has_fights else math.inf)
+        unfinished = self._out_of_time or (bool(decision.next) and not paused)
+        # A step that was done is planned again: a read lags, or a render differs each time. Neither may spin.
+        repeats = not unfinished and any(self.tried.get(action.key) == Attempt() for action in decision.allowed)
+        retry = repeats or any(attempt.error for attempt in self.tried.values())
+        result = owner_status(current, self.journal, snapshot, decision, paused=paused)
+        result |= PassResult(retry=retry, requeue_after=0 if unfinished else min(waits))
+        return result, not decision.components and not lookup_errors(self.journal, snapshot.observed)
+
+    def progress(self) -> PassResult:
+        """What has to be reported however the pass ends."""
+        open_intents = sum(map(len, self.journal.intents.values()))
+        return PassResult(status={"journal": self.journal.mirror()}, prunes=self._prunes, open_intents=open_intents)
+
+    async def act(self, snapshot: Snapshot) -> Decision | None:
+        self._last_start = min(self._last_start, (monotonic() + self._deadline) / 2)
+        decision = self._decide(snapshot)
+        if not decision.next or self._paused or monotonic() >= self._last_start:
+            return decision
+        if not await self._check_access(decision):
+            return None
+        await self._write_journal(snapshot, decision, self._untried(decision.allowed))
+        if any(action.step.prunes or action.step.irreversible for action in decision.next):
+            await self.current.confirm()
+        elif self.current.owner.inherited:
+            await self.current.owner.confirm()
+        for action in _round_of(decision.next):
+            # When an adapter asks to replan, the remaining steps are stale.
+            if monotonic() >= self._last_start or not await self._attempt(action):
+                break
+        self._out_of_time = monotonic() + snapshot.seconds > self._deadline
+        return self._decide(snapshot) if self._out_of_time else None
+
+    def _decide(self, snapshot: Snapshot) -> Decision:
+        now, actions = monotonic(), snapshot.actions if self._fights else []
+        for action in actions:
+            if delay := self._fights.delay(action.step, now):
+                self.tried[action.key] = Attempt(retry_after=delay)
+        return decide(snapshot, self.journal, self.tried, [*self._fights.ongoing([a.step for a in actions], now)])
+
+    def _untried(self, actions: Sequence[Action]) -> list[Action]:
+        return [action for action in actions if action.key not in self.tried]
+
+    async def _check_access(self, decision: Decision) -> bool:
+        """Fail the steps that would add a journal entry which cannot be looked at. Returns whether there were none."""
+        errors: dict[tuple[str, str], str] = {}
+        for action in self._untried(decision.allowed):
+            name, entry = action.adapter, action.step.target.journal_entry
+            if entry not in self.journal.kinds.get(name, ()) and (name, entry) not in errors:
+                errors[name, entry] = ""
+                try:
+                    await self.adapters[name].check_access(self.lookups.scope(name), entry)
+                except Exception as error:
+                    errors[name, entry] = self.current.explain(error)
+            if errors.get((name, entry)):
+                self.tried[action.key] = Attempt(errors[name, entry])
+        return not any(errors.values())
+
+    async def _write_journal(self, snapshot: Snapshot, decision: Decision, coming: Sequence[Action]) -> None:
+        bookkeeping.record(self.journal, snapshot, decision, coming)
+        owner = self.current.owner
+        annotations = {} if owner.deleting and not coming else {ANNOTATION: self.journal.annotation()}
+        await owner.update(finalizer=self._keep_finalizer or self.needs_finalizer, annotations=annotations)
+
+    async def _attempt(self, action: Action) -> bool:
+        """False if the adapter asks to replan."""
+        step = action.step
+        outcome = await (self._execute(action, "") if step.intent is None else self._execute_with_intent(action))
+        if isinstance(outcome, Refused) and outcome.replan and self._replans[action.key] < _MOST_REPLANS:
+            self._replans[action.key] += 1
+            return False
+        self.tried[action.key] = Attempt.of(step, outcome)
+        if isinstance(outcome, Done):
+            self._fights.record(step, monotonic())
+            self._prunes += step.prunes
+            log.info(step.verb, component=step.component, target=str(step.target), reason=step.reason)
+            if step.event:
+                await self.current.owner.event(step.event, self.current.redactor.mask(f"{step.target}: {step.reason}"))
+        return True
+
+    async def _execute_with_intent(self, action: Action) -> Outcome:
+        open_intents = self.journal.intents
+        previous = intents.matching(open_intents[action.adapter], action.step)
+        sent = intents.sending(previous, action.step, datetime.now(UTC))
+        open_intents[action.adapter] = intents.with_intent(open_intents[action.adapter], sent.token, sent)
+        outcome: Outcome = Refused("not sent")
+        try:
+            # The write's precondition also proves that the spec which asked for this create is still the current one.
+            await self.current.owner.write_status({"journal": self.journal.mirror()})
+            outcome = Unknown("interrupted")
+            outcome = await self._execute(action, sent.token)
+        finally:
+            remaining = intents.answered(previous, sent, outcome)
+            open_intents[action.adapter] = intents.with_intent(open_intents[action.adapter], sent.token, remaining)
+        return outcome
+
+    async def _execute(self, action: Action, token: str) -> Outcome:
+        self.current.runtime.check_leadership()
+        try:
+            return await self.adapters[action.adapter].execute(self.lookups.scope(action.adapter), action.step, token)
+        except OwnerChanged:
+            raise
+        except Exception as error:
+            return Unknown(f"cannot {action.step}: {self.current.explain(error)}")
+
+
+def _round_of(actions: Sequence[Action]) -> Sequence[Action]:
+    """Intents stay in status until a snapshot shows their resources, so only so many are opened in one round."""
+    opening = [position for position, action in enumerate(actions) if action.step.intent is not None]
+    return actions[: opening[_MOST_INTENTS_PER_ROUND]] if len(opening) > _MOST_INTENTS_PER_ROUND else actions

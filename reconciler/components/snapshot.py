@@ -1,0 +1,145 @@
+"""The reading half of a round: observe, render, resolve, plan. Nothing here writes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any, NamedTuple
+
+from reconciler.api.errors import ReconcileError, TerminalError
+from reconciler.api.plan import Observation, Plan, Step
+from reconciler.components import intents
+from reconciler.components.adapter import Adapter, Scope
+from reconciler.components.component import Component, Context
+from reconciler.components.journal import Journal
+from reconciler.runtime.callback import Callback
+from reconciler.runtime.owner import OwnerChanged
+from reconciler.runtime.passes import Pass
+
+EVERYWHERE = "*"
+"""The key in `Observation.unknown` when the adapter could see nothing at all."""
+
+ActionKey = tuple[str, str, str, str, str]
+
+
+class Action(NamedTuple):
+    adapter: str
+    step: Step
+
+    @property
+    def key(self) -> ActionKey:
+        target = self.step.target
+        return self.adapter, self.step.verb, target.journal_entry, target.namespace, target.name
+
+
+class RenderedComponent(NamedTuple):
+    """A component that is not known to be disabled."""
+
+    name: str
+    adapter: str
+    error: str = ""
+    """Why it is unknown what the component wants."""
+    retry: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    components: Sequence[RenderedComponent]
+    """Dependencies first."""
+    dependencies: dict[str, list[str]]
+    """By component, disabled ones included."""
+    observed: Mapping[str, Observation]
+    """By adapter, as are the next two."""
+    desired: Mapping[str, Mapping[str, Any]]
+    plans: Mapping[str, Plan]
+    time: datetime
+    """When the look began."""
+    seconds: float = 0.0
+    """How long the look took."""
+
+    @property
+    def actions(self) -> list[Action]:
+        return [Action(name, step) for name, plan in self.plans.items() for step in plan.steps]
+
+
+@dataclass
+class Lookups:
+    """One pass's reads through its adapters, and its calls of predicates and render functions."""
+
+    current: Pass
+    journal: Journal
+    adapters: Mapping[str, Adapter[Any, Any]]
+    _results: dict[Callback, Any] = field(default_factory=dict)
+    _scratch: dict[str, dict[Any, Any]] = field(default_factory=dict)
+
+    def scope(self, adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None) -> Scope:
+        current, journal = self.current, self.journal
+        return Scope(
+            current.owner,
+            frozenset(journal.kinds.get(adapter, ())) if kinds is None else kinds,
+            journal.intents.get(adapter, ()),
+            fresh,
+            current.reader,
+            current.hints.setdefault(adapter, {}),
+            self._scratch.setdefault(adapter, {}),
+            current.redactor,
+            frozenset(journal.completed.get(adapter, ())),
+            journal.origin,
+        )
+
+    async def observe(self, adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None) -> Observation:
+        try:
+            observation: Observation = await self.adapters[adapter].observe(
+                self.scope(adapter, fresh=fresh, kinds=kinds)
+            )
+        except Exception as error:
+            return Observation(unknown={EVERYWHERE: self.current.explain(error)})
+        return observation
+
+    async def snapshot(self, components: Sequence[tuple[Component, str]], owner: Any) -> Snapshot:
+        """`components` come dependencies first, each with the name of its adapter."""
+        began, now, window = monotonic(), datetime.now(UTC), self.current.runtime.settings.settle_window
+        self.current.reader.rereading_children()
+        scopes, observed = {}, {}
+        for name in self.adapters:
+            expiring = any(intents.seconds_left(each, now, window) <= 0 for each in self.journal.intents.get(name, ()))
+            scopes[name] = self.scope(name, fresh=self.current.owner.deleting or expiring)
+            observed[name] = await self.observe(name, fresh=scopes[name].fresh)
+
+        rendered, desired = [], {name: dict[str, Any]() for name in self.adapters}
+        by_component = {component.name: observed[adapter] for component, adapter in components}
+        for component, name in components:
+            error, retry = observed[name].unknown.get(EVERYWHERE, ""), False
+            try:
+                context = Context(self.current, component, by_component)
+                if not await self._enabled(component, owner, context):
+                    continue
+                if not error:
+                    output, resolve = await self._call(component.render, owner, context), self.adapters[name].resolve
+                    desired[name][component.name] = await resolve(scopes[name], component.name, output, observed[name])
+            except OwnerChanged:
+                raise
+            except Exception as failure:
+                error, retry = self.current.explain(failure), not isinstance(failure, TerminalError)
+            rendered.append(RenderedComponent(component.name, name, error, retry))
+
+        plans = {}
+        for name, adapter in self.adapters.items():
+            blind = EVERYWHERE in observed[name].unknown
+            plans[name] = Plan() if blind else adapter.plan(desired[name], observed[name], scopes[name].intents, now)
+        dependencies = {component.name: list(component.depends_on) for component, _ in components}
+        return Snapshot(rendered, dependencies, observed, desired, plans, now, monotonic() - began)
+
+    async def _enabled(self, component: Component, owner: Any, context: Context) -> bool:
+        enabled = True if component.when is None else await self._call(component.when, owner, context)
+        if not isinstance(enabled, bool):
+            raise ReconcileError(f"the predicate returned {type(enabled).__name__}; it must return True or False")
+        return enabled
+
+    async def _call(self, function: Callback, owner: Any, context: Context) -> Any:
+        if function.takes_context:
+            return await function(owner, context)
+        # A function that sees only the owner gives the same all through a pass.
+        if function not in self._results:
+            self._results[function] = await function(owner, None)
+        return self._results[function]

@@ -1,0 +1,169 @@
+"""The controller that authors build. It only collects what they register; `reconciler.py` runs it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from reconciler.api.conditions import Verdict
+from reconciler.api.rbac import READ, Rule
+from reconciler.components.adapter import Adapter
+from reconciler.components.component import Component, OwnerT, Predicate, PredicateWithContext, Render
+from reconciler.kube.kinds import KindName
+from reconciler.kube.selectors import Selector
+from reconciler.runtime.callback import Callback
+from reconciler.runtime.workers import ExtraWatch, ToOwners
+
+_Rest = ParamSpec("_Rest")
+_Returned = TypeVar("_Returned")
+_Owner = TypeVar("_Owner")
+_Function = Callable[Concatenate[_Owner, _Rest], _Returned]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What a `reconcile` or `finalize` function may return. Returning None is the same as `Result()`."""
+
+    requeue_after: float | None = None
+    """Seconds until the next pass, if no event comes first. From `finalize`, it also means "not finished"."""
+    status: Mapping[str, Any] = field(default_factory=dict)
+    """Values for fields of your `Status` subclass. None clears a field; one that is left out keeps its value."""
+    conditions: Mapping[str, Verdict | None] = field(default_factory=dict)
+    """Conditions to set, by type. None removes one."""
+
+
+@dataclass
+class Registered:
+    """What a controller was given."""
+
+    default_adapter: Adapter[Any, Any] | None
+    rules: list[Rule]
+    paused_until: Callable[[Any], str | None] | None
+    adapters: dict[str, Adapter[Any, Any]] = field(default_factory=dict)
+    components: list[Component] = field(default_factory=list)
+    functions: dict[str, Callback] = field(default_factory=dict)
+    """By decorator: `components`, `reconcile` and `finalize`."""
+
+    @property
+    def stated_rules(self) -> list[Rule]:
+        """The author's own, and the adapters'."""
+        return [*self.rules, *(rule for adapter in self.adapters.values() for rule in adapter.rules())]
+
+    def add_adapter(self, adapter: Adapter[Any, Any] | None) -> None:
+        if adapter is not None:
+            known = self.adapters.get(adapter.name, adapter)
+            self.adapters[adapter.name] = known if known is adapter else known.combine(adapter)
+
+
+class Controller(Generic[OwnerT]):
+    """Reconciles one kind of custom resource.
+
+    `adapter` serves every component that names none of its own. `adapters` are further ones: those that computed
+    components use, and those that no component uses any more but whose resources are still to be pruned. `rules` are
+    the permissions that your own functions need. While `paused_until(owner)` gives `"true"` or a future time, only
+    status is written; deletion goes ahead regardless.
+    """
+
+    def __init__(
+        self,
+        owner: type[OwnerT],
+        *,
+        adapter: Adapter[Any, Any] | None = None,
+        adapters: Sequence[Adapter[Any, Any]] = (),
+        name: str = "",
+        rules: Sequence[Rule] = (),
+        paused_until: Callable[[OwnerT], str | None] | None = None,
+    ) -> None:
+        if not hasattr(owner, "definition"):
+            raise TypeError(f"{owner!r} is not a subclass of CustomResource")
+        self.owner = owner
+        self.name = name or owner.definition.kind.name.kind.lower()
+        self.extra_watches: list[ExtraWatch] = []
+        self._registered = Registered(adapter, list(rules), paused_until)
+        for each in (adapter, *adapters):
+            self._registered.add_adapter(each)
+
+    # A type checker can infer a lambda's owner only where the number of its parameters is fixed.
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: Predicate[OwnerT] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: PredicateWithContext[OwnerT],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    def component(
+        self, *, name: str = "", when: Any = None, depends_on: Any = (), adapter: Adapter[Any, Any] | None = None
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]:
+        """Make a render function a `Component`, named after the function unless `name` is given."""
+
+        def register(render: Render[OwnerT]) -> Component[OwnerT]:
+            component = Component(name or render.__name__, render, when=when, depends_on=depends_on, adapter=adapter)
+            self._registered.add_adapter(adapter)
+            self._registered.components.append(component)
+            return component
+
+        return register
+
+    def components(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that returns further `Component`s for an owner. If it raises, nothing is changed."""
+        self._register("components", Callback(function))
+        return function
+
+    def reconcile(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate the function that is called with each owner, after its components if it has any.
+
+        It returns None or a `Result`. An exception shows in the Ready condition and is retried with backoff, except
+        for `TerminalError`, which waits for a change.
+        """
+        self._register("reconcile", Callback(function, writes=True))
+        return function
+
+    def finalize(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate the function that must succeed before an owner may go. It can be called more than once.
+
+        It is called for an invalid spec too. The fields that do not validate are then as they are stored.
+        """
+        self._register("finalize", Callback(function, writes=True))
+        return function
+
+    def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
+        """Decorate a quick function from an object of `kind` to the `(namespace, name)` of each owner it concerns."""
+
+        def register(to_owners: ToOwners) -> ToOwners:
+            Selector.parse(selector)
+            self.extra_watches.append(ExtraWatch(KindName.parse(kind), selector, to_owners))
+            return to_owners
+
+        return register
+
+    def rules(self) -> list[Rule]:
+        """The permissions that this controller needs."""
+        kind = self.owner.definition.kind
+        return [
+            Rule(kind.name.group, kind.plural, (*READ, "patch")),
+            Rule(kind.name.group, f"{kind.plural}/status", ("patch",)),
+            # Some clusters require this of whoever sets blockOwnerDeletion.
+            Rule(kind.name.group, f"{kind.plural}/finalizers", ("update",)),
+            Rule("", "events", ("create", "patch")),
+            *(Rule.for_kind(str(watch.kind)) for watch in self.extra_watches),
+            *self._registered.stated_rules,
+        ]
+
+    def _register(self, role: str, function: Callback) -> None:
+        if self._registered.functions.setdefault(role, function) is not function:
+            raise ValueError(f"controller {self.name} already has a {role} function")
+
+
+def registered(controller: Controller[Any]) -> Registered:
+    """For the engine. As a member it would be part of the public API."""
+    return controller._registered

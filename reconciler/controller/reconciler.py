@@ -1,0 +1,218 @@
+"""One pass over one owner: claim it, then converge its components and call `reconcile`, or else tear it down.
+
+Each stage yields its `PassResult`, and `Reconciler.reconcile` joins them. A stage that fails therefore leaves the
+results of the earlier ones to be reported.
+"""
+
+import math
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import anyio
+import msgspec
+import structlog
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from reconciler.api.conditions import DELETING, INVALID_SPEC, PAUSED, READY, RECONCILIATION_ERROR, Verdict
+from reconciler.api.errors import TerminalError, describe_invalid
+from reconciler.api.pause import seconds_paused
+from reconciler.api.resource import CustomResource, Status, leniently
+from reconciler.components import claim
+from reconciler.components.adapter import Adapter
+from reconciler.components.component import Component, in_order
+from reconciler.components.converger import Converger
+from reconciler.components.journal import Journal
+from reconciler.components.snapshot import Lookups
+from reconciler.controller.controller import Controller, Result, registered
+from reconciler.kube.backoff import Backoff
+from reconciler.kube.errors import ConfigurationError
+from reconciler.kube.kinds import Object, ObjectKey
+from reconciler.kube.nesting import CUT
+from reconciler.runtime.callback import Callback
+from reconciler.runtime.context import ReadContext, ReconcileContext
+from reconciler.runtime.owner import FINALIZER, OwnerChanged
+from reconciler.runtime.passes import Pass, PassResult, Runtime
+
+_WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
+_TEARDOWN_RECHECK = 30.0
+
+log = structlog.get_logger()
+
+
+class _InvalidSpec(TerminalError):
+    pass
+
+
+class Pause(NamedTuple):
+    seconds: float
+    message: str
+
+
+class Reconciler:
+    """A controller, checked and ready to run. The workers drive it, and the preview asks it what an owner wants."""
+
+    def __init__(self, controller: Controller[Any]) -> None:
+        self.name, self.extra_watches = controller.name, controller.extra_watches
+        self.kind = controller.owner.definition.kind
+        self.registered = registered(controller)
+        self.adapters = self.registered.adapters
+        self._model: type[CustomResource] = controller.owner
+        self._compute, self._reconcile, self._finalize = map(
+            self.registered.functions.get, ("components", "reconcile", "finalize")
+        )
+        try:
+            # Declared components may depend on computed ones, and can then be checked only for each owner.
+            self._declared = [] if self._compute else self._arrange(self.registered.components)
+        except ValueError as error:
+            raise ConfigurationError(f"controller {self.name}: {error}") from None
+
+    @asynccontextmanager
+    async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for adapter in self.adapters.values():
+                await stack.enter_async_context(adapter.connect(runtime))
+            yield
+
+    async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for adapter in self.adapters.values():
+                tasks.start_soon(_keep_watching, adapter, wake)
+
+    async def warm_up(self, current: Pass) -> None:
+        """Look at each journal entry, which starts whatever cache its adapter keeps. The leader reports any fault."""
+        with suppress(TerminalError):
+            lookups = Lookups(current, Journal.of(current.owner), self.adapters)
+            for name, adapter in self.adapters.items():
+                for entry in lookups.journal.kinds.get(name, ()):
+                    with suppress(Exception):
+                        await adapter.check_access(lookups.scope(name), entry)
+
+    async def reconcile(self, current: Pass) -> PassResult:
+        result, loop, timeout = PassResult(), None, current.runtime.settings.pass_timeout
+        with anyio.move_on_after(timeout) as deadline:
+            try:
+                loop = Converger(current, self.adapters, keep_finalizer=self._finalize is not None)
+                await claim.take(loop.lookups)
+                async for stage in (self._tear_down if current.owner.deleting else self._converge)(current, loop):
+                    result |= stage
+            except OwnerChanged:
+                result |= PassResult(requeue_after=0, skip_status=True)
+            except claim.ServedElsewhere as refusal:
+                return await claim.stand_aside(current, refusal)
+            except Exception as error:
+                reason = INVALID_SPEC if isinstance(error, _InvalidSpec) else RECONCILIATION_ERROR
+                result |= _failed(reason, current.explain(error), retry=not isinstance(error, TerminalError))
+        if deadline.cancelled_caught:
+            result |= _failed(RECONCILIATION_ERROR, f"the pass took over {timeout:g}s", retry=True)
+        return result | loop.progress() if loop else result
+
+    def parse(self, obj: Object) -> CustomResource:
+        if CUT in msgspec.json.encode(obj):
+            raise _InvalidSpec("this object is nested too deeply to be read")
+        try:
+            return self._model.model_validate(obj)
+        except ValidationError as error:
+            if any(fault["loc"][:1] != ("status",) for fault in error.errors()):
+                raise _InvalidSpec(describe_invalid(error)) from None
+        # Only a pass can mend a bad status, so a bad status must not stop the pass.
+        return self._model.model_validate({key: value for key, value in obj.items() if key != "status"})
+
+    def pause(self, owner: CustomResource) -> Pause | None:
+        until = self.registered.paused_until(owner) if self.registered.paused_until else None
+        seconds = seconds_paused(until, datetime.now(UTC))
+        message = "paused until spec.pausedUntil is removed" if until == "true" else f"paused until {until}"
+        return Pause(seconds, message) if seconds else None
+
+    async def components(self, current: Pass, owner: CustomResource) -> list[tuple[Component, str]]:
+        """Dependencies first, each with the name of its adapter."""
+        if not self._compute:
+            return self._declared
+        computed = await self._compute(owner, ReadContext(current))
+        try:
+            return self._arrange([*self.registered.components, *computed])
+        except ValueError as error:
+            raise TerminalError(str(error)) from None
+
+    def _arrange(self, components: Sequence[Component]) -> list[tuple[Component, str]]:
+        arranged = []
+        for component in in_order(components):
+            adapter = component.adapter or self.registered.default_adapter
+            if adapter is None or adapter.name not in self.adapters:
+                raise ValueError(f"component {component.name} needs an adapter that was given to its Controller")
+            arranged.append((component, adapter.name))
+        return arranged
+
+    async def _converge(self, current: Pass, loop: Converger) -> AsyncIterator[PassResult]:
+        owner = self.parse(current.owner.object)
+        pause = self.pause(owner)
+        paused = pause and Verdict(True, PAUSED, pause.message)
+        yield PassResult(conditions={PAUSED: paused}, requeue_after=pause.seconds if pause else math.inf)
+        converged, _ = await loop.converge(await self.components(current, owner), owner, paused=bool(pause))
+        yield converged
+        if self._reconcile and not pause:
+            if current.owner.inherited:
+                await current.owner.confirm()
+            yield await self._call(self._reconcile, current, owner, may_set_ready=converged.is_ready)
+
+    async def _tear_down(self, current: Pass, loop: Converger) -> AsyncIterator[PassResult]:
+        has_finalizer = FINALIZER in current.owner.finalizers
+        if self._finalize and has_finalizer:
+            await current.confirm()
+            yield PassResult(conditions={READY: Verdict(False, DELETING, "waiting for the finalizer")})
+            owner = leniently(self._model, current.owner.object)
+            yield (finalized := await self._call(self._finalize, current, owner, may_set_ready=False))
+            if finalized.requeue_after < math.inf:
+                return
+        # The finalizer may have been wiped while something else still holds the owner. That is time enough to try.
+        if has_finalizer or loop.needs_finalizer:
+            yield PassResult(requeue_after=_TEARDOWN_RECHECK)
+            pruned, is_empty = await loop.converge()
+            yield pruned
+            if not is_empty:
+                return
+        await current.owner.update(finalizer=False)
+        yield PassResult(skip_status=True)
+
+    async def _call(
+        self, function: Callback, current: Pass, owner: CustomResource, *, may_set_ready: bool
+    ) -> PassResult:
+        result = await function(owner, ReconcileContext(current))
+        if not isinstance(result := Result() if result is None else result, Result):
+            raise TerminalError(f"the function returned {type(result).__name__}; return a Result or None")
+        return PassResult(
+            status=self._own_status(result.status) if result.status else {},
+            conditions={
+                name: each for name, each in result.conditions.items() if name != READY or (each and may_set_ready)
+            },
+            requeue_after=math.inf if result.requeue_after is None else result.requeue_after,
+        )
+
+    def _own_status(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        annotation = self._model.model_fields["status"].annotation
+        model = next(t for t in getattr(annotation, "__args__", [annotation]) if issubclass(t, Status))
+        aliases = {name: f.alias or name for name, f in model.model_fields.items() if name not in Status.model_fields}
+        aliases |= {alias: alias for alias in aliases.values()}
+        if unknown := sorted(values.keys() - aliases.keys()):
+            raise TerminalError(f"status has no field {unknown[0]}; declare it on a subclass of Status")
+        fields = {aliases[name]: to_jsonable_python(value, exclude_none=True) for name, value in values.items()}
+        # The server would refuse the whole status for one bad field, conditions included.
+        model.model_validate({name: value for name, value in fields.items() if value is not None})
+        return fields
+
+
+def _failed(reason: str, message: str, *, retry: bool) -> PassResult:
+    return PassResult(conditions={READY: Verdict(False, reason, message)}, retry=retry)
+
+
+async def _keep_watching(adapter: Adapter[Any, Any], wake: Callable[[ObjectKey], None]) -> None:
+    failures = 0
+    while True:
+        try:
+            return await adapter.watch(lambda key: wake(ObjectKey(*key)))
+        except Exception:
+            failures += 1
+            log.exception("an adapter's watch failed", adapter=adapter.name)
+            await anyio.sleep(_WATCH_BACKOFF.delay(failures))

@@ -1,0 +1,1 @@
+"""Caches that watches keep current, shared by all owners."""

@@ -1,0 +1,115 @@
+"""The process's shared caches. Each starts on first use and stops with its last subscriber."""
+
+import contextvars
+from collections import defaultdict
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager
+from typing import Self
+
+import anyio
+from anyio.abc import TaskGroup
+
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.references import References
+from reconciler.kube.cache.source import Source
+from reconciler.kube.cache.watch import Watch
+from reconciler.kube.client import Client
+from reconciler.kube.errors import RevisionsWentBackwards
+from reconciler.kube.items import Item
+from reconciler.kube.kinds import Kind, ObjectKey
+
+
+class Cache:
+    """Subscribe to what `informer` or `references` returns before the next `await`, or it may stop meanwhile.
+
+    The block that opened it ends with `RevisionsWentBackwards` if the server turns out to be behind the caches.
+    """
+
+    def __init__(self, client: Client, tasks: TaskGroup, namespace: str) -> None:
+        self.client = client
+        self.namespace = namespace
+        """The one namespace that this process serves, or empty for all."""
+        self._tasks = tasks
+        self._sources: defaultdict[str, dict[Hashable, Source]] = defaultdict(dict)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, client: Client, namespace: str = "") -> AsyncIterator[Self]:
+        async with anyio.create_task_group() as tasks:
+            client.observer = cache = cls(client, tasks, namespace)
+            tasks.start_soon(client.discovery.poll)
+            try:
+                yield cache
+            finally:
+                client.observer = None
+                tasks.cancel_scope.cancel()
+
+    def informer(self, kind: Kind, namespace: str, selector: str = "", index_label: str = "") -> Informer:
+        namespace = namespace if kind.namespaced else ""
+        key = (kind, namespace, selector, index_label)
+        source = self._sources[kind.name.unversioned].get(key)
+        if not isinstance(source, Informer) or source.lifetime.cancel_called:
+            source = Informer(kind, namespace, selector, index_label)
+            self._start(key, source, Watch(self.client, kind, source, namespace, selector))
+        return source
+
+    def references(self, kind: Kind, namespace: str) -> References:
+        # A process that serves one namespace may have no right to watch the others.
+        namespace = namespace if kind.namespaced and self.namespace else ""
+        key = (kind, namespace)
+        source = self._sources[kind.name.unversioned].get(key)
+        if not isinstance(source, References) or source.lifetime.cancel_called:
+            source = References(self.client, kind, namespace)
+            self._start(key, source, Watch(self.client, kind, source, namespace, changes_only=True))
+        return source
+
+    def sources(self) -> Iterator[Source]:
+        for sources in self._sources.values():
+            yield from sources.values()
+
+    def written(self, kind: Kind, item: Item) -> None:
+        for source in self._covering(kind, item.key):
+            # The same object at another version has another shape.
+            if source.kind == kind:
+                source.written(item)
+
+    def deleted(self, kind: Kind, key: ObjectKey, uid: str) -> None:
+        for source in self._covering(kind, key):
+            source.deleted(key, uid)
+
+    async def refresh(self, kind: Kind, key: ObjectKey, uid: str) -> Item | None:
+        """Read one object from the server, and catch the caches up on it ahead of their watches."""
+        cached = max((source.revision(key) for source in self._covering(kind, key)), default=0)
+        item = await self.client.get_item(kind, key.name, key.namespace)
+        if item and 0 < item.revision < cached:
+            self._void(kind)
+        if uid and (not item or item.metadata.uid != uid):
+            self.deleted(kind, key, uid)
+        if item:
+            self.written(kind, item)
+        return item
+
+    def _void(self, kind: Kind) -> None:
+        async def fail() -> None:
+            raise RevisionsWentBackwards(f"the server's revisions of {kind.plural} went backwards")
+
+        self._tasks.start_soon(fail)
+
+    def _covering(self, kind: Kind, key: ObjectKey) -> list[Source]:
+        sources = self._sources.get(kind.name.unversioned)
+        return [source for source in sources.values() if source.namespace in ("", key.namespace)] if sources else []
+
+    def _start(self, key: Hashable, source: Source, watch: Watch) -> None:
+        sources = self._sources[source.kind.name.unversioned]
+        sources[key] = source
+        # Any other kind only lists again: it may be an aggregated API, with revisions of its own, that a tenant chose.
+        watch.went_backwards = lambda: self._void(source.kind) if source.essential else None
+
+        async def run() -> None:
+            with source.lifetime:
+                await watch.run()
+            if sources.get(key) is source:
+                del sources[key]
+
+        # A watch serves every owner, so it must not inherit the context of the pass that happened to start it.
+        contextvars.Context().run(lambda: self._tasks.start_soon(run, name=f"watch {source.kind.name}"))

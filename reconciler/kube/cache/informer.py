@@ -1,0 +1,87 @@
+"""A cache of every object of one kind that matches a label selector, indexed by one label."""
+
+from collections.abc import Callable, Hashable
+
+import structlog
+
+from reconciler.kube.cache.source import Source
+from reconciler.kube.cache.store import Change, Store
+from reconciler.kube.items import Item, decode, revision_of
+from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.kube.selectors import Selector
+
+Listener = Callable[[Change, bool], None]
+"""Gets a change, and whether it is only the first list telling what was already there."""
+
+log = structlog.get_logger()
+
+
+class Informer(Source):
+    """Subscribers' topics are values of the index label."""
+
+    def __init__(self, kind: Kind, namespace: str, selector: str, index_label: str) -> None:
+        super().__init__(kind, namespace)
+        self._listeners: list[Listener] = []
+        self._selector = Selector.parse(selector)
+        self._store = Store(lambda item: (item.metadata.labels or {}).get(index_label, ""))
+
+    def get(self, key: ObjectKey) -> Object | None:
+        entry = self._store.get(key)
+        return decode(entry.raw, self.kind) if entry else None
+
+    def revision(self, key: ObjectKey) -> int:
+        return entry.revision if (entry := self._store.get(key)) else 0
+
+    def listen(self, listener: Listener) -> None:
+        """Tell `listener` what is here and every later change. The informer then runs for as long as the cache."""
+        self.essential = True
+        self._listeners.append(listener)
+        self.replay(listener)
+
+    def replay(self, listener: Listener) -> None:
+        """Tell `listener` what is here, as a first list would."""
+        for key in self._store.keys():  # noqa: SIM118 - not a dict
+            self._tell(listener, Change(key, None, self._store.get(key)), True)
+
+    def indexed(self, value: str) -> list[Object]:
+        return [decode(entry.raw, self.kind) for entry in self._store.indexed(value)]
+
+    def listing(self) -> None:
+        self._store.begin_list()
+
+    def listed(self, items: list[Item], resource_version: str) -> None:
+        initial = not self.synced
+        for change in self._store.replace(items, revision_of(resource_version)):
+            self._announce(change, initial)
+        super().listed(items, resource_version)
+
+    def changed(self, item: Item, *, deleted: bool) -> None:
+        self._announce(self._store.event(item, deleted=deleted))
+
+    def written(self, item: Item) -> None:
+        self._announce(self._store.written(item, matches=self._selector.matches(item.metadata.labels or {})))
+
+    def deleted(self, key: ObjectKey, uid: str) -> None:
+        self._announce(self._store.deleted(key, uid))
+
+    def _dropped(self, topic: Hashable) -> None:
+        super()._dropped(topic)
+        if self.lifetime.cancel_called:
+            # An informer is part of a cycle, so its objects would otherwise wait for a full garbage collection.
+            self._store = Store(lambda item: "")
+
+    def _tell(self, listener: Listener, change: Change, initial: bool) -> None:
+        try:
+            listener(change, initial)
+        except Exception:
+            log.exception("a watch's callback failed", kind=str(self.kind.name), object=str(change.key))
+
+    def _announce(self, change: Change | None, initial: bool = False) -> None:
+        if change is None:
+            return
+        for listener in self._listeners:
+            self._tell(listener, change, initial)
+        # Whoever subscribed before the first list is waiting for it in `ready`.
+        if not initial:
+            for index in {entry.indexed_as for entry in (change.old, change.new) if entry}:
+                self.subscribers.wake(index)

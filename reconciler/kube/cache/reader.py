@@ -1,0 +1,118 @@
+"""One owner's reads from the shared caches. Whatever a pass reads, a later change to it wakes the owner."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.subscribers import Subscribers, Wake
+from reconciler.kube.client import Client
+from reconciler.kube.errors import KindNotServed
+from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
+
+
+class _Subscription(NamedTuple):
+    subscribers: Subscribers
+    topic: Hashable
+    wake: Wake
+
+
+class Reader:
+    """Lives as long as its owner. One pass at a time uses it, so it needs no lock."""
+
+    def __init__(self, cache: Cache, wake: Wake) -> None:
+        self._cache = cache
+        self.wake = wake
+        self._held: set[_Subscription] = set()
+        self._renewed: set[_Subscription] = set()
+        self._read: dict[tuple[Kind, ObjectKey], tuple[str, str]] = {}
+        """The UID and resource version at which this pass has read each single object."""
+        self._in_a_pass = self._children_changed = False
+
+    @property
+    def client(self) -> Client:
+        """Uncached access. What is written through it shows in the caches at once."""
+        return self._cache.client
+
+    async def kind(self, name: KindName) -> Kind | None:
+        """The served kind. If there is none, the owner is woken when it arrives."""
+        discovery = self._cache.client.discovery
+        kind = await discovery.find(name)
+        if kind is None:
+            self.subscribe(discovery.arrivals, name)
+        return kind
+
+    async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
+        """Those objects with `label=value`, out of a cache of all with `shared`, which is another `label=value`.
+
+        In a process that serves one namespace, only `anywhere` looks beyond it.
+        """
+        informer = self._cache.informer(kind, "" if anywhere else self._cache.namespace, shared, label)
+        self.subscribe(informer.subscribers, value, self._on_child_change)
+        await informer.ready()
+        return informer.indexed(value)
+
+    async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
+        references = self._cache.references(kind, key.namespace)
+        self.subscribe(references.subscribers, key)
+        try:
+            obj = await references.get(key)
+        except KindNotServed:
+            if await self.kind(kind.name._replace(version="")):
+                raise
+            return None
+        metadata = obj["metadata"] if obj else {}
+        self._read[kind, key] = (metadata.get("uid", ""), metadata.get("resourceVersion", ""))
+        return obj
+
+    async def is_current(self) -> bool:
+        """Whether the server still has what `get` has returned in this pass. If not, the caches catch up."""
+        for (kind, key), (uid, version) in self._read.items():
+            latest = await self._cache.refresh(kind, key, uid)
+            if (latest.metadata.resource_version if latest else "") != version:
+                return False
+        return True
+
+    async def refresh(self, kind: Kind, key: ObjectKey, uid: str = "") -> None:
+        """Catch up on one object, which the caches have under `uid`, after a failed precondition."""
+        await self._cache.refresh(kind, key, uid)
+
+    def subscribe(self, subscribers: Subscribers, topic: Hashable, wake: Wake | None = None) -> None:
+        """Have `topic` wake the owner, until a whole pass goes by without this call."""
+        subscription = _Subscription(subscribers, topic, wake or self.wake)
+        self._renewed.add(subscription)
+        if subscription not in self._held:
+            self._held.add(subscription)
+            subscribers.add(topic, subscription.wake)
+
+    @contextmanager
+    def one_pass(self) -> Iterator[None]:
+        """A change to the children wakes the owner afterwards, and only if the pass has not read them again since.
+
+        A pass looks again after its own writes, so those start no further pass.
+        """
+        self._in_a_pass, self._children_changed = True, False
+        try:
+            yield
+        finally:
+            self._in_a_pass, self._read = False, {}
+            if self._children_changed:
+                self.wake()
+
+    def rereading_children(self) -> None:
+        self._children_changed = False
+
+    def release_unread(self) -> None:
+        """Let go of what has not been read since the last call."""
+        for subscribers, topic, wake in self._held - self._renewed:
+            subscribers.remove(topic, wake)
+        self._held, self._renewed = self._renewed, set()
+
+    def close(self) -> None:
+        self._renewed.clear()
+        self.release_unread()
+
+    def _on_child_change(self) -> None:
+        self._children_changed = True
+        if not self._in_a_pass:
+            self.wake()

@@ -1,0 +1,1 @@
+"""The read-only pass behind `plan`, `render` and `status`."""

@@ -1,0 +1,109 @@
+"""The life of an operator process: check the settings, connect, serve the endpoints, and run one term after another."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+
+import anyio
+import structlog
+from prometheus_client import generate_latest
+
+from reconciler.api.settings import Settings
+from reconciler.kube.client import Client
+from reconciler.kube.connection import Connection
+from reconciler.kube.errors import ConfigurationError, RevisionsWentBackwards
+from reconciler.kube.kinds import ObjectKey, check_namespace
+from reconciler.kube.selectors import Selector
+from reconciler.runtime.metrics import Metrics
+from reconciler.runtime.process import health
+from reconciler.runtime.process.endpoints import serve
+from reconciler.runtime.process.leader import Election, LeadershipLost
+from reconciler.runtime.process.term import Term
+from reconciler.runtime.workers import Reconciles
+
+log = structlog.get_logger()
+
+
+async def run_process(
+    name: str, controllers: Sequence[Reconciles], settings: Settings, stop: anyio.Event, on_listed: Callable[[], None]
+) -> None:
+    chosen, metrics = _select(controllers, settings.controllers), Metrics()
+    served = _checked(chosen, settings)
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(
+            Client.connect(settings.kubeconfig, settings.context, field_manager=name)
+        )
+        _count_requests(client, metrics)
+        election = None
+        if settings.leader_elect:
+            subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []
+            # The election has a client of its own, since it alone may write without leading.
+            election = Election(Client(client.connection, name), _lease(name, subset, settings, client.connection))
+            client.before_write = election.check
+            stack.push_async_callback(election.release)
+            leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
+            leading.labels(election.lease.name).set_function(election.is_held)
+        term = Term(served, settings, client, metrics, election)
+        await _serve_endpoints(stack, term, metrics)
+        first = True
+        while not stop.is_set():
+            try:
+                await term.run(stop, on_listed if first else lambda: None, patient=not first)
+            except* LeadershipLost:
+                log.warning("lost the Lease; starting afresh as a standby")
+            except* RevisionsWentBackwards:
+                log.warning("the server is behind the caches, as after a restore of etcd; starting afresh")
+            first = False
+
+
+def _select(controllers: Sequence[Reconciles], names: Sequence[str]) -> list[Reconciles]:
+    """A controller named `a.b` belongs to `a`, and runs with it."""
+    known = [controller.name.partition(".")[0] for controller in controllers]
+    if unknown := [name for name in names if name not in known]:
+        raise ConfigurationError(f"there is no controller {unknown[0]!r}; choose from {', '.join(sorted({*known}))}")
+    return [each for each, name in zip(controllers, known, strict=True) if not names or name in names]
+
+
+def _checked(controllers: Sequence[Reconciles], settings: Settings) -> list[Reconciles]:
+    try:
+        for namespace in filter(None, (settings.namespace, settings.leader_election_namespace)):
+            check_namespace(namespace)
+        Selector.parse(settings.selector)
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    # A cluster-scoped owner is in no namespace's shard. If it were in each, the shards would fight over it.
+    served = [each for each in controllers if each.kind.namespaced or not settings.namespace]
+    if not served:
+        raise ConfigurationError("--namespace leaves nothing to serve, since every owner is cluster-scoped")
+    return served
+
+
+def _lease(name: str, controllers: Sequence[str], settings: Settings, connection: Connection) -> ObjectKey:
+    """Processes contend for one Lease exactly when they were given the same shard of the work."""
+    shard = (settings.namespace, Selector.parse(settings.selector).canonical, ",".join(sorted(controllers)))
+    suffix = "-" + hashlib.sha256("\n".join(shard).encode()).hexdigest()[:10] if any(shard) else ""
+    # Two people's contexts may name different namespaces, and their processes must still meet at one Lease.
+    home = connection.namespace if connection.in_cluster else "default"
+    return ObjectKey(settings.leader_election_namespace or settings.namespace or home, name + suffix)
+
+
+def _count_requests(client: Client, metrics: Metrics) -> None:
+    requests = metrics.counter("rest_client_requests", "Answers from the API server.", ["code", "method", "host"])
+    host = client.connection.server.partition("://")[2].rpartition("@")[2]
+    client.connection.on_response = lambda method, code: requests.labels(code, method, host).inc()
+
+
+async def _serve_endpoints(stack: AsyncExitStack, term: Term, metrics: Metrics) -> None:
+    def probe(find_problems: Callable[[Term], list[str]]) -> tuple[int, str]:
+        problems = find_problems(term)
+        return (503, "\n".join(problems)) if problems else (200, "ok")
+
+    dead = metrics.gauge("reconciler_dead_watches", "Watches whose failure makes this process not ready.")
+    dead.set_function(lambda: len(health.dead_watches(term)))
+    tasks = metrics.gauge("reconciler_tasks", "Tasks on the event loop.")
+    tasks.set_function(lambda: len(anyio.get_running_tasks()))
+    probes = {"/healthz": partial(probe, health.stuck_workers), "/readyz": partial(probe, health.not_ready)}
+    await stack.enter_async_context(serve(term.settings.health_probe_bind_address, probes))
+    pages = {"/metrics": lambda: (200, generate_latest(metrics.registry).decode())}
+    await stack.enter_async_context(serve(term.settings.metrics_bind_address, pages))

@@ -1,0 +1,91 @@
+"""One term of an operator process: list the owners, stand by, lead, and stop or lose the Lease.
+
+Everything that a process holds about the cluster belongs to its term. The next term starts with empty caches and newly
+connected adapters, exactly as a new process would.
+"""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+
+import anyio
+import structlog
+
+from reconciler.api.settings import Settings
+from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.source import Source
+from reconciler.kube.client import Client
+from reconciler.runtime.metrics import Metrics
+from reconciler.runtime.passes import Runtime
+from reconciler.runtime.process.leader import Election
+from reconciler.runtime.workers import Reconciles, Workers
+
+SHUTDOWN_SECONDS = 20.0
+
+log = structlog.get_logger()
+
+
+class Term:
+    def __init__(
+        self,
+        controllers: Sequence[Reconciles],
+        settings: Settings,
+        client: Client,
+        metrics: Metrics,
+        election: Election | None,
+    ) -> None:
+        self.settings = settings
+        self.workers: list[Workers] = []
+        self.listed = False
+        self._controllers = controllers
+        self._client = client
+        self._metrics = metrics
+        self._election = election
+        self._cache: Cache | None = None
+
+    def sources(self) -> Iterator[Source]:
+        return self._cache.sources() if self._cache else iter(())
+
+    async def run(self, stop: anyio.Event, on_listed: Callable[[], None], *, patient: bool) -> None:
+        """Returns after `stop`, or raises `LeadershipLost`. Unless `patient`, a wrong set-up is an error too."""
+        self.listed, leading, working = False, anyio.Event(), anyio.CancelScope()
+
+        async def stop_when_asked() -> None:
+            await stop.wait()
+            log.info("stopping")
+            working.deadline = anyio.current_time() + (SHUTDOWN_SECONDS if leading.is_set() else 0)
+            for each in self.workers:
+                each.queue.close()
+
+        async with Cache.open(self._client, self.settings.namespace) as cache, anyio.create_task_group() as tasks:
+            self._cache = cache
+            runtime = Runtime(self.settings, cache, self._metrics, self._client.before_write)
+            follows_another = bool(self.workers)
+            self.workers = [Workers(controller, runtime, leading) for controller in self._controllers]
+            if follows_another:
+                # The last term's caches are in reference cycles, and would otherwise stay for hours.
+                gc.collect()
+            tasks.start_soon(stop_when_asked)
+            with working:
+                for each in self.workers:
+                    await each.watch(tasks, patient=patient)
+                self.listed = True
+                on_listed()
+                # The first try comes before any worker starts, so that a sole process has no round as a standby.
+                if not self._election or await self._election.try_to_acquire():
+                    self._begin_to_lead(leading)
+                if self._election:
+                    tasks.start_soon(self._campaign, self._election, leading)
+                async with anyio.create_task_group() as passes:
+                    for each in self.workers:
+                        passes.start_soon(each.work)
+            tasks.cancel_scope.cancel()
+
+    async def _campaign(self, election: Election, leading: anyio.Event) -> None:
+        if not leading.is_set():
+            await election.acquire()
+            self._begin_to_lead(leading)
+        await election.hold()
+
+    def _begin_to_lead(self, leading: anyio.Event) -> None:
+        log.info("running", controllers=[controller.name for controller in self._controllers])
+        leading.set()
