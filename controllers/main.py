@@ -9,7 +9,7 @@ from controllers import local
 from controllers.controlplane.controller import blueprints, control_planes
 from controllers.controlplane.create import create_blueprint
 from controllers.crashtest import crashtest
-from controllers.demo.tour import demo
+from controllers.demo.command import demo
 from controllers.nodepool.controller import node_pools
 from controllers.nodepool.create import create_node_pool
 from controllers.nodepool.destroy import destroy

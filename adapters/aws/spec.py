@@ -1,31 +1,49 @@
-"""`spec.platform.aws`. Each rule is stated twice: in CEL for the API server, and in Python for the command line."""
+"""`spec.platform.aws`. Rules across fields are written once, in CEL, and run both by the API server and here."""
 
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from adapters.aws import tags
-from reconciler import Model
+from reconciler import Model, Object
 
 PATH = "spec.platform.aws"
 
-_ONE_OF = "give either id or filters"
-_HOSTS_REQUIRED = "dedicatedHost is required with affinity DedicatedHost and allocationStrategy UserProvided"
-_HOSTS_FORBIDDEN = "dedicatedHost is allowed only with affinity DedicatedHost and allocationStrategy UserProvided"
-_DYNAMIC_NEEDS_AFFINITY = "allocationStrategy Dynamic needs affinity DedicatedHost"
-_RESERVED_KEY = f"tag keys that start with aws: or {tags.PREFIX} are reserved"
-_NEEDS_IOPS = "iops is required for io1 and io2, and allowed only for those and gp3"
+_VALIDATIONS = "x-kubernetes-validations"
 _SUPPLIED = "(self.affinity == 'DedicatedHost' && self.allocationStrategy == 'UserProvided')"
 
 
-def cel_rules(*rules: tuple[str, str]) -> ConfigDict:
-    validations: Any = [{"rule": rule, "message": message} for rule, message in rules]
-    return ConfigDict(json_schema_extra={"x-kubernetes-validations": validations})
+def cel_rules(rule_by_message: dict[str, str]) -> ConfigDict:
+    validations: Any = [{"rule": rule, "message": message} for message, rule in rule_by_message.items()]
+    return ConfigDict(json_schema_extra={_VALIDATIONS: validations})
+
+
+@cache
+def _compile(rule: str) -> cel.Expression:
+    return cel.NewEnv(variables={"self": cel.Type.DYN}, extensions=[ext_strings.ExtStrings()]).compile(rule)
+
+
+def _check_rules(config: Any, fields: Object) -> None:
+    for each in config["json_schema_extra"][_VALIDATIONS]:
+        if _compile(each["rule"]).eval(data={"self": fields}).value() is not True:
+            raise ValueError(each["message"])
+
+
+class CelModel(Model):
+    # A model that checks the `cel_rules` of its `model_config` itself, so that commands need no API server to do so.
+
+    @model_validator(mode="after")
+    def _obeys_cel_rules(self) -> Self:
+        _check_rules(self.model_config, self.model_dump(exclude_none=True))
+        return self
 
 
 def _keyed_by(key: str) -> Any:
-    """The API server refuses duplicates in a list that is a map."""
-    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+    """The API server refuses duplicates in a list that is a map. `_check_unique` does the same offline."""
+    return Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]})
 
 
 def _id(prefix: str) -> Any:
@@ -46,19 +64,15 @@ class Filter(Model):
     """Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them."""
 
 
-class Reference(Model):
-    model_config = cel_rules(("has(self.id) != has(self.filters)", _ONE_OF))
+class Reference(CelModel):
+    model_config = cel_rules({"give either id or filters": "has(self.id) != has(self.filters)"})
 
     id: str | None = None
-    filters: Annotated[list[Filter], Field(min_length=1, max_length=20, json_schema_extra=_keyed_by("name"))] | None = (
-        None
-    )
+    filters: Annotated[list[Filter], Field(min_length=1, max_length=20), _keyed_by("name")] | None = None
     """Everything that matches all of these."""
 
     @model_validator(mode="after")
-    def _one_of(self) -> Self:
-        if (self.id is None) == (self.filters is None):
-            raise ValueError(_ONE_OF)
+    def _unique_filters(self) -> Self:
         _check_unique([each.name for each in self.filters or ()])
         return self
 
@@ -77,14 +91,15 @@ class SecurityGroupReference(Reference):
     """The group's id."""
 
 
-class RootVolume(Model):
+class RootVolume(CelModel):
     """The root volume. It is deleted with its instance."""
 
     model_config = cel_rules(
-        (
-            "has(self.iops) ? has(self.type) && self.type != 'gp2' : !has(self.type) || !self.type.startsWith('io')",
-            _NEEDS_IOPS,
-        )
+        {
+            "iops is required for io1 and io2, and allowed only for those and gp3": (
+                "has(self.iops) ? has(self.type) && self.type != 'gp2' : !has(self.type) || !self.type.startsWith('io')"
+            )
+        }
     )
 
     size: Annotated[int, Field(ge=8, le=65536)] | None = None
@@ -96,30 +111,27 @@ class RootVolume(Model):
     encrypted: bool | None = None
     """Encrypt with the account's default key."""
 
-    @model_validator(mode="after")
-    def _iops_fit_type(self) -> Self:
-        if self.type in ((None, "gp2") if self.iops else ("io1", "io2")):
-            raise ValueError(_NEEDS_IOPS)
-        return self
-
 
 class ResourceTag(Model):
     """A tag."""
 
     model_config = cel_rules(
-        (f"!self.key.lowerAscii().startsWith('aws:') && !self.key.startsWith('{tags.PREFIX}')", _RESERVED_KEY)
+        {
+            f"tag keys that start with aws: or {tags.PREFIX} are reserved": (
+                f"!self.key.lowerAscii().startsWith('aws:') && !self.key.startsWith('{tags.PREFIX}')"
+            )
+        }
     )
 
     key: Annotated[str, Field(min_length=1, max_length=127)]
     """Up to 127 characters."""
-    value: Annotated[str, Field(max_length=tags.LONGEST_VALUE)]
+    value: Annotated[str, Field(max_length=tags.MAX_VALUE_LENGTH)]
     """Up to 256 characters."""
 
     @field_validator("key")
     @classmethod
     def _not_reserved(cls, key: str) -> str:
-        if key.lower().startswith("aws:") or key.startswith(tags.PREFIX):
-            raise ValueError(_RESERVED_KEY)
+        _check_rules(cls.model_config, {"key": key})
         return key
 
 
@@ -137,33 +149,32 @@ class DedicatedHost(Model):
     """The host's id."""
 
 
-class HostPlacement(Model):
+class HostPlacement(CelModel):
     """Placement on Dedicated Hosts."""
 
     model_config = cel_rules(
-        (f"!{_SUPPLIED} || (has(self.dedicatedHost) && size(self.dedicatedHost) > 0)", _HOSTS_REQUIRED),
-        (f"{_SUPPLIED} || !has(self.dedicatedHost)", _HOSTS_FORBIDDEN),
-        ("self.affinity == 'DedicatedHost' || self.allocationStrategy != 'Dynamic'", _DYNAMIC_NEEDS_AFFINITY),
+        {
+            "dedicatedHost is required with affinity DedicatedHost and allocationStrategy UserProvided": (
+                f"!{_SUPPLIED} || (has(self.dedicatedHost) && size(self.dedicatedHost) > 0)"
+            ),
+            "dedicatedHost is allowed only with affinity DedicatedHost and allocationStrategy UserProvided": (
+                f"{_SUPPLIED} || !has(self.dedicatedHost)"
+            ),
+            "allocationStrategy Dynamic needs affinity DedicatedHost": (
+                "self.affinity == 'DedicatedHost' || self.allocationStrategy != 'Dynamic'"
+            ),
+        }
     )
 
     affinity: Literal["DedicatedHost", "AnyAvailable"]
     """DedicatedHost puts each instance on a known host. AnyAvailable lets EC2 pick one that has auto-placement on."""
     allocation_strategy: Literal["UserProvided", "Dynamic"] = "UserProvided"
     """Dynamic allocates and releases hosts as needed. UserProvided uses those in dedicatedHost."""
-    dedicated_host: Annotated[list[DedicatedHost], Field(max_length=100, json_schema_extra=_keyed_by("id"))] | None = (
-        None
-    )
+    dedicated_host: Annotated[list[DedicatedHost], Field(max_length=100), _keyed_by("id")] | None = None
     """Your hosts. They are never tagged or released."""
 
     @model_validator(mode="after")
-    def _hosts_fit_strategy(self) -> Self:
-        supplied = (self.affinity, self.allocation_strategy) == ("DedicatedHost", "UserProvided")
-        if supplied and not self.dedicated_host:
-            raise ValueError(_HOSTS_REQUIRED)
-        if not supplied and self.dedicated_host is not None:
-            raise ValueError(_HOSTS_FORBIDDEN)
-        if (self.affinity, self.allocation_strategy) == ("AnyAvailable", "Dynamic"):
-            raise ValueError(_DYNAMIC_NEEDS_AFFINITY)
+    def _unique_hosts(self) -> Self:
         _check_unique([host.id for host in self.dedicated_host or ()])
         return self
 
@@ -183,9 +194,9 @@ class AwsPlatform(Model):
     """The name or ARN of an IAM instance profile."""
     root_volume: RootVolume | None = None
     """By default, as in the AMI."""
-    resource_tags: Annotated[
-        list[ResourceTag], Field(max_length=tags.MOST_USER_TAGS, json_schema_extra=_keyed_by("key"))
-    ] = Field(default_factory=list)
+    resource_tags: Annotated[list[ResourceTag], _keyed_by("key")] = Field(
+        default_factory=list, max_length=tags.MAX_USER_TAGS
+    )
     """For instances, their root volumes and interfaces, and dynamic hosts. A change is made in place."""
     cpu_options: CpuOptions | None = None
     """Processor options."""

@@ -1,4 +1,4 @@
-"""The frozen data that the planner decides on: what exists, and what is wanted."""
+"""The frozen data that the planner decides on: what exists, and what is desired."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,9 +27,9 @@ class Instance:
     token: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
     attachments: tuple[str, ...] = ()
-    """The root volume and first interface, which came with it and carry its tags."""
-    death: str = ""
-    """Why it ended, unless someone asked for that."""
+    """The ids of the root volume and first interface, which are launched with the instance and carry its tags."""
+    failure_reason: str = ""
+    """Why EC2 terminated the instance. Empty if the instance is alive, or if a user asked for its termination."""
 
     @classmethod
     def parse(cls, described: Object) -> Self:
@@ -55,7 +55,7 @@ class Instance:
             token=described.get("ClientToken", ""),
             tags=_tags(described),
             attachments=(*volumes, *interfaces),
-            death=(reason.get("Message") or reason["Code"]) if died else "",
+            failure_reason=(reason.get("Message") or reason["Code"]) if died else "",
         )
 
     @property
@@ -63,7 +63,8 @@ class Instance:
         return self.state == "terminated"
 
     @property
-    def ending(self) -> bool:
+    def terminating(self) -> bool:
+        """Also true once the instance is terminated."""
         return self.state in ("shutting-down", "terminated")
 
     @property
@@ -72,7 +73,7 @@ class Instance:
 
     @property
     def must_register(self) -> bool:
-        """Whether it was launched to become a Node."""
+        """Whether the instance was launched to become a Node."""
         return self.tags.get(tags.LAUNCH, "").endswith("+node")
 
 
@@ -86,8 +87,8 @@ class Host:
     id: str
     state: str
     zone: str
-    runs: str
-    """The one type, or the family, that it is for."""
+    supports: str
+    """The instance type, or the instance family, that the host was allocated for."""
     slots: Mapping[str, Slots] = field(default_factory=dict)
     """By instance type. A host that is still pending may have none yet."""
     occupants: frozenset[str] = frozenset()
@@ -102,7 +103,7 @@ class Host:
             id=described["HostId"],
             state=described["State"],
             zone=described["AvailabilityZone"],
-            runs=properties.get("InstanceType") or properties.get("InstanceFamily", ""),
+            supports=properties.get("InstanceType") or properties.get("InstanceFamily", ""),
             slots={
                 each["InstanceType"]: Slots(each["AvailableCapacity"], each["TotalCapacity"]) for each in capacities
             },
@@ -115,16 +116,18 @@ class Host:
     def gone(self) -> bool:
         return self.state.startswith("released")
 
-    ending = gone
+    terminating = gone
 
     @property
-    def sound(self) -> bool:
-        """Whether it takes instances now or is about to."""
+    def usable(self) -> bool:
+        """Whether the host takes instances now, or is about to."""
         return self.state in ("available", "pending", "configuring")
 
     def fits(self, instance_type: str) -> bool:
         return (
-            instance_type in self.slots if self.slots else self.runs in (instance_type, instance_type.partition(".")[0])
+            instance_type in self.slots
+            if self.slots
+            else self.supports in (instance_type, instance_type.partition(".")[0])
         )
 
 
@@ -148,41 +151,42 @@ class Node:
     drained_for: str = ""
     """The digest of the owner that started the drain."""
     pods: tuple[Pod, ...] = ()
-    """Those that a drain must wait for. Filled in only while it is being drained."""
+    """The Pods that a drain must wait for. Filled in only while the Node is being drained."""
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
-    """A create that EC2 refused. Nothing is tried in its place for a while."""
+class CreateFailure:
+    """A launch or allocation that failed. Nothing is created in its `location` before `until`."""
 
-    place: str
+    location: str
     """A zone, subnet or host; empty for everywhere."""
     message: str
     until: datetime
-    certain: bool = False
+    invalid: bool = False
     """The request itself is at fault, and not EC2's capacity."""
-    passing: bool = False
-    """It says nothing about the pool."""
+    transient: bool = False
+    """The cause, such as throttling, says nothing about the pool."""
+    repeats: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet(Observation):
+class ObservedPool(Observation):
     """One owner's machines. Terminated instances and released hosts are here for as long as EC2 lists them."""
 
     place: str
-    """The journal entry."""
-    marks: Mapping[str, str]
+    """The journal entry, such as `ec2/us-east-1`."""
+    owner_tags: Mapping[str, str]
     instances: Sequence[Instance] = ()
     hosts: Sequence[Host] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
     """By instance id."""
-    setbacks: Sequence[Setback] = ()
+    failures: Sequence[CreateFailure] = ()
     drain_timeout: float = 0.0
     """Seconds; 0 for no limit."""
     terminate_singly: bool = False
     was_degraded: bool = False
     denied: str = ""
-    """Why EC2 certainly cannot be read."""
+    """Why EC2 refuses to list the machines, unless the error is transient."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,8 +198,8 @@ class Pool:
     aws: AwsPlatform
     arch: str = "amd64"
     user_data: bytes = field(default=b"", repr=False)
-    user_data_fault: Verdict | None = None
-    """Why the user data could not be read: false if that is certain, and unknown if it may pass."""
+    user_data_error: Verdict | None = None
+    """Why the user data could not be read: false if the Secret or key is missing, unknown if the API call failed."""
     rolling: bool = True
     max_surge: int = 1
     max_unavailable: int = 0
@@ -210,7 +214,7 @@ class Subnet(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class ResolvedRefs:
     """What a pool's references stand for in this account."""
 
     subnets: Sequence[Subnet]
@@ -220,9 +224,11 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ResolvedPool:
+    """A `Pool` after validation against AWS."""
+
     pool: Pool
-    facts: Facts | None
+    refs: ResolvedRefs | None
     validation: Verdict
     """Unknown while EC2 gives no answer. Anything but true stops creates."""
     revalidate_after: float | None = None

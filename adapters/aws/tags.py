@@ -1,4 +1,4 @@
-"""The tags that say whose a resource is. These are a stored format."""
+"""The tags that name a resource's cluster and owner. These are a stored format."""
 
 import base64
 import hashlib
@@ -10,11 +10,11 @@ OWNER = f"{PREFIX}owner"
 LAUNCH = f"{PREFIX}launch"
 """A digest of the settings that an instance was launched with."""
 KEYS = f"{PREFIX}tag-keys"
-"""Which other tags are ours to remove, as a short digest of each key: the keys themselves would not fit."""
+"""Which other tags the operator set and may remove, as a short digest of each key: whole keys would not fit."""
 
-MOST_USER_TAGS = 45
+MAX_USER_TAGS = 45
 """EC2 allows 50, of which we use the four above and Name."""
-LONGEST_VALUE = 256
+MAX_VALUE_LENGTH = 256
 
 _WIDTH = 5
 
@@ -24,7 +24,7 @@ def with_keys(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def dropped_keys(live: Mapping[str, str], wanted: Iterable[str]) -> tuple[str, ...]:
-    """The tags that we once set and no longer want. Other people's are not among them."""
+    """The keys that the operator once set and the spec no longer has. Keys that others set are left alone."""
     recorded = live.get(KEYS, "")
     ours = {recorded[start : start + _WIDTH] for start in range(0, len(recorded), _WIDTH)}
     others = (key for key in live.keys() - set(wanted) if not key.startswith((PREFIX, "aws:")))

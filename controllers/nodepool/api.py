@@ -1,12 +1,12 @@
 """The NodePool kind."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from adapters.aws.spec import AwsPlatform, cel_rules
-from reconciler import Column, CustomResource, Model, PausedUntil, Status, parse_duration
+from adapters.aws.spec import AwsPlatform, CelModel, cel_rules
+from reconciler import Column, CustomResource, Model, PausedUntil, Status
 
 DEFAULT_DRAIN_TIMEOUT = "10m"
 _PERCENTAGE = "^(0|[1-9][0-9]?[0-9]?)%$"
@@ -14,31 +14,28 @@ _PERCENTAGE = "^(0|[1-9][0-9]?[0-9]?)%$"
 Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$", max_length=32)]
 Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_PERCENTAGE)]
 
-_SOME_TIME = "timeout must be longer than 0, or every instance would be replaced as soon as it starts"
-_NOT_BOTH_ZERO = "maxSurge and maxUnavailable cannot both be 0"
+_NO_TIME = "timeout must be longer than 0, or every instance would be replaced as soon as it starts"
 _AN_AMOUNT = "type({0}) == string ? {0}.matches('" + _PERCENTAGE + "') : {0} >= 0"
 _IS_ZERO = "(type({0}) == string ? {0} == '0%' : {0} == 0)"
 
 
-class RollingUpdate(Model):
+class RollingUpdate(CelModel):
     """The bounds of a rolling replacement."""
 
     model_config = cel_rules(
-        (_AN_AMOUNT.format("self.maxSurge"), "maxSurge must be a number from 0 up, or a percentage"),
-        (_AN_AMOUNT.format("self.maxUnavailable"), "maxUnavailable must be a number from 0 up, or a percentage"),
-        (f"!({_IS_ZERO.format('self.maxSurge')} && {_IS_ZERO.format('self.maxUnavailable')})", _NOT_BOTH_ZERO),
+        {
+            "maxSurge must be a number from 0 up, or a percentage": _AN_AMOUNT.format("self.maxSurge"),
+            "maxUnavailable must be a number from 0 up, or a percentage": _AN_AMOUNT.format("self.maxUnavailable"),
+            "maxSurge and maxUnavailable cannot both be 0": (
+                f"!({_IS_ZERO.format('self.maxSurge')} && {_IS_ZERO.format('self.maxUnavailable')})"
+            ),
+        }
     )
 
     max_surge: Amount = Field(default=1, json_schema_extra={"maxLength": 4})
     """How many instances above replicas there may be. A percentage is rounded up."""
     max_unavailable: Amount = Field(default=0, json_schema_extra={"maxLength": 4})
     """How many fewer than replicas may be ready. A percentage is rounded down."""
-
-    @model_validator(mode="after")
-    def _can_progress(self) -> Self:
-        if {self.max_surge, self.max_unavailable} <= {0, "0%"}:
-            raise ValueError(_NOT_BOTH_ZERO)
-        return self
 
     def bounds(self, replicas: int) -> tuple[int, int]:
         """Surge and unavailability as numbers. As for a Deployment, rounding cannot bring both to 0."""
@@ -67,19 +64,13 @@ class Management(Model):
     """What happens to instances when their launch settings change."""
 
 
-class NodeRegistration(Model):
+class NodeRegistration(CelModel):
     """Instances are expected to join this cluster."""
 
-    model_config = cel_rules(("self.timeout.matches('[1-9]')", _SOME_TIME))
+    model_config = cel_rules({_NO_TIME: "self.timeout.matches('[1-9]')"})
 
     timeout: Duration = "15m"
     """How long an instance may take to become a Ready Node."""
-
-    @model_validator(mode="after")
-    def _leaves_time(self) -> Self:
-        if not parse_duration(self.timeout):
-            raise ValueError(_SOME_TIME)
-        return self
 
 
 class SecretKey(Model):

@@ -2,8 +2,8 @@
 
 import base64
 
-from adapters.aws.adapter import Machines
-from adapters.aws.planner import VALIDATION_FAILED
+from adapters.aws.planning.planner import VALIDATION_FAILED
+from adapters.aws.pool.adapter import Machines
 from adapters.aws.state import Pool
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
 from reconciler import Context, Controller, KubeError, Object, Rule, Verdict, parse_duration
@@ -30,7 +30,7 @@ async def machines(pool: NodePool, context: Context) -> Pool:
         aws=spec.platform.aws,
         arch=spec.arch,
         user_data=user_data if isinstance(user_data, bytes) else b"",
-        user_data_fault=None if isinstance(user_data, bytes) else user_data,
+        user_data_error=None if isinstance(user_data, bytes) else user_data,
         rolling=replace.strategy == "RollingUpdate",
         max_surge=surge,
         max_unavailable=unavailable,
@@ -40,7 +40,7 @@ async def machines(pool: NodePool, context: Context) -> Pool:
 
 
 async def _user_data(reference: SecretKey | None, context: Context) -> bytes | Verdict:
-    """A fault here is returned and not raised: a failed render would withhold scale-down too."""
+    """An error is returned and not raised, because a failed render would also block scale-down."""
     if reference is None:
         return b""
     try:
@@ -48,8 +48,8 @@ async def _user_data(reference: SecretKey | None, context: Context) -> bytes | V
     except KubeError as error:
         return Verdict(None, message=f"spec.userDataSecretRef: {error}")
     if secret is None or reference.key not in secret.get("data", {}):
-        fault = (
+        problem = (
             f"Secret {reference.name} has no key {reference.key}" if secret else f"there is no Secret {reference.name}"
         )
-        return Verdict(False, VALIDATION_FAILED, f"spec.userDataSecretRef: {fault}")
+        return Verdict(False, VALIDATION_FAILED, f"spec.userDataSecretRef: {problem}")
     return base64.b64decode(secret["data"][reference.key])

@@ -8,9 +8,9 @@ import anyio
 import typer
 from pydantic import ValidationError
 
-from adapters.aws.client import Ec2, NotConfigured
-from adapters.aws.errors import Ec2Error
-from adapters.aws.instance_types import describe_type, offline_type_faults, type_faults
+from adapters.aws.ec2.client import Ec2, NotConfigured
+from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.ec2.lookups import describe_type, offline_type_errors, type_errors
 from adapters.aws.spec import PATH
 from controllers.nodepool.api import NodePool, NodePoolSpec
 from controllers.nodepool.flags import Region
@@ -33,8 +33,8 @@ _FORMATS = {
     **{flag: f"{prefix}- and 8 or 17 hex digits" for flag, prefix in _ID_PREFIXES.items()},
 }
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
-# With the kind and the longest namespace, this still fits in the owner tag.
-_LONGEST_NAME = 160
+# The owner tag must fit the kind, the longest namespace and a name of this length.
+_MAX_NAME = 160
 
 
 def create_node_pool(
@@ -68,8 +68,8 @@ def create_node_pool(
 
     Example: create nodepool aws --name virt --ami ami-0123456789abcdef0 --subnet-id subnet-0123456789abcdef0 --render
     """
-    if len(name) > _LONGEST_NAME or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
-        raise ReconcileError(f"--name {name!r}: give up to {_LONGEST_NAME} lower-case letters, digits, dashes and dots")
+    if len(name) > _MAX_NAME or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
+        raise ReconcileError(f"--name {name!r}: give up to {_MAX_NAME} lower-case letters, digits, dashes and dots")
     if len(namespace) > 63 or not re.fullmatch(_LABEL, namespace):
         raise ReconcileError(f"--namespace {namespace!r}: give up to 63 lower-case letters, digits and dashes")
     if dedicated_host and dynamic_hosts:
@@ -98,12 +98,12 @@ def create_node_pool(
     }
     spec = _parsed(manifest)
     if render:
-        _refuse(offline_type_faults(spec.platform.aws))
+        _refuse(offline_type_errors(spec.platform.aws))
         typer.echo(to_yaml([manifest]), nl=False)
         return
 
     async def create() -> None:
-        _refuse(await _type_faults(spec, aws_region))
+        _refuse(await _type_errors(spec, aws_region))
         async with Client.connect(kubeconfig, context) as client:
             await client.create(manifest)
 
@@ -111,18 +111,18 @@ def create_node_pool(
     typer.echo(f"NodePool {namespace}/{name} created")
 
 
-async def _type_faults(spec: NodePoolSpec, region: str) -> list[str]:
+async def _type_errors(spec: NodePoolSpec, region: str) -> list[str]:
     aws = spec.platform.aws
     if aws.nested_virtualization != "enabled":
         return []
     try:
         async with Ec2.connect(region) as ec2:
-            return type_faults(aws, spec.arch, await describe_type(ec2, aws.instance_type))
+            return type_errors(aws, spec.arch, await describe_type(ec2, aws.instance_type))
     except NotConfigured:
         # Whoever creates a NodePool need not have access to AWS.
-        return offline_type_faults(aws)
+        return offline_type_errors(aws)
     except Ec2Error as error:
-        return [f"{fault} (going by a built-in list, since {error})" for fault in offline_type_faults(aws)]
+        return [f"{problem} (going by a built-in list, since {error})" for problem in offline_type_errors(aws)]
 
 
 def _parsed(manifest: Object) -> NodePoolSpec:
@@ -132,16 +132,17 @@ def _parsed(manifest: Object) -> NodePoolSpec:
         raise ReconcileError("; ".join(map(_by_flag, error.errors()))) from None
 
 
-def _by_flag(fault: Any) -> str:
-    flag = next(flag for field, flag in _FLAGS.items() if field in fault["loc"])
-    malformed = flag in _FORMATS and fault["type"].startswith("string_")
-    message = f"give {_FORMATS[flag]}" if malformed else fault["msg"].removeprefix("Value error, ")
-    return f"{flag} {fault['input']!r}: {message}" if isinstance(fault["input"], str | int) else f"{flag}: {message}"
+def _by_flag(error: Any) -> str:
+    """A pydantic error, in terms of the flag that caused it."""
+    flag = next(flag for field, flag in _FLAGS.items() if field in error["loc"])
+    malformed = flag in _FORMATS and error["type"].startswith("string_")
+    message = f"give {_FORMATS[flag]}" if malformed else error["msg"].removeprefix("Value error, ")
+    return f"{flag} {error['input']!r}: {message}" if isinstance(error["input"], str | int) else f"{flag}: {message}"
 
 
-def _refuse(faults: list[str]) -> None:
-    if faults:
-        message = "; ".join(faults).replace(f"{PATH}.instanceType", "--instance-type").replace("spec.arch", "--arch")
+def _refuse(errors: list[str]) -> None:
+    if errors:
+        message = "; ".join(errors).replace(f"{PATH}.instanceType", "--instance-type").replace("spec.arch", "--arch")
         raise ReconcileError(message.replace("remove hostPlacement", "drop --dedicated-host and --dynamic-hosts"))
 
 

@@ -6,8 +6,8 @@ import anyio
 import typer
 
 from adapters.aws import tags
-from adapters.aws.client import Ec2
-from adapters.aws.destruction import Destruction
+from adapters.aws.cleanup.destroyer import Destroyer
+from adapters.aws.ec2.client import Ec2
 from adapters.aws.state import Instance
 from controllers.nodepool.flags import Region, checked_cluster_id
 from reconciler import ReconcileError, duration_option
@@ -27,22 +27,22 @@ def destroy(
 
     async def run() -> dict[str, str]:
         async with Ec2.connect(aws_region) as ec2:
-            destruction = Destruction(ec2, cluster_id, typer.echo)
-            found = (await destruction.survey()).live
+            destroyer = Destroyer(ec2, cluster_id, typer.echo)
+            found = (await destroyer.list_machines()).live
             for each in found:
                 kind = "instance" if isinstance(each, Instance) else "host"
                 typer.echo(f"{kind:<9}{each.id:<21}{each.state:<15}{each.zone:<13}{each.tags.get(tags.OWNER, '')}")
-            for host in destruction.supplied:
+            for host in destroyer.supplied:
                 typer.echo(f"Keeping {host.id}: it has no {tags.OWNER} tag, so no NodePool allocated it.")
-            if not found and not destruction.supplied and not destruction.failures:
+            if not found and not destroyer.supplied and not destroyer.failures:
                 typer.echo(f"Nothing in {ec2.region} is tagged {tags.CLUSTER}={cluster_id}.")
             if found and not dry_run:
                 if not yes and not _confirmed(f"Terminate and release these {len(found)} in {ec2.region}?"):
                     raise ReconcileError("nothing was removed; answer y, or pass --yes")
-                await destruction.run(found, timeout)
-                if not destruction.failures:
+                await destroyer.run(found, timeout)
+                if not destroyer.failures:
                     typer.echo("All are gone.")
-            return destruction.failures
+            return destroyer.failures
 
     failures = anyio.run(run)
     by_cause: dict[str, list[str]] = {}

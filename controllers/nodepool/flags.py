@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from adapters.aws import tags
-from adapters.aws.adapter import AwsSettings
+from adapters.aws.pool.adapter import AwsSettings
 from controllers.nodepool.controller import ec2
 from reconciler import InstallOptions, duration_option
 
@@ -14,9 +14,9 @@ Region = Annotated[str, typer.Option("--aws-region", help="Default: $AWS_REGION,
 
 
 def checked_cluster_id(value: str | None) -> str | None:
-    # An empty one is most often a shell variable that was not set.
-    if value is not None and not 0 < len(value.strip()) == len(value) <= tags.LONGEST_VALUE:
-        raise typer.BadParameter(f"give 1 to {tags.LONGEST_VALUE} characters, with no space at either end")
+    # An empty id is most often a shell variable that was not set.
+    if value is not None and not 0 < len(value.strip()) == len(value) <= tags.MAX_VALUE_LENGTH:
+        raise typer.BadParameter(f"give 1 to {tags.MAX_VALUE_LENGTH} characters, with no space at either end")
     return value
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from adapters.aws.policy import iam_policy
+from adapters.aws.ec2.policy import iam_policy
 from controllers.nodepool.flags import checked_cluster_id
 
 

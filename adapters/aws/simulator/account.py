@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
 
-from adapters.aws.simulator import traffic
-from adapters.aws.simulator.catalogue import REGION
+from adapters.aws.simulator.model.catalogue import REGION
+from adapters.aws.simulator.protocol import traffic
 from reconciler.testing import LocalClusterError, OutsideResource
 
 if TYPE_CHECKING:

@@ -6,14 +6,13 @@ Each public method is a command. A ValueError goes back to the caller.
 from collections.abc import Collection
 from dataclasses import asdict
 
-from adapters.aws.simulator.actions import ACTIONS
-from adapters.aws.simulator.catalogue import VPC, ZONES
-from adapters.aws.simulator.errors import Ec2Error
-from adapters.aws.simulator.failures import Failure
-from adapters.aws.simulator.hosts import create_host, validate_allocation
-from adapters.aws.simulator.instances import USER_SHUTDOWN, shut_down
-from adapters.aws.simulator.region import R, Region
-from adapters.aws.simulator.resources import (
+from adapters.aws.simulator.api.actions import ACTIONS
+from adapters.aws.simulator.api.hosts import create_host, validate_allocation
+from adapters.aws.simulator.api.instances import USER_SHUTDOWN, shut_down
+from adapters.aws.simulator.model.catalogue import VPC, ZONES
+from adapters.aws.simulator.model.failures import Failure
+from adapters.aws.simulator.model.region import R, Region
+from adapters.aws.simulator.model.resources import (
     HOST_STATES,
     INSTANCE_STATES,
     Host,
@@ -25,7 +24,8 @@ from adapters.aws.simulator.resources import (
     Tags,
     Timeline,
 )
-from adapters.aws.simulator.wire import Document
+from adapters.aws.simulator.protocol.errors import Ec2Error
+from adapters.aws.simulator.protocol.wire import Document
 
 
 class Control:

@@ -11,11 +11,11 @@ from pathlib import Path
 import anyio
 from aiohttp import web
 
-from adapters.aws.simulator.actions import answer
+from adapters.aws.simulator.api.actions import answer
 from adapters.aws.simulator.control import Control
-from adapters.aws.simulator.errors import Ec2Error
-from adapters.aws.simulator.region import Region
-from adapters.aws.simulator.traffic import form_fields
+from adapters.aws.simulator.model.region import Region
+from adapters.aws.simulator.protocol.errors import Ec2Error
+from adapters.aws.simulator.protocol.traffic import form_fields
 
 _ACCESS_KEY = re.compile(r"Credential=([^/]+)/")
 
@@ -40,7 +40,7 @@ class _Server:
         print(f"simulating EC2 at http://127.0.0.1:{runner.addresses[0][1]}/", flush=True)
         await self._nodes_wanted.wait()
         # Loading the Kubernetes client takes longer than all the rest, and most accounts never need it.
-        from adapters.aws.simulator.nodes import Kubelets
+        from adapters.aws.simulator.kubelets import Kubelets
 
         assert self._kubeconfig is not None
         await Kubelets(self._regions).run(self._kubeconfig)

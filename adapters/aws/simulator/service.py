@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from adapters.aws.simulator import traffic
 from adapters.aws.simulator.account import ENDPOINT_VARIABLE, Account
+from adapters.aws.simulator.protocol import traffic
 from reconciler.testing import LocalClusterError, Process, RawRequest, Request, Respond
 
 _START_SECONDS = 60

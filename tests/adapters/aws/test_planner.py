@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.aws import planner
-from adapters.aws.requests import settings_digest
+from adapters.aws.planning import planner
+from adapters.aws.planning.requests import settings_digest
 from adapters.aws.spec import AwsPlatform
-from adapters.aws.state import Facts, Fleet, Host, Instance, Node, Pool, Slots, Subnet, Wanted
+from adapters.aws.state import Host, Instance, Node, ObservedPool, Pool, ResolvedPool, ResolvedRefs, Slots, Subnet
 from reconciler import Intent, Verdict
 
 SUBNETS = [Subnet(f"subnet-0000000{n}", f"zone-{n}") for n in range(3)]
@@ -65,20 +65,20 @@ class Model:
         return replace(host, occupants=occupants, slots={TYPE: Slots(total - len(occupants), total)})
 
     def plan(self, wanted, validation=True):
-        fleet = Fleet(
+        observed = ObservedPool(
             place="ec2",
-            marks={},
+            owner_tags={},
             instances=[each for each in self.instances.values() if each.id not in self.hidden],
             hosts=[self.show(each, self.per_host) for each in self.hosts.values() if each.id not in self.hidden],
             nodes={id: node for id, node in self.nodes.items() if id not in self.hidden},
         )
         supplied = [
-            self.show(Host(id=id, state="available", zone=subnet.zone, runs=TYPE), 8)
+            self.show(Host(id=id, state="available", zone=subnet.zone, supports=TYPE), 8)
             for id, subnet in zip(SUPPLIED, SUBNETS, strict=True)
         ]
-        facts = Facts(subnets=SUBNETS, supplied_hosts=supplied)
-        resolved = wanted and Wanted(wanted, facts, Verdict(validation))
-        return planner.plan(resolved, fleet, list(self.intents.values()), self.now)
+        refs = ResolvedRefs(subnets=SUBNETS, supplied_hosts=supplied)
+        resolved = wanted and ResolvedPool(wanted, refs, Verdict(validation))
+        return planner.plan(resolved, observed, list(self.intents.values()), self.now)
 
     def round(self, wanted, validation=True):
         """Run a random part of one plan, as a pass that is killed would. Returns whether there was nothing to do."""
@@ -143,7 +143,9 @@ class Model:
         def create(token):
             id, request = f"h-{next(self.ids):04}", step.target.data
             zone = request["AvailabilityZone"]
-            self.hosts[id] = Host(id=id, state="available", zone=zone, runs=TYPE, token=token, tags=tags_of(request))
+            self.hosts[id] = Host(
+                id=id, state="available", zone=zone, supports=TYPE, token=token, tags=tags_of(request)
+            )
             yield id
 
         self.send(step, create)
@@ -160,7 +162,7 @@ class Model:
         self.take_out(lambda: self.instances.update(ended), wanted)
 
     def cordon(self, step, wanted):
-        node, _ = step.target.data
+        node = step.target.data.node
         self.take_out(lambda: self.nodes.update({node.instance: replace(node, drain_started=self.now)}), wanted)
 
     def remove(self, step, wanted):

@@ -8,10 +8,11 @@ import anyio
 import pytest
 import typer
 
-from adapters.aws import requests, tags
-from adapters.aws.client import Ec2
+from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
-from adapters.aws.state import Facts, Launch, Pool, Subnet
+from adapters.aws.state import Launch, Pool, ResolvedRefs, Subnet
 from reconciler.cli.app import run_app
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, SUBNETS, ZONES, spec
 from tests.world import ROOT
@@ -36,7 +37,7 @@ def in_this_process(command, arguments, capsys):
     return CompletedProcess(arguments, ending.value.code, *capsys.readouterr())
 
 
-def marks(namespace="acme", name="w", cluster=CLUSTER):
+def owner_tags(namespace="acme", name="w", cluster=CLUSTER):
     return {tags.CLUSTER: cluster, tags.OWNER: f"NodePool.reconciler.dev/{namespace}/{name}"}
 
 
@@ -45,7 +46,7 @@ async def leave_behind(tagged, *, size=1, host=""):
     placement = {"hostPlacement": DYNAMIC} if host else {}
     pool = Pool(name="w", replicas=size, aws=AwsPlatform.model_validate(spec(size, **placement)["platform"]["aws"]))
     launch = Launch(Subnet(SUBNETS[0], ZONES[0]), size, host)
-    request = requests.launch_request(pool, Facts(subnets=[]), tagged, launch)
+    request = requests.launch_request(pool, ResolvedRefs(subnets=[]), tagged, launch)
     async with Ec2.connect() as ec2:
         return await ec2.launch(request, requests.digest(request))
 

@@ -2,7 +2,7 @@
 
 from contextlib import asynccontextmanager
 
-from adapters.aws.adapter import AwsSettings
+from adapters.aws.pool.adapter import AwsSettings
 from controllers.nodepool import controller
 from tests.world import eventually
 

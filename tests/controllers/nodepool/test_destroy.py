@@ -6,16 +6,17 @@ import sys
 import anyio
 import pytest
 
-from adapters.aws import destruction, tags
+from adapters.aws import tags
+from adapters.aws.cleanup import destroyer
 from controllers.nodepool.destroy import destroy as destroy_command
 from reconciler.testing import DropReply, HoldRequest, Respond
-from tests.controllers.nodepool.commands import ids, in_this_process, leave_behind, marks, reconciler
+from tests.controllers.nodepool.commands import ids, in_this_process, leave_behind, owner_tags, reconciler
 from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST
 
 
 @pytest.fixture
 def destroy(monkeypatch, capsys):
-    monkeypatch.setattr(destruction, "_POLL", 0.2)
+    monkeypatch.setattr(destroyer, "_POLL", 0.2)
 
     async def run(*flags, cluster=CLUSTER, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
@@ -27,8 +28,8 @@ def destroy(monkeypatch, capsys):
 
 
 async def full_host(cloud, **owner):
-    host = cloud.add_host(TWO_TO_A_HOST, tags=marks(**owner))
-    return host, await leave_behind(marks(**owner), size=2, host=host)
+    host = cloud.add_host(TWO_TO_A_HOST, tags=owner_tags(**owner))
+    return host, await leave_behind(owner_tags(**owner), size=2, host=host)
 
 
 def live(cloud):
@@ -60,8 +61,8 @@ async def test_other_clusters_and_supplied_hosts_stay_even_if_the_id_has_wildcar
     other_host, other_instances = await full_host(cloud, cluster="prod")
     supplied, reserved = cloud.add_host(TWO_TO_A_HOST), cloud.add_host(TWO_TO_A_HOST, tags={tags.CLUSTER: cluster})
     untagged = await leave_behind({})
-    await leave_behind(marks(cluster=cluster), host=supplied)
-    await leave_behind(marks(cluster=cluster), host=reserved)
+    await leave_behind(owner_tags(cluster=cluster), host=supplied)
+    await leave_behind(owner_tags(cluster=cluster), host=reserved)
     await full_host(cloud, cluster=cluster)
     result = await destroy("--yes", cluster=cluster)
     assert result.returncode == 0, result.stderr
@@ -105,7 +106,7 @@ async def test_throttling_and_lost_replies_are_ridden_out(cloud, destroy):
 )
 async def test_a_denied_call_is_reported_by_action_and_the_rest_goes_on(cloud, destroy, action, left):
     await full_host(cloud)
-    cloud.add_host(TWO_TO_A_HOST, tags=marks())
+    cloud.add_host(TWO_TO_A_HOST, tags=owner_tags())
     cloud.fail(action, "UnauthorizedOperation")
     result = await destroy("--yes")
     assert (result.returncode, cloud.counts()) == (1, left)
@@ -115,7 +116,7 @@ async def test_a_denied_call_is_reported_by_action_and_the_rest_goes_on(cloud, d
 
 @pytest.mark.parametrize("code", ["OperationNotPermitted", "InvalidInstanceID.NotFound"])
 async def test_one_instance_that_cannot_be_terminated_does_not_shield_its_batch(cloud, destroy, code):
-    stuck, _, _ = await leave_behind(marks(), size=3)
+    stuck, _, _ = await leave_behind(owner_tags(), size=3)
     cloud.proxy.inject(lambda request: request.is_write and stuck in request.query.values(), Respond(400, code))
     result = await destroy("--yes", "--timeout=3s")
     assert (result.returncode, live(cloud)) == (1, {stuck})
@@ -123,7 +124,7 @@ async def test_one_instance_that_cannot_be_terminated_does_not_shield_its_batch(
 
 
 async def test_a_host_that_cannot_be_released_is_reported_without_waiting(cloud, destroy):
-    shared, mac = cloud.add_host(TWO_TO_A_HOST, tags=marks()), cloud.add_host("mac2.metal", tags=marks())
+    shared, mac = cloud.add_host(TWO_TO_A_HOST, tags=owner_tags()), cloud.add_host("mac2.metal", tags=owner_tags())
     [stranger] = await leave_behind({}, host=shared)
     result = await destroy("--yes")
     assert (result.returncode, live(cloud)) == (1, {shared, mac, stranger})
@@ -133,13 +134,13 @@ async def test_a_host_that_cannot_be_released_is_reported_without_waiting(cloud,
 
 
 async def test_what_appears_after_the_question_is_reported_and_not_removed(cloud, destroy):
-    await leave_behind(marks())
+    await leave_behind(owner_tags())
     held = cloud.proxy.inject(lambda request: request.verb == "TerminateInstances", HoldRequest())
     late = []
 
     async def launch_meanwhile():
         await held.reached()
-        late.extend(await leave_behind(marks(name="late")))
+        late.extend(await leave_behind(owner_tags(name="late")))
         held.release()
 
     async with anyio.create_task_group() as tasks:

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from adapters.aws import requests, tags
-from adapters.aws.client import Ec2
-from adapters.aws.errors import Ec2Error
+from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Pool
-from tests.controllers.nodepool.commands import leave_behind, marks, reconciler
+from tests.controllers.nodepool.commands import leave_behind, owner_tags, reconciler
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 
 ROLE = "arn:aws:iam::123456789012:role/workers"
@@ -69,7 +70,7 @@ async def test_supplied_hosts_need_no_feature(world, cloud):
 
 @pytest.mark.parametrize(
     ("flags", "foreign"),
-    [(EVERYTHING, marks(cluster="other")), (EVERYTHING, {}), (("--dynamic-hosts",), {})],
+    [(EVERYTHING, owner_tags(cluster="other")), (EVERYTHING, {}), (("--dynamic-hosts",), {})],
     ids=["another cluster's", "untagged", "untagged, with no cluster id"],
 )
 async def test_it_cannot_make_touch_or_claim_machines_that_are_not_ours(cloud, flags, foreign):
@@ -82,8 +83,8 @@ async def test_it_cannot_make_touch_or_claim_machines_that_are_not_ours(cloud, f
             ("AllocateHosts", lambda: ec2.allocate(requests.allocate_request(pool, foreign, ZONES[0]), "token")),
             ("TerminateInstances", lambda: ec2.terminate([instance])),
             ("ReleaseHosts", lambda: ec2.release(host)),
-            ("CreateTags", lambda: ec2.tag([instance], marks())),
-            ("CreateTags", lambda: ec2.tag([host], marks())),
+            ("CreateTags", lambda: ec2.tag([instance], owner_tags())),
+            ("CreateTags", lambda: ec2.tag([host], owner_tags())),
             ("DeleteTags", lambda: ec2.untag([instance], [tags.CLUSTER])),
         ]:
             with pytest.raises(Ec2Error, match=f"ec2:{action} is denied"):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from adapters.aws.sweeper import Sweeper
+from adapters.aws.cleanup.sweeper import Sweeper
 from tests.controllers.nodepool.pools import DYNAMIC, spec
 from tests.world import eventually
 

@@ -3,7 +3,7 @@
 import base64
 from collections import Counter
 
-from adapters.aws.client import Ec2
+from adapters.aws.ec2.client import Ec2
 from reconciler.testing import Respond
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, SUBNETS, ZONES, aws, spec
 from tests.fixtures.widgets import secret

@@ -8,14 +8,14 @@ from contextlib import closing
 import botocore.session
 import pytest
 
-from adapters.aws import requests
-from adapters.aws.client import Ec2
-from adapters.aws.inventory import read_hosts, read_instances
-from adapters.aws.lookups import look_up
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.inventory import read_hosts, read_instances
+from adapters.aws.ec2.lookups import look_up
+from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Launch, Pool
 from reconciler.testing import Process
-from tests.controllers.nodepool.commands import marks
+from tests.controllers.nodepool.commands import owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC
 from tests.world import eventually
 
@@ -46,25 +46,25 @@ async def test_a_host_and_its_instances_are_made_read_back_and_removed(moto):
         "hostPlacement": DYNAMIC,
     }
     pool = Pool(name="w", replicas=2, aws=AwsPlatform.model_validate(platform), user_data=b"#!/bin/sh")
-    tagged = (marks() | {"team": "virt"}).items()
+    tagged = (owner_tags() | {"team": "virt"}).items()
 
     async with Ec2.connect(REGION) as ec2:
-        facts, faults = await look_up(ec2, pool)
-        assert faults == []
-        [host_id] = await ec2.allocate(requests.allocate_request(pool, marks(), ZONE), "host-token")
+        refs, errors = await look_up(ec2, pool)
+        assert errors == []
+        [host_id] = await ec2.allocate(requests.allocate_request(pool, owner_tags(), ZONE), "host-token")
         [host] = await read_hosts(ec2, CLUSTER)
-        assert (host.id, host.zone, host.sound, host.runs) == (host_id, ZONE, True, "c8i.2xlarge")
+        assert (host.id, host.zone, host.usable, host.supports) == (host_id, ZONE, True, "c8i.2xlarge")
         assert tagged <= host.tags.items()
 
-        request = requests.launch_request(pool, facts, marks(), Launch(facts.subnets[0], 2, host_id))
-        await ec2.try_launch(request)
+        request = requests.launch_request(pool, refs, owner_tags(), Launch(refs.subnets[0], 2, host_id))
+        await ec2.dry_run_launch(request)
         assert await read_instances(ec2, CLUSTER) == []
         launched = await ec2.launch(request, "launch-token")
         instances = await read_instances(ec2, CLUSTER)
         assert launched
         assert {each.id for each in instances} == set(launched)
         for each in instances:
-            assert (each.state, each.zone, each.subnet, each.host) == ("running", ZONE, facts.subnets[0].id, host_id)
+            assert (each.state, each.zone, each.subnet, each.host) == ("running", ZONE, refs.subnets[0].id, host_id)
             assert (each.token, each.settings) == ("launch-token", requests.settings_digest(pool))
             assert tagged <= each.tags.items()
             [volume] = moto.describe_volumes(VolumeIds=[each.attachments[0]])["Volumes"]
@@ -73,6 +73,6 @@ async def test_a_host_and_its_instances_are_made_read_back_and_removed(moto):
             assert base64.b64decode(user_data["Value"]) == pool.user_data
 
         await ec2.terminate(launched)
-        assert {(each.gone, each.death) for each in await read_instances(ec2, CLUSTER)} == {(True, "")}
+        assert {(each.gone, each.failure_reason) for each in await read_instances(ec2, CLUSTER)} == {(True, "")}
         await ec2.release(host_id)
         assert [each.gone for each in await read_hosts(ec2, CLUSTER)] == [True]

@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from adapters.aws import sweeper, tags
-from adapters.aws.client import Ec2
-from adapters.aws.inventory import Inventory
+from adapters.aws import tags
+from adapters.aws.cleanup import sweeper
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.inventory import Inventory
 from controllers.nodepool.api import NodePool
 from reconciler import Client, Settings
 from reconciler.runtime.metrics import Metrics
 from reconciler.testing import Respond
-from tests.controllers.nodepool.commands import ids, leave_behind, marks
+from tests.controllers.nodepool.commands import ids, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST, spec
 from tests.world import eventually
 
@@ -44,7 +45,7 @@ async def sweeps(world, cloud, monkeypatch):
 
 
 async def test_by_default_orphans_are_reported_once_and_kept(world, cloud):
-    [orphan] = await leave_behind(marks(world.namespace))
+    [orphan] = await leave_behind(owner_tags(world.namespace))
     process = cloud.process("--orphan-grace-period=1ms")
     await eventually(lambda: len(cloud.calls("DescribeHosts")) >= 4)
     [report] = re.findall(".*orphaned machines.*", process.output())
@@ -55,7 +56,7 @@ async def test_by_default_orphans_are_reported_once_and_kept(world, cloud):
 
 async def test_with_the_flag_only_this_clusters_orphans_are_deleted(world, cloud):
     cluster = "p?o*"
-    ours, theirs = marks(world.namespace, "gone", cluster), marks(world.namespace, "gone", "prod")
+    ours, theirs = owner_tags(world.namespace, "gone", cluster), owner_tags(world.namespace, "gone", "prod")
     kept = {cloud.add_host(TWO_TO_A_HOST, tags=each) for each in (theirs, {tags.CLUSTER: cluster})}
     supplied = cloud.add_host(TWO_TO_A_HOST)
     await leave_behind(ours, host=supplied)
@@ -64,7 +65,7 @@ async def test_with_the_flag_only_this_clusters_orphans_are_deleted(world, cloud
     # The operator's selector hides this pool from its cache, and it exists all the same.
     await world.create("unwatched", **spec(1))
     await world.patch(world.owner_kind, "unwatched", {"metadata": {"labels": None}})
-    kept |= {*await leave_behind(marks(world.namespace, "unwatched", cluster))}
+    kept |= {*await leave_behind(owner_tags(world.namespace, "unwatched", cluster))}
     cloud.configure(occupancy_linger=1)
 
     cloud.process("--sweep-orphans", "--orphan-grace-period=1s", f"--cluster-id={cluster}")
@@ -73,7 +74,7 @@ async def test_with_the_flag_only_this_clusters_orphans_are_deleted(world, cloud
 
 
 async def test_nothing_is_deleted_before_the_grace_period_ends(world, cloud, sweeps):
-    orphaned = marks(world.namespace)
+    orphaned = owner_tags(world.namespace)
     await leave_behind(orphaned, size=2, host=cloud.add_host(TWO_TO_A_HOST, tags=orphaned))
     await sweeps.at(0, GRACE - 1)
     assert (cloud.counts(), sweeps.registry.get_sample_value("reconciler_aws_orphans")) == ((2, 1), 3)
@@ -84,7 +85,7 @@ async def test_nothing_is_deleted_before_the_grace_period_ends(world, cloud, swe
 
 @pytest.mark.parametrize("interruption", ["the owner", "403", "500", "a missed sweep"])
 async def test_anything_but_a_404_starts_the_grace_period_again(world, cloud, sweeps, interruption):
-    await leave_behind(marks(world.namespace))
+    await leave_behind(owner_tags(world.namespace))
     await sweeps.at(0)
     if interruption == "the owner":
         await world.create(**spec(1))
@@ -104,14 +105,14 @@ async def test_anything_but_a_404_starts_the_grace_period_again(world, cloud, sw
 
 async def test_an_operator_for_one_namespace_leaves_the_others_alone(world, cloud, sweeps):
     sweeps.runtime.settings = Settings(namespace=world.namespace)
-    await leave_behind(marks(world.namespace))
-    elsewhere = await leave_behind(marks("elsewhere"))
+    await leave_behind(owner_tags(world.namespace))
+    elsewhere = await leave_behind(owner_tags("elsewhere"))
     await sweeps.at(0, GRACE)
     assert ids(cloud.live_instances()) == set(elsewhere)
 
 
 async def test_one_instance_that_cannot_be_terminated_does_not_shield_the_others(world, cloud, sweeps):
-    stuck, _, _ = await leave_behind(marks(world.namespace), size=3)
+    stuck, _, _ = await leave_behind(owner_tags(world.namespace), size=3)
     protected = Respond(400, "OperationNotPermitted")
     cloud.proxy.inject(lambda request: request.is_write and stuck in request.query.values(), protected)
     await sweeps.at(0, GRACE)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from adapters.aws.simulator.policy import Policy
+from adapters.aws.simulator.model.policy import Policy
 from tests.adapters.aws.simulator.sdk import NO_INSTANCE, allocate, refused, release, root_volume, run, tag_list, tagged
 
 KINDS = ["instance", "volume", "network-interface", "subnet", "security-group", "image"]

@@ -1,0 +1,82 @@
+"""Machines whose owner no longer exists, as after a finalizer was removed by hand.
+
+Guarantees: nothing is deleted without `--sweep-orphans`, and then only after every uncached GET of the owner,
+throughout the grace period, has answered 404.
+Assumptions: no other cluster has this cluster id.
+Caveats: the grace period starts again with the process. Nodes are not drained.
+"""
+
+from collections.abc import Mapping
+
+import anyio
+import structlog
+
+from adapters.aws.cleanup.destroyer import terminate_each
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.ec2.inventory import OwnedMachines
+from adapters.aws.state import Host, Instance
+from reconciler import Kind, KubeError, ObjectKey, Runtime
+
+log = structlog.get_logger()
+
+
+def key_of(identity: str, kind: Kind) -> ObjectKey | None:
+    """The owner that an owner tag names, if it is one of this kind."""
+    match identity.split("/"):
+        case [name_of_kind, namespace, name] if name_of_kind == kind.name.unversioned and name:
+            return ObjectKey(namespace, name)
+    return None
+
+
+class Sweeper:
+    def __init__(self, runtime: Runtime, ec2: Ec2, kind: Kind, grace: float, *, delete: bool) -> None:
+        self._runtime, self._ec2, self._kind, self._grace, self._delete = runtime, ec2, kind, grace, delete
+        self._absent_since: dict[str, float] = {}
+        help_text = "Instances and hosts whose owner does not exist."
+        self._orphans = runtime.metrics.gauge("reconciler_aws_orphans", help_text)
+
+    async def sweep(self, by_owner: Mapping[str, OwnedMachines]) -> None:
+        """EC2 is listed before owners are read, so a pool created in between cannot look like an orphan."""
+        before, self._absent_since = self._absent_since, {}
+        for identity, owned in by_owner.items():
+            if not owned.live or not await self._is_absent(identity):
+                continue
+            since = self._absent_since[identity] = before.get(identity, anyio.current_time())
+            if identity not in before:
+                remedy = f"deleting them in {self._grace:g}s" if self._delete else "pass --sweep-orphans to delete them"
+                log.warning("orphaned machines", owner=identity, ids=[each.id for each in owned.live], remedy=remedy)
+            if self._delete and anyio.current_time() - since >= self._grace:
+                await self._remove(identity, owned)
+        self._orphans.set(sum(len(by_owner[identity].live) for identity in self._absent_since))
+
+    def start_over(self) -> None:
+        """Restart every grace period. During a missed sweep, an owner may have come and gone unseen."""
+        self._absent_since = {}
+
+    async def _is_absent(self, identity: str) -> bool:
+        key = key_of(identity, self._kind)
+        if key is None or self._runtime.settings.namespace not in ("", key.namespace):
+            return False
+        try:
+            return await self._runtime.client.get(self._kind, key.name, key.namespace) is None
+        except (KubeError, ValueError) as error:
+            log.warning("cannot look for an owner", owner=identity, error=str(error))
+            return False
+
+    async def _remove(self, identity: str, owned: OwnedMachines) -> None:
+        removable = [each for each in owned.live if not each.terminating and each.id not in owned.missing]
+        ids = [each.id for each in removable if isinstance(each, Instance)]
+        refusals = await terminate_each(self._ec2, ids)
+        in_use = {each.host for each in owned.instances if not each.gone}
+        for host in (each for each in removable if isinstance(each, Host) and each.id not in in_use):
+            ids.append(host.id)
+            try:
+                await self._ec2.release(host.id)
+            except Ec2Error as error:
+                refusals[host.id] = error
+        if swept := [id for id in ids if id not in refusals]:
+            log.info("swept", owner=identity, ids=swept)
+        if refusals:
+            errors = sorted(set(map(str, refusals.values())))
+            log.warning("cannot sweep", owner=identity, ids=list(refusals), errors=errors)

@@ -1,0 +1,207 @@
+"""Every EC2 call in use. Each is one attempt: the SDK's own retry of AllocateHosts could buy a second host."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from adapters.aws.ec2.errors import Ec2Error, ErrorKind
+from reconciler import Object, TerminalError
+
+Filters = Mapping[str, Sequence[str]]
+
+_OVERLAY = Path(__file__).with_name("data")
+_WRITES = ("RunInstances", "TerminateInstances", "AllocateHosts", "ReleaseHosts", "CreateTags", "DeleteTags")
+_LAUNCH_BURST, _LAUNCHES_PER_SECOND = 5, 2.0
+
+
+class NotConfigured(TerminalError):
+    pass
+
+
+def literal(text: str) -> str:
+    """A filter value that matches this text and nothing else."""
+    return text.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
+
+
+class Ec2:
+    def __init__(self, sdk: Any, before_write: Callable[[], None]) -> None:
+        self._sdk = sdk
+        self._before_write = before_write
+        self._launches_paid_until = 0.0
+        self.region: str = sdk.meta.region_name
+        self.on_answer: Callable[[str, str], None] = lambda action, result: None
+        for action in _WRITES:
+            # Signing can wait seconds for credentials, so `before_write` runs again once the request is signed.
+            sdk.meta.events.register(f"before-send.ec2.{action}", self._before_send)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, region: str = "", before_write: Callable[[], None] = lambda: None) -> AsyncIterator[Self]:
+        """Raises `NotConfigured`, having made no call, if there is no region or the AWS configuration is broken."""
+        # Imported late: the SDK takes half a second and 40 MiB, which only users of AWS should pay.
+        from botocore.exceptions import BotoCoreError
+        from botocore.session import Session
+
+        async with AsyncExitStack() as stack:
+            try:
+                # Other AWS tools read AWS_REGION, and botocore does not.
+                region = region or os.environ.get("AWS_REGION") or Session().get_config_variable("region")
+                if not region:
+                    raise NotConfigured("no AWS region is configured; set AWS_REGION or pass --aws-region")
+                sdk = await _sdk_client(region).__aenter__()
+            except (BotoCoreError, ValueError) as error:
+                raise NotConfigured(f"the AWS configuration cannot be used: {error}") from None
+            stack.push_async_callback(_close, sdk)
+            if "NestedVirtualization" not in sdk.meta.service_model.shape_for("CpuOptionsRequest").members:
+                raise NotConfigured(f"botocore did not load {_OVERLAY}; reinstall the package")
+            yield cls(sdk, before_write)
+
+    def _before_send(self, request: Any, **_: Any) -> None:
+        # A dry run is not a write. Values are percent-encoded, so no value can be mistaken for this parameter.
+        if "&DryRun=true" not in str(request.body):
+            self._before_write()
+
+    async def instances(self, filters: Filters) -> AsyncIterator[Object]:
+        # Parsing blocks the event loop for 0.4 ms per instance, so pages are kept small.
+        reservations = self._pages("DescribeInstances", "Reservations", Filters=_filters(filters), MaxResults=250)
+        async for reservation in reservations:
+            for instance in reservation["Instances"]:
+                yield instance
+
+    async def hosts(self, filters: Filters) -> list[Object]:
+        return await self._list("Hosts", Filter=_filters(filters), MaxResults=500)
+
+    async def hosts_by_id(self, ids: Sequence[str]) -> list[Object]:
+        return await self._list("Hosts", HostIds=list(ids))
+
+    async def instance_type(self, name: str) -> list[Object]:
+        return await self._list("InstanceTypes", InstanceTypes=[name])
+
+    async def image(self, id: str) -> list[Object]:
+        return await self._list("Images", ImageIds=[id])
+
+    async def subnets(self, filters: Filters) -> list[Object]:
+        return await self._list("Subnets", Filters=_filters(filters))
+
+    async def security_groups(self, filters: Filters) -> list[Object]:
+        return await self._list("SecurityGroups", Filters=_filters(filters))
+
+    async def launch(self, request: Object, token: str) -> list[str]:
+        await self._pace_launches()
+        answer = await self._write("RunInstances", **request, ClientToken=token)
+        return [instance["InstanceId"] for instance in answer["Instances"]]
+
+    async def dry_run_launch(self, request: Object) -> None:
+        """Raises the error that the real launch would get."""
+        await self._pace_launches()
+        try:
+            await self._call("RunInstances", **request, DryRun=True)
+        except Ec2Error as error:
+            if error.kind is not ErrorKind.DRY_RUN_PASSED:
+                raise
+
+    async def terminate(self, ids: Sequence[str]) -> None:
+        await self._write("TerminateInstances", InstanceIds=list(ids))
+
+    async def allocate(self, request: Object, token: str) -> list[str]:
+        return list((await self._write("AllocateHosts", **request, ClientToken=token))["HostIds"])
+
+    async def release(self, host: str) -> None:
+        answer = await self._write("ReleaseHosts", HostIds=[host])
+        # ReleaseHosts reports a failure inside a 200 response.
+        for failure in answer.get("Unsuccessful") or ():
+            error = failure.get("Error", {})
+            raise Ec2Error.from_code("ReleaseHosts", error.get("Code", "InternalError"), error.get("Message", ""))
+
+    async def tag(self, ids: Sequence[str], tags: Mapping[str, str]) -> None:
+        await self._write("CreateTags", Resources=list(ids), Tags=[{"Key": k, "Value": v} for k, v in tags.items()])
+
+    async def untag(self, ids: Sequence[str], keys: Sequence[str]) -> None:
+        # With no keys, EC2 would remove every tag.
+        assert keys
+        await self._write("DeleteTags", Resources=list(ids), Tags=[{"Key": key} for key in keys])
+
+    async def _pace_launches(self) -> None:
+        """Stay within the RunInstances rate limit, which the account's other clients share."""
+        now = anyio.current_time()
+        self._launches_paid_until = max(self._launches_paid_until, now) + 1 / _LAUNCHES_PER_SECOND
+        await anyio.sleep(max(self._launches_paid_until - now - _LAUNCH_BURST / _LAUNCHES_PER_SECOND, 0))
+
+    async def _list(self, plural: str, **parameters: Any) -> list[Object]:
+        return [each async for each in self._pages(f"Describe{plural}", plural, **parameters)]
+
+    async def _pages(self, action: str, field: str, **parameters: Any) -> AsyncIterator[Object]:
+        while True:
+            page = await self._call(action, **parameters)
+            for item in page.get(field) or ():
+                yield item
+            # An empty page can still have a next one.
+            if not page.get("NextToken"):
+                return
+            parameters["NextToken"] = page["NextToken"]
+
+    async def _write(self, action: str, **parameters: Any) -> Object:
+        self._before_write()
+        return await self._call(action, **parameters)
+
+    async def _call(self, action: str, **parameters: Any) -> Object:
+        try:
+            answer = await self._send(action, parameters)
+        except Ec2Error as error:
+            self.on_answer(action, error.kind.name.lower())
+            raise
+        self.on_answer(action, "success")
+        return answer
+
+    async def _send(self, action: str, parameters: Object) -> Object:
+        from botocore import exceptions, xform_name
+
+        try:
+            answer: Object = await getattr(self._sdk, xform_name(action))(**parameters)
+        except exceptions.ClientError as error:
+            body = error.response.get("Error", {})
+            status = error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
+            raise Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status) from None
+        except exceptions.NoCredentialsError as error:
+            raise Ec2Error(action, "NoCredentials", str(error), ErrorKind.CREDENTIALS) from None
+        except exceptions.ParamValidationError as error:
+            raise Ec2Error(action, "InvalidParameter", str(error), ErrorKind.INVALID) from None
+        except Exception as error:
+            raise Ec2Error(action, type(error).__name__, str(error), ErrorKind.UNKNOWN) from None
+        return answer
+
+
+def _sdk_client(region: str) -> Any:
+    import aioboto3
+    from aiobotocore.config import AioConfig
+    from aiobotocore.session import AioSession
+
+    core = AioSession()
+    core.register_component("data_loader", _loader())
+    config = AioConfig(retries={"total_max_attempts": 1}, connect_timeout=5, read_timeout=30, max_pool_connections=20)
+    return aioboto3.Session(botocore_session=core).client("ec2", region_name=region, config=config)
+
+
+@cache
+def _loader() -> Any:
+    """Shared by the whole process: EC2's model takes 30 MiB, and each leadership term makes a new client."""
+    from botocore.loaders import create_loader
+
+    loader = create_loader(os.environ.get("AWS_DATA_PATH"))
+    # Without this overlay the SDK would refuse to send CpuOptions.NestedVirtualization, and drop it when reading.
+    loader.search_paths.append(str(_OVERLAY))
+    return loader
+
+
+async def _close(sdk: Any) -> None:
+    with anyio.CancelScope(shield=True):
+        await sdk.close()
+
+
+def _filters(filters: Filters) -> list[Object]:
+    return [{"Name": name, "Values": list(values)} for name, values in filters.items()]

@@ -1,0 +1,131 @@
+"""Everything in EC2 that carries this cluster's tag, read once for all pools.
+
+Guarantees: `as_of(t)` returns a listing that began at time `t` or later. Concurrent callers share one listing.
+Assumptions: all calls come from one event loop.
+Caveats: EC2's reads lag. A machine that this process has just terminated, released or tagged is shown with that write
+applied. A live machine that drops out of the listing is kept, and reported as missing. Both corrections last for one
+settle window, and neither survives a restart.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+import anyio
+
+from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2, literal
+from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.state import Host, Instance
+
+Machine = TypeVar("Machine", Instance, Host)
+
+
+@dataclass
+class OwnedMachines:
+    """The instances and hosts that carry one owner's tag."""
+
+    instances: list[Instance] = field(default_factory=list)
+    hosts: list[Host] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    """The ids of those that EC2 has stopped listing without showing them terminated or released."""
+
+    @property
+    def live(self) -> list[Instance | Host]:
+        return [each for each in list[Instance | Host]([*self.instances, *self.hosts]) if not each.gone]
+
+
+class _TagWrite(NamedTuple):
+    expires: float
+    tags: Mapping[str, str]
+
+
+async def read_instances(ec2: Ec2, cluster: str) -> list[Instance]:
+    instances = [Instance.parse(each) async for each in ec2.instances({f"tag:{tags.CLUSTER}": [literal(cluster)]})]
+    return [each for each in instances if each.tags.get(tags.CLUSTER) == cluster]
+
+
+async def read_hosts(ec2: Ec2, cluster: str) -> list[Host]:
+    # DescribeHosts has no filter on a tag's value.
+    hosts = map(Host.parse, await ec2.hosts({"tag-key": [tags.CLUSTER]}))
+    return [each for each in hosts if each.tags.get(tags.CLUSTER) == cluster]
+
+
+class Inventory:
+    def __init__(self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None]) -> None:
+        """`changed` is called with the identity of each owner whose machines differ from the last listing."""
+        self.cluster = cluster
+        self.read_at = float("-inf")
+        self.cost = 0.0
+        """How many seconds the last listing took."""
+        self.by_owner: Mapping[str, OwnedMachines] = {}
+        self._ec2 = ec2
+        self._window = settle_window
+        self._changed = changed
+        self._reading = anyio.Lock()
+        self._error: Ec2Error | None = None
+        self._failed_at = 0.0
+        self._ended: dict[str, float] = {}
+        self._retagged: dict[str, _TagWrite] = {}
+        self._missing_since: dict[str, float] = {}
+
+    async def as_of(self, time: float) -> Mapping[str, OwnedMachines]:
+        async with self._reading:
+            if self.read_at < time:
+                # A hundred pools that queued behind one throttled listing must not each start another.
+                if self._error and self._failed_at >= time:
+                    raise self._error.with_traceback(None)
+                await self._read()
+        return self.by_owner
+
+    def ended(self, id: str) -> None:
+        self._ended[id] = anyio.current_time() + self._window
+
+    def retagged(self, id: str, now_has: Mapping[str, str]) -> None:
+        self._retagged[id] = _TagWrite(anyio.current_time() + self._window, now_has)
+
+    async def _read(self) -> None:
+        started = anyio.current_time()
+        try:
+            instances, hosts = await read_instances(self._ec2, self.cluster), await read_hosts(self._ec2, self.cluster)
+        except Ec2Error as error:
+            self._error, self._failed_at = error, anyio.current_time()
+            raise
+        self._ended = {id: until for id, until in self._ended.items() if until > started}
+        self._retagged = {id: write for id, write in self._retagged.items() if write.expires > started}
+        before, after = self.by_owner, dict[str, OwnedMachines]()
+        missing_since, self._missing_since = self._missing_since, {}
+
+        def owned_with(machine: Instance | Host) -> OwnedMachines:
+            return after.setdefault(machine.tags.get(tags.OWNER, ""), OwnedMachines())
+
+        listed = {each.id for each in instances} | {each.id for each in hosts}
+        for owned in before.values():
+            for each in owned.live:
+                since = missing_since.get(each.id, started)
+                accounted_for = each.id in listed or each.terminating or each.id in self._ended
+                if not accounted_for and started - since < self._window:
+                    self._missing_since[each.id] = since
+                    owned_with(each).missing.append(each.id)
+                    instances += [each] if isinstance(each, Instance) else []
+                    hosts += [each] if isinstance(each, Host) else []
+        for instance in sorted(instances, key=lambda each: each.id):
+            owned_with(instance).instances.append(self._with_own_writes(instance, "shutting-down"))
+        for host in sorted(hosts, key=lambda each: each.id):
+            owned_with(host).hosts.append(self._with_own_writes(host, "released"))
+
+        self.by_owner, self.read_at, self.cost = after, started, anyio.current_time() - started
+        for owner in before.keys() | after.keys():
+            if before.get(owner) != after.get(owner):
+                self._changed(owner)
+
+    def _with_own_writes(self, machine: Machine, ended_state: str) -> Machine:
+        """The machine as EC2 will show it once it has caught up with our own writes."""
+        if machine.id in self._ended and not machine.terminating:
+            return replace(machine, state=ended_state)
+        if write := self._retagged.get(machine.id):
+            ours = {key: value for key, value in machine.tags.items() if not key.startswith("aws:")}
+            if ours == {key: value for key, value in write.tags.items() if not key.startswith("aws:")}:
+                del self._retagged[machine.id]
+            return replace(machine, tags=write.tags)
+        return machine

@@ -1,0 +1,133 @@
+"""The launch and allocate steps of a plan, and the recent failures that hold them back."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from adapters.aws.planning import packing, requests
+from adapters.aws.planning.members import Member
+from adapters.aws.planning.pending import (
+    HOST,
+    INSTANCES,
+    PendingCreate,
+    PendingCreates,
+    allocate_parameters,
+    launch_parameters,
+)
+from adapters.aws.planning.rollout import RolloutDecision
+from adapters.aws.state import COMPONENT, CreateFailure, Launch, ObservedPool, Pool, ResolvedRefs
+from reconciler import Resource, Step
+
+LAUNCH, ALLOCATE = "launch", "allocate"
+
+# Limits the size of status, which holds every open intent and is written before every create.
+_MAX_PENDING = 50
+_FIRST_DELAY, _MAX_DELAY = 5.0, 300.0
+
+
+@dataclass(frozen=True)
+class Creates:
+    steps: Sequence[Step] = ()
+    needed_hosts: frozenset[str] = frozenset()
+    no_room: int = 0
+
+
+def failure_after_launch(observed: ObservedPool, settings: str) -> CreateFailure | None:
+    """A backoff for instances that EC2 accepted and then terminated, since the last one that started.
+
+    EC2 keeps listing terminated instances, so this backoff needs no cache and survives a restart.
+    """
+    same = [each for each in observed.instances if each.settings == settings]
+    last_good = max(
+        (each.launched for each in same if not each.failure_reason and each.state != "pending"), default=None
+    )
+    dead = [each for each in same if each.failure_reason and (last_good is None or each.launched >= last_good)]
+    if not dead:
+        return None
+    last = max(dead, key=lambda each: (each.launched, each.id))
+    delay = min(_FIRST_DELAY * 2.0 ** min(len({each.token for each in dead}) - 1, 16), _MAX_DELAY)
+    message = f"instance {last.id} died: {last.failure_reason}"
+    return CreateFailure("", message, last.launched + timedelta(seconds=delay))
+
+
+def plan_creates(
+    pool: Pool,
+    refs: ResolvedRefs,
+    observed: ObservedPool,
+    members: Sequence[Member],
+    pending: PendingCreates,
+    decision: RolloutDecision,
+    failures: Sequence[CreateFailure],
+    now: datetime,
+) -> Creates:
+    active = [each for each in failures if each.until > now]
+    # Throttling is no reason to give up a host or to try another zone.
+    unavailable = {each.location for each in active if not each.transient}
+    # A zone with no hosts left to allocate may still have room on the hosts that the pool already holds.
+    zones_matter = not pool.aws.dynamic_hosts
+    subnets = [each for each in refs.subnets if not unavailable & {"", each.id, each.zone if zones_matter else ""}]
+    staying = [each for each in members if not each.draining and each.id not in decision.to_remove]
+    constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
+    if pool.aws.dynamic_hosts:
+        placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, unavailable)
+    elif pool.aws.supplied_hosts:
+        hosts = [host for host in refs.supplied_hosts if host.id not in unavailable]
+        placement = packing.onto_supplied(constraints, hosts, decision.launch)
+    else:
+        placement = packing.spread(constraints, decision.launch)
+
+    builder = _Builder(pool, refs, observed, pending)
+    allocations = (builder.allocate(each.zone, each.intent.name) for each in placement.replay)
+    launches = (
+        builder.launch(each.launch, each.intent.name) for each in _launches_still_wanted(constraints, pool, unavailable)
+    )
+    # A pending create is sent again only if the request is identical, since EC2 ties a token to its parameters.
+    sent = [(each.intent.name, each.intent.parameters) for each in (*pending.launches, *pending.allocations)]
+    replays = [step for step in (*launches, *allocations) if (step.target.name, step.intent) in sent]
+    new = itertools.chain(map(builder.launch, placement.launches), map(builder.allocate, placement.allocate))
+    steps = [*replays, *itertools.islice(new, max(_MAX_PENDING - len(sent), 0))]
+    throttled = any(each.transient for each in active)
+    return Creates(() if throttled else steps, frozenset(placement.needed), 0 if unavailable else placement.no_room)
+
+
+def _launches_still_wanted(
+    constraints: packing.Constraints, pool: Pool, unavailable: set[str]
+) -> Iterator[PendingCreate]:
+    pending = sorted(constraints.pending.launches, key=lambda each: each.intent.result is None)
+    count = sum(each.current or not pool.rolling for each in constraints.staying)
+    hosts = {*pool.aws.supplied_hosts, *(host.id for host in constraints.observed.hosts if host.usable), ""} - (
+        unavailable - {""}
+    )
+    for create in pending:
+        if create.settings == requests.settings_digest(pool):
+            count += create.unseen
+            placeable = create.launch.subnet in constraints.subnets and create.launch.host in hosts
+            if create.intent.result is None and count <= pool.replicas and placeable:
+                yield create
+
+
+class _Builder:
+    def __init__(self, pool: Pool, refs: ResolvedRefs, observed: ObservedPool, pending: PendingCreates) -> None:
+        self._pool, self._refs, self._observed = pool, refs, observed
+        # A step that takes an open intent's name replays that intent, so new steps skip those numbers. Counting from
+        # the number of machines also keeps the rounds of one pass from reusing a name.
+        taken = {each.intent.name.rpartition("#")[2] for each in (*pending.launches, *pending.allocations)}
+        numbers = map(str, itertools.count(len(observed.instances) + len(observed.hosts) + 1))
+        self._numbers = (number for number in numbers if number not in taken)
+
+    def launch(self, launch: Launch, name: str = "") -> Step:
+        request = requests.launch_request(self._pool, self._refs, self._observed.owner_tags, launch)
+        name = name or f"{launch.host or launch.subnet.id}#{next(self._numbers)}"
+        target = Resource(COMPONENT, INSTANCES, name, place=self._observed.place, data=request)
+        reason = f"the pool needs {launch.size} more"
+        return Step(LAUNCH, target, reason, intent=launch_parameters(self._pool, launch, request))
+
+    def allocate(self, zone: str, name: str = "") -> Step:
+        request = requests.allocate_request(self._pool, self._observed.owner_tags, zone)
+        name = name or f"{zone}#{next(self._numbers)}"
+        target = Resource(COMPONENT, HOST, name, place=self._observed.place, data=request)
+        # Stage 1 runs after launches, so that a failing launch is noticed before more hosts are bought.
+        return Step(
+            ALLOCATE, target, "no host has room", stage=1, intent=allocate_parameters(request), event="HostAllocated"
+        )

@@ -1,0 +1,91 @@
+"""Removal steps, in order: cordon the Node, evict its Pods, terminate the instance, delete the Node, release the host.
+
+Each step is decided from what the previous step left in the cluster or in EC2, so a restart resumes where it stopped.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from adapters.aws.planning.members import Member
+from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
+from adapters.aws.state import COMPONENT, Host, Node, ObservedPool
+from reconciler import Resource, Step
+
+CORDON, EVICT, TERMINATE, REMOVE, RELEASE = "cordon", "evict", "terminate", "remove", "release"
+
+_MAX_BATCH = 200
+
+
+@dataclass
+class Removals:
+    steps: list[Step] = field(default_factory=list)
+    waits: list[str] = field(default_factory=list)
+    draining: bool = False
+
+
+def plan_removals(
+    observed: ObservedPool,
+    members: Sequence[Member],
+    to_remove: Mapping[str, str],
+    pending: PendingCreates,
+    keep: Collection[str],
+    now: datetime,
+) -> Removals:
+    """`to_remove` has a reason by instance id, and `keep` the hosts that are wanted even if empty."""
+    removals, by_reason = Removals(), dict[str, list[Member]]()
+
+    def add(verb: str, kind: str, name: str, data: object, reason: str, event: str = "") -> None:
+        target = Resource(COMPONENT, kind, name, place=observed.place, data=data)
+        removals.steps.append(Step(verb, target, reason, prunes=True, event=event))
+
+    for member in (each for each in members if each.draining or each.id in to_remove):
+        node = member.node
+        if node and not member.draining:
+            add(CORDON, "Node", node.name, member, to_remove[member.id], "Draining")
+        elif node and not member.stopped and (pods := _blocking(node)) and not _drain_expired(observed, node, now):
+            removals.draining = True
+            removals.waits.append(f"draining Node {node.name}, which has {pods} Pod{'s' * (pods > 1)} left")
+            for pod in (each for each in node.pods if not each.terminating):
+                add(EVICT, "Pod", f"{pod.namespace}/{pod.name}", pod, f"Node {node.name} is being drained")
+        else:
+            drained = "its Node's drain timed out" if node and _blocking(node) else "its Node is drained"
+            by_reason.setdefault(to_remove.get(member.id, drained), []).append(member)
+    for reason, group in by_reason.items():
+        size = 1 if observed.terminate_singly else _MAX_BATCH
+        for batch in (group[start : start + size] for start in range(0, len(group), size)):
+            add(TERMINATE, INSTANCES, name_of([each.id for each in batch]), batch, reason, "Terminated")
+
+    present = {each.id for each in observed.instances if not each.gone}
+    for node in observed.nodes.values():
+        if node.instance not in present:
+            add(REMOVE, "Node", node.name, node, "its instance is terminated")
+    if stopping := [each.id for each in observed.instances if each.state == "shutting-down"]:
+        removals.waits.append(f"waiting for {name_of(stopping)} to terminate")
+    for host in _unused_hosts(observed, pending, keep):
+        if occupants := sorted(host.occupants):
+            removals.waits.append(f"host {host.id} is occupied by {name_of(occupants)}, and is released once empty")
+        else:
+            add(RELEASE, HOST, host.id, host, "it is empty and not needed", "HostReleased")
+    return removals
+
+
+def name_of(ids: Sequence[str]) -> str:
+    return f"{ids[0]} and {len(ids) - 1} more" if ids[1:] else ids[0]
+
+
+def _unused_hosts(observed: ObservedPool, pending: PendingCreates, keep: Collection[str]) -> list[Host]:
+    # A host's occupants include neither a pending launch nor a stopped instance that is tied to the host.
+    in_use = {each.host for each in observed.instances if not each.gone}
+    in_use |= {each.launch.host for each in pending.launches}
+    return [host for host in observed.hosts if not host.gone and host.id not in in_use and host.id not in keep]
+
+
+def _blocking(node: Node) -> int:
+    """How many Pods hold up the drain. Evicted Pods on an unready Node do not: no kubelet would finish them."""
+    return sum(node.ready or not pod.terminating for pod in node.pods)
+
+
+def _drain_expired(observed: ObservedPool, node: Node, now: datetime) -> bool:
+    assert node.drain_started
+    return bool(observed.drain_timeout) and now >= node.drain_started + timedelta(seconds=observed.drain_timeout)

@@ -1,0 +1,87 @@
+"""The parameters of RunInstances and AllocateHosts. Validation's dry run and the real launch both come from here."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from adapters.aws import tags
+from adapters.aws.spec import RootVolume
+from adapters.aws.state import Launch, Pool, ResolvedRefs
+from reconciler import Object
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:16]
+
+
+def settings_digest(pool: Pool) -> str:
+    """An instance that was launched under another digest is out of date.
+
+    This is a stored format: changing the digest would replace every instance. Unset settings are left out, so that a
+    release can add optional ones. Subnets and hosts are left out too, so that adding one to a pool replaces nothing.
+    """
+    aws = pool.aws
+    settings = {
+        "type": aws.instance_type,
+        "ami": aws.ami,
+        "groups": sorted(digest(each.model_dump(exclude_none=True)) for each in aws.security_groups),
+        "profile": aws.instance_profile,
+        "volume": aws.root_volume and aws.root_volume.model_dump(exclude_none=True),
+        "nested": aws.nested_virtualization,
+        "placement": aws.host_placement and [aws.host_placement.affinity, aws.host_placement.allocation_strategy],
+        "userData": pool.user_data,
+    }
+    return digest({name: value for name, value in settings.items() if value})
+
+
+def wanted_tags(pool: Pool) -> dict[str, str]:
+    """The tags that can change in place."""
+    return tags.with_keys({"Name": pool.name} | {tag.key: tag.value for tag in pool.aws.resource_tags})
+
+
+def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str], launch: Launch) -> Object:
+    aws, volume = pool.aws, pool.aws.root_volume or RootVolume()
+    disk = {"VolumeSize": volume.size, "VolumeType": volume.type, "Iops": volume.iops, "Encrypted": volume.encrypted}
+    disk = {name: value for name, value in disk.items() if value is not None}
+    launch_tag = settings_digest(pool) + ("" if pool.registration_timeout is None else "+node")
+    all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: launch_tag}
+    profile = aws.instance_profile
+    request = {
+        "ImageId": aws.ami,
+        "InstanceType": aws.instance_type,
+        # Take what capacity there is. The rest is planned again, elsewhere if need be.
+        "MinCount": 1,
+        "MaxCount": launch.size,
+        "SubnetId": launch.subnet.id,
+        "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required"},
+        "TagSpecifications": [_tagged(kind, all_tags) for kind in ("instance", "volume", "network-interface")],
+        "BlockDeviceMappings": refs.root_device
+        and [{"DeviceName": refs.root_device, "Ebs": {**disk, "DeleteOnTermination": True}}],
+        "SecurityGroupIds": list(refs.security_groups),
+        "IamInstanceProfile": profile and {"Arn" if profile.startswith("arn:") else "Name": profile},
+        "CpuOptions": aws.nested_virtualization and {"NestedVirtualization": aws.nested_virtualization},
+        "Placement": aws.host_placement
+        and {"Tenancy": "host", **({"HostId": launch.host, "Affinity": "host"} if launch.host else {})},
+        # The SDK does the base64 encoding.
+        "UserData": pool.user_data,
+    }
+    return {name: value for name, value in request.items() if value}
+
+
+def allocate_request(pool: Pool, owner_tags: Mapping[str, str], zone: str) -> Object:
+    return {
+        "AvailabilityZone": zone,
+        "InstanceType": pool.aws.instance_type,
+        "Quantity": 1,
+        # With auto-placement on, other people's instances could land here and keep the host from being released.
+        "AutoPlacement": "off",
+        # Either of these can move instances to a replacement host that we never asked for.
+        "HostRecovery": "off",
+        "HostMaintenance": "off",
+        "TagSpecifications": [_tagged("dedicated-host", {**wanted_tags(pool), **owner_tags})],
+    }
+
+
+def _tagged(kind: str, values: Mapping[str, str]) -> Object:
+    return {"ResourceType": kind, "Tags": [{"Key": key, "Value": values[key]} for key in sorted(values)]}

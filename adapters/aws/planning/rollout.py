@@ -1,0 +1,88 @@
+"""How many instances to launch, and which to remove.
+
+Guarantees: launches never take the pool past `replicas + max_surge`, counting pending and draining instances.
+A ready instance is removed for being outdated only while `replicas - max_unavailable` others are ready.
+Assumptions: `max_surge + max_unavailable` is at least 1.
+Caveats: a pool that cannot launch treats `max_unavailable` as 0 and repairs nothing, but still scales down.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adapters.aws.planning.members import Member
+from adapters.aws.state import Pool
+
+
+@dataclass(frozen=True)
+class RolloutDecision:
+    to_remove: dict[str, str]
+    """The reason, by instance id."""
+    launch: int
+    """How many may be launched now."""
+    missing: int
+    """How many remain to be launched in all."""
+
+
+def decide(
+    pool: Pool, members: Sequence[Member], in_flight: int, current_in_flight: int, *, can_launch: bool
+) -> RolloutDecision:
+    staying = [each for each in members if not each.draining]
+    kept = [each for each in staying if each.current or not pool.rolling]
+    outdated = [each for each in staying if not each.current and pool.rolling]
+    on_the_way = current_in_flight if pool.rolling else in_flight
+
+    surplus = in_removal_order(kept, staying)[: max(len(kept) - pool.replicas, 0)]
+    to_remove = {each.id: "there are more than spec.replicas" for each in surplus}
+    kept = [each for each in kept if each.id not in to_remove]
+    floor = max(pool.replicas - (pool.max_unavailable if can_launch else 0), 0)
+    to_remove |= {each.id: each.outdated for each in _replaceable(outdated, kept, staying, floor)}
+    if can_launch:
+        rest = [each for each in members if each.id not in to_remove]
+        to_remove |= {each.id: f"it {each.unhealthy}" for each in _to_repair(pool, rest, in_flight)}
+
+    missing = max(pool.replicas - len(kept) - on_the_way, 0)
+    room = pool.replicas + pool.max_surge - len(members) - in_flight
+    return RolloutDecision(to_remove, max(min(missing, room), 0), missing)
+
+
+def _replaceable(outdated: list[Member], kept: list[Member], staying: list[Member], floor: int) -> list[Member]:
+    # Even unready outdated instances wait for ready replacements, because in an outage every Node can look unready.
+    allowance = len(outdated) + sum(each.ready for each in kept) - floor
+    # Unready instances sort first, so a ready instance is removed only if `floor` others are ready.
+    return in_removal_order(outdated, staying)[: max(allowance, 0)]
+
+
+def _to_repair(pool: Pool, members: Sequence[Member], in_flight: int) -> list[Member]:
+    """Every stopped instance, but only a few with unready Nodes, since the cause of that may be the cluster."""
+    unhealthy = [each for each in members if each.unhealthy and each.repairable and not each.draining]
+    recovering = in_flight + sum(each.draining or not (each.ready or each.unhealthy) for each in members)
+    short = max(pool.replicas - len(members) - in_flight, 0)
+    allowance = max(max(pool.max_unavailable, 1) - recovering - short, 0)
+    unready = sorted(
+        (each for each in unhealthy if not each.stopped), key=lambda each: (each.instance.launched, each.id)
+    )
+    return [each for each in unhealthy if each.stopped] + unready[:allowance]
+
+
+def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) -> list[Member]:
+    """Unhealthy and unready instances, then outdated ones, then whichever frees a host or evens out the zones.
+
+    The order is the same after a restart, so a removal that EC2 does not show yet picks the same instance again.
+    """
+    on_host = Counter(each.instance.host for each in staying)
+    current_on_host = Counter(each.instance.host for each in staying if each.current)
+    # An instance's rank in its zone, oldest first. Taking the highest ranks first drains the fullest zones.
+    rank, in_zone = {}, Counter[str]()
+    for each in sorted(staying, key=lambda each: (each.instance.launched, each.id)):
+        in_zone[each.instance.zone] += 1
+        rank[each.id] = in_zone[each.instance.zone]
+
+    def key(member: Member) -> tuple[object, ...]:
+        host = member.instance.host
+        # Replacements are packed beside up-to-date instances, so an outdated instance there frees a useful slot.
+        beside_new = 0 if member.current else current_on_host[host]
+        by_host = (-beside_new, on_host[host], host) if host else (0, 0, "")
+        return (not member.unhealthy, member.ready, member.current, *by_host, -rank[member.id], member.id)
+
+    return sorted(candidates, key=key)

@@ -1,0 +1,208 @@
+"""The `Machines` adapter: one pool of instances, and its hosts, per owner."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio
+import structlog
+
+from adapters.aws import tags
+from adapters.aws.cleanup.sweeper import Sweeper, key_of
+from adapters.aws.ec2.client import Ec2, NotConfigured
+from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.ec2.inventory import Inventory, OwnedMachines
+from adapters.aws.planning import planner, preview
+from adapters.aws.pool import nodes
+from adapters.aws.pool.cache import PoolCache
+from adapters.aws.pool.executor import Executor
+from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, Pool, ResolvedPool
+from reconciler import (
+    Adapter,
+    Description,
+    Intent,
+    Kind,
+    KubeError,
+    Object,
+    ObjectKey,
+    Outcome,
+    Plan,
+    ReconcileError,
+    Resource,
+    Rule,
+    Runtime,
+    Scope,
+    Step,
+)
+
+# A pass reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is more,
+# unless the pool has written to EC2 since.
+_MAX_LISTING_AGE = 1.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwsSettings:
+    region: str = ""
+    cluster_id: str = ""
+    """By default, the UID of the kube-system namespace."""
+    poll_interval: float = 30.0
+    sweep_orphans: bool = False
+    orphan_grace_period: float = 900.0
+
+
+class Machines(Adapter[ResolvedPool, ObservedPool]):
+    """For one component, named `machines`, whose render function returns a `Pool`."""
+
+    name = "aws"
+
+    def __init__(self, owner_kind: Kind, drain_timeout: Callable[[Object], float]) -> None:
+        """`drain_timeout` reads the raw owner, since teardown never renders."""
+        self.settings = AwsSettings()
+        self._owner_kind = owner_kind
+        self._drain_timeout = drain_timeout
+        self._wake: Callable[[ObjectKey], None] = lambda key: None
+
+    def rules(self) -> Sequence[Rule]:
+        return [*nodes.RULES, Rule("", "namespaces", ("get",))]
+
+    @asynccontextmanager
+    async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
+        self._runtime, self._nodes = runtime, nodes.Nodes(runtime, self._node_changed)
+        self._inventory: Inventory | None = None
+        self._ec2: Ec2 | NotConfigured
+        async with AsyncExitStack() as stack:
+            try:
+                self._ec2 = await stack.enter_async_context(Ec2.connect(self.settings.region, runtime.check_leadership))
+            except NotConfigured as error:
+                # The operator's other controllers do not need AWS.
+                log.info("AWS is off", reason=str(error))
+                self._ec2 = error
+            else:
+                self._register_metrics(self._ec2)
+            yield
+
+    async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
+        self._wake, settings = wake, self.settings
+        if isinstance(self._ec2, NotConfigured):
+            return
+        sweeper = Sweeper(
+            self._runtime, self._ec2, self._owner_kind, settings.orphan_grace_period, delete=settings.sweep_orphans
+        )
+        while True:
+            try:
+                _, inventory = await self._connected()
+                await sweeper.sweep(await inventory.as_of(anyio.current_time() - settings.poll_interval / 2))
+            except (ReconcileError, KubeError) as error:
+                log.warning("cannot poll EC2", error=str(error))
+                sweeper.start_over()
+            await anyio.sleep(settings.poll_interval)
+
+    async def observe(self, scope: Scope) -> ObservedPool:
+        ec2, inventory = await self._connected()
+        owner, cache = scope.owner, PoolCache.of(scope)
+        owner_tags = {tags.CLUSTER: inventory.cluster, tags.OWNER: owner.identity}
+        observed = ObservedPool(place=f"ec2/{ec2.region}", owner_tags=owner_tags)
+        for entry in sorted(scope.kinds - {observed.place}):
+            message = f"this pool has machines in {entry.removeprefix('ec2/')}, and the operator runs in {ec2.region}"
+            return replace(observed, unknown={entry: message})
+        try:
+            owned = await self._owned_machines(scope, inventory, cache)
+        except Ec2Error as error:
+            return replace(observed, unknown={observed.place: str(error)}, denied="" if error.transient else str(error))
+        found = await self._nodes.of((each.id for each in owned.instances), owner.digest)
+        resources = [
+            Resource(COMPONENT, type(each).__name__, each.id, place=observed.place, data=each) for each in owned.live
+        ]
+        conditions = {each.get("type"): each.get("status") for each in owner.status.get("conditions") or ()}
+        missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
+        return replace(
+            observed,
+            resources=resources,
+            unknown={observed.place: missing} if owned.missing else {},
+            instances=owned.instances,
+            hosts=owned.hosts,
+            nodes=found,
+            failures=cache.failures,
+            drain_timeout=self._drain_timeout(owner.object),
+            terminate_singly=cache.terminate_singly,
+            was_degraded=conditions.get(planner.DEGRADED) == "True",
+        )
+
+    async def resolve(self, scope: Scope, component: str, rendered: Any, observed: ObservedPool) -> ResolvedPool:
+        if component != COMPONENT or not isinstance(rendered, Pool):
+            raise ReconcileError(f"the Machines adapter takes one component, named {COMPONENT}, that returns a Pool")
+        if observed.unknown:
+            raise ReconcileError(next(iter(observed.unknown.values())))
+        ec2, _ = await self._connected()
+        return await PoolCache.of(scope).validator.validate(ec2, rendered, observed, scope.intents)
+
+    def plan(
+        self, desired: Mapping[str, ResolvedPool], observed: ObservedPool, intents: Sequence[Intent], now: datetime
+    ) -> Plan:
+        return planner.plan(desired.get(COMPONENT), observed, intents, now)
+
+    async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
+        return await Executor(*await self._connected(), scope, PoolCache.of(scope)).execute(step, token)
+
+    def _register_metrics(self, ec2: Ec2) -> None:
+        def held(kind: type) -> int:
+            by_owner = self._inventory.by_owner.values() if self._inventory else ()
+            return sum(isinstance(each, kind) for owned in by_owner for each in owned.live)
+
+        metrics = self._runtime.metrics
+        calls = metrics.counter("reconciler_aws_calls", "Calls to EC2.", ["action", "result"])
+        ec2.on_answer = lambda action, result: calls.labels(action, result).inc()
+        hosts = metrics.gauge("reconciler_aws_hosts", "Dedicated Hosts with this cluster's tag.")
+        instances = metrics.gauge("reconciler_aws_instances", "Instances with this cluster's tag.")
+        hosts.set_function(lambda: held(Host))
+        instances.set_function(lambda: held(Instance))
+
+    def foresee(self, desired: Mapping[str, ResolvedPool], observed: ObservedPool, plan: Plan) -> Sequence[Step]:
+        return preview.later_steps(desired.get(COMPONENT), observed, plan, datetime.now(UTC))
+
+    def describe(self, desired: Mapping[str, ResolvedPool], observed: ObservedPool) -> Mapping[Resource, Description]:
+        return preview.describe(desired.get(COMPONENT), observed, datetime.now(UTC))
+
+    def documents(self, rendered: Any) -> Sequence[Object]:
+        return [preview.document(rendered)]
+
+    async def _owned_machines(self, scope: Scope, inventory: Inventory, cache: PoolCache) -> OwnedMachines:
+        now = anyio.current_time()
+        try:
+            await inventory.as_of(
+                now if scope.fresh else max(cache.wrote_at, now - max(_MAX_LISTING_AGE, 4 * inventory.cost))
+            )
+        except Ec2Error as error:
+            # After a transient error, use the previous listing for a few polls, as an informer does while reconnecting.
+            oldest_usable = max(cache.wrote_at, now - 4 * self.settings.poll_interval)
+            if scope.fresh or not error.transient or inventory.read_at <= oldest_usable:
+                raise
+        return inventory.by_owner.get(scope.owner.identity, OwnedMachines())
+
+    async def _connected(self) -> tuple[Ec2, Inventory]:
+        if isinstance(self._ec2, NotConfigured):
+            raise self._ec2.with_traceback(None)
+        if self._inventory is None:
+            cluster = self.settings.cluster_id or await self._default_cluster_id()
+            window = self._runtime.settings.settle_window
+            self._inventory = self._inventory or Inventory(self._ec2, cluster, window, self._wake_owner)
+        return self._ec2, self._inventory
+
+    async def _default_cluster_id(self) -> str:
+        namespace = await self._runtime.client.get("v1/Namespace", "kube-system")
+        if namespace is None:
+            raise ReconcileError("there is no kube-system namespace to take a cluster id from; pass --cluster-id")
+        return str(namespace["metadata"]["uid"])
+
+    def _wake_owner(self, identity: str) -> None:
+        if key := key_of(identity, self._owner_kind):
+            self._wake(key)
+
+    def _node_changed(self, instance: str) -> None:
+        for identity, owned in self._inventory.by_owner.items() if self._inventory else ():
+            if any(each.id == instance for each in owned.instances):
+                self._wake_owner(identity)

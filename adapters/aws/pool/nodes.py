@@ -1,0 +1,99 @@
+"""The cluster's Nodes, by the instance that each runs on, and the writes that a drain makes to them."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import anyio
+
+from adapters.aws.state import Node, Pod
+from reconciler import Client, Object, Rule, Runtime
+
+# The label finds a Node after EC2 has stopped listing its instance. The label and annotation are a stored format.
+DRAINED_FOR = "reconciler.dev/drained-for"
+DRAIN_STARTED = "reconciler.dev/drain-started"
+
+RULES = (
+    Rule("", "nodes", ("get", "list", "watch", "patch", "delete")),
+    Rule("", "pods", ("list",)),
+    Rule("", "pods/eviction", ("create",)),
+)
+NODE = "v1/Node"
+
+
+class Nodes:
+    """The Node watch, started by the first pool. Heartbeats change no field that is kept here, so wake no pool."""
+
+    def __init__(self, runtime: Runtime, changed: Callable[[str], None]) -> None:
+        """`changed` is called with the instance id of each Node that changes."""
+        self._runtime = runtime
+        self._changed = changed
+        self._by_name: dict[str, Node] = {}
+        self._starting = anyio.Lock()
+        self._ready: Callable[[], Awaitable[None]] | None = None
+
+    async def of(self, instances: Iterable[str], owner_digest: str) -> dict[str, Node]:
+        async with self._starting:
+            self._ready = self._ready or await self._runtime.mirror(NODE, self._update)
+        await self._ready()
+        ids, found = set(instances), {}
+        ours = [each for each in self._by_name.values() if each.instance in ids or each.drained_for == owner_digest]
+        # An instance that registered again under another name has two Nodes. The later one runs its Pods.
+        for node in sorted(ours, key=lambda each: (bool(each.drain_started), each.created, each.name)):
+            draining = node.drain_started and node.instance in ids
+            found[node.instance] = replace(node, pods=await self._pods_on(node)) if draining else node
+        return found
+
+    async def _pods_on(self, node: Node) -> tuple[Pod, ...]:
+        pods = await self._runtime.client.list("v1/Pod", fields=f"spec.nodeName={node.name}")
+        return tuple(
+            Pod(meta["namespace"], meta["name"], meta["uid"], "deletionTimestamp" in meta)
+            for meta in (pod["metadata"] for pod in pods if _must_move(pod))
+        )
+
+    def _update(self, obj: Object, exists: bool) -> None:
+        name, new = obj["metadata"]["name"], _parse(obj) if exists else None
+        old = self._by_name.pop(name, None)
+        if new:
+            self._by_name[name] = new
+        if new != old:
+            for node in filter(None, (old, new)):
+                self._changed(node.instance)
+
+
+async def cordon(client: Client, node: Node, owner_digest: str) -> None:
+    """The same write records when the drain started, so that the drain timeout holds across restarts."""
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    metadata = {"uid": node.uid, "labels": {DRAINED_FOR: owner_digest}, "annotations": {DRAIN_STARTED: started}}
+    await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": True}})
+
+
+def _must_move(pod: Object) -> bool:
+    """As in `kubectl drain`: a DaemonSet would put its Pod straight back, and a static Pod cannot be evicted."""
+    metadata = pod["metadata"]
+    return not (
+        pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+        or "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        or any(each["kind"] == "DaemonSet" and each.get("controller") for each in metadata.get("ownerReferences", ()))
+    )
+
+
+def _parse(obj: Object) -> Node | None:
+    metadata, provider = obj["metadata"], obj.get("spec", {}).get("providerID", "")
+    if not provider.startswith("aws://"):
+        return None
+    ready: Object = next((each for each in obj.get("status", {}).get("conditions", ()) if each["type"] == "Ready"), {})
+    try:
+        started = datetime.fromisoformat(metadata.get("annotations", {})[DRAIN_STARTED]).astimezone(UTC)
+    except (KeyError, ValueError):
+        started = None
+    return Node(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        instance=provider.rpartition("/")[2],
+        ready=ready.get("status") == "True",
+        since=datetime.fromisoformat(ready.get("lastTransitionTime") or metadata["creationTimestamp"]),
+        created=metadata["creationTimestamp"],
+        drain_started=started,
+        drained_for=metadata.get("labels", {}).get(DRAINED_FOR, ""),
+    )

@@ -1,0 +1,128 @@
+"""Validation against AWS: the lookups, then the launch request itself under DryRun.
+
+A pass reuses the last result for the same settings. A failure is checked again within a minute, so a fixed policy is
+noticed. A success is checked again only when something else triggers a pass, so idle pools cost no calls.
+"""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import anyio
+
+from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.errors import Ec2Error, ErrorKind
+from adapters.aws.ec2.lookups import LookupResult, look_up, with_supplied_hosts
+from adapters.aws.planning import planner, requests
+from adapters.aws.planning.creates import LAUNCH
+from adapters.aws.spec import PATH
+from adapters.aws.state import Launch, ObservedPool, Pool, ResolvedPool, ResolvedRefs
+from reconciler import Intent, Object, Verdict
+
+_CACHE_TTL = 300.0
+# The first retry is quick because a new instance profile is refused for a few seconds.
+_FIRST_RETRY, _MAX_RETRY = 5.0, 60.0
+_FIELD_HINTS = {
+    "instanceprofile": "instanceProfile",
+    "instance profile": "instanceProfile",
+    "nested": "cpuOptions.nestedVirtualization",
+    "amiid": "ami",
+    "subnet": "subnets",
+    "group": "securityGroups",
+    "blockdevice": "rootVolume",
+    "volume": "rootVolume",
+    "host": "hostPlacement",
+    "tag": "resourceTags",
+    "instance type": "instanceType",
+}
+
+
+def with_field_path(error: Ec2Error) -> str:
+    """The error's text, prefixed with the spec field that it is most likely about."""
+    text = str(error).lower()
+    field = next((field for hint, field in _FIELD_HINTS.items() if hint in text), "")
+    if error.kind in (ErrorKind.PERMISSION, ErrorKind.CREDENTIALS) or "failed with" not in text:
+        return str(error)
+    return f"{PATH}.{field}: {error}" if field else f"{PATH}: {error}"
+
+
+@dataclass
+class Validator:
+    """Validates one pool, and caches the result."""
+
+    _key: str = ""
+    _expires: float = 0.0
+    _retry: float = _FIRST_RETRY
+    _lookup: LookupResult | None = None
+    _dry_run_errors: list[str] | None = None
+
+    def expire(self) -> None:
+        self._expires = 0.0
+
+    async def validate(self, ec2: Ec2, pool: Pool, observed: ObservedPool, intents: Sequence[Intent]) -> ResolvedPool:
+        if pool.user_data_error:
+            retry = None if pool.user_data_error.holds is False else _FIRST_RETRY
+            return ResolvedPool(pool, None, pool.user_data_error, retry)
+        key, now = requests.digest((pool.aws.model_dump(), pool.arch, pool.user_data)), anyio.current_time()
+        if key != self._key:
+            self._key, self._retry = key, _FIRST_RETRY
+            self.expire()
+        renewing = now >= self._expires
+        if renewing:
+            self._lookup = self._dry_run_errors = None
+            self._expires = now + _CACHE_TTL
+        try:
+            refs, errors = await self._check(ec2, pool, observed, intents)
+        except Ec2Error as error:
+            if error.transient:
+                return ResolvedPool(
+                    pool, None, Verdict(None, message=str(error)), _FIRST_RETRY * random.uniform(0.5, 1)
+                )
+            refs, errors = self._lookup = LookupResult(None, [str(error)])
+        if not errors:
+            self._retry = _FIRST_RETRY
+            return ResolvedPool(pool, refs, Verdict(True))
+        self._expires = min(self._expires, now + self._retry)
+        if renewing:
+            self._retry = min(self._retry * 2, _MAX_RETRY)
+        return ResolvedPool(
+            pool, refs, Verdict(False, planner.VALIDATION_FAILED, "; ".join(errors)), self._expires - now
+        )
+
+    async def _check(self, ec2: Ec2, pool: Pool, observed: ObservedPool, intents: Sequence[Intent]) -> LookupResult:
+        if len(observed.owner_tags[tags.OWNER]) > tags.MAX_VALUE_LENGTH:
+            return LookupResult(
+                None, ["metadata.name: it is too long to fit in an EC2 tag; use at most 160 characters"]
+            )
+        self._lookup = self._lookup or await look_up(ec2, pool)
+        refs, errors = await with_supplied_hosts(ec2, pool, self._lookup, observed.owner_tags[tags.CLUSTER])
+        if errors or refs is None:
+            return LookupResult(refs, errors)
+        if self._dry_run_errors is None:
+            self._dry_run_errors = await _dry_run(ec2, _next_request(pool, refs, observed, intents))
+        return LookupResult(refs, self._dry_run_errors)
+
+
+def _next_request(pool: Pool, refs: ResolvedRefs, observed: ObservedPool, intents: Sequence[Intent]) -> Object:
+    """The exact request that would be sent next or, if no launch is due, a request for a single instance."""
+    for step in planner.plan(ResolvedPool(pool, refs, Verdict(True)), observed, intents, datetime.now(UTC)).steps:
+        if step.verb == LAUNCH:
+            request: Object = step.target.data
+            return request
+    host = next(iter(refs.supplied_hosts), None)
+    subnet = next(each for each in refs.subnets if host is None or each.zone == host.zone)
+    return requests.launch_request(pool, refs, observed.owner_tags, Launch(subnet, 1, host.id if host else ""))
+
+
+async def _dry_run(ec2: Ec2, request: Object) -> list[str]:
+    try:
+        await ec2.dry_run_launch(request)
+    except Ec2Error as error:
+        if error.transient:
+            raise
+        # A lack of capacity or quota does not make the request invalid.
+        if error.kind not in (ErrorKind.CAPACITY, ErrorKind.ADDRESSES, ErrorKind.QUOTA):
+            return [with_field_path(error)]
+    return []

@@ -1,0 +1,1 @@
+"""The EC2 actions that the simulator implements. Start at `actions`."""

@@ -1,0 +1,93 @@
+"""One call in progress, and the checks that every action passes in the same order: permission, validity, supply."""
+
+from dataclasses import dataclass
+
+from adapters.aws.simulator.model.catalogue import OWNER, REGION
+from adapters.aws.simulator.model.failures import Stage
+from adapters.aws.simulator.model.policy import Context
+from adapters.aws.simulator.model.region import Region
+from adapters.aws.simulator.model.resources import Instance, Resource, Tags
+from adapters.aws.simulator.model.throttle import Unit
+from adapters.aws.simulator.protocol.errors import Ec2Error
+from adapters.aws.simulator.protocol.wire import Document
+
+
+@dataclass(frozen=True)
+class Call:
+    region: Region
+    action: str
+    request: Document
+
+    @property
+    def dry_run(self) -> bool:
+        return bool(self.request.get("DryRun"))
+
+    def authorize(self, arn: str, context: Context, action: str | None = None) -> None:
+        if self.region.policy is None:
+            return
+        action = action or f"ec2:{self.action}"
+        decision = self.region.policy.decide(action, arn, {**context, "aws:RequestedRegion": [REGION]})
+        if decision == "allowed":
+            return
+        why = (
+            "with an explicit deny in an identity-based policy"
+            if decision == "denied"
+            else f"because no identity-based policy allows the {action} action"
+        )
+        # AWS names no resource for an action that takes none.
+        target = "" if arn == "*" else f" on resource: {arn}"
+        raise Ec2Error(
+            "UnauthorizedOperation",
+            f"You are not authorized to perform this operation. User: arn:aws:iam::{OWNER}:user/simulated "
+            f"is not authorized to perform: {action}{target} {why}.",
+        )
+
+    def authorize_new(self, kind: type[Resource], tags: Tags, context: Context) -> None:
+        context = {**context, **request_tags(tags)}
+        self.authorize(kind.arn(), context)
+        if tags:
+            self.authorize(kind.arn(), {**context, "ec2:CreateAction": [self.action]}, "ec2:CreateTags")
+
+    def authorize_existing(self, kind: type[Resource], resource_id: str, context: Context) -> None:
+        region = self.region
+        resource = region.get(kind, resource_id)
+        if resource is not None and region.knows(resource, region.write_horizon):
+            own = {
+                f"{service}:ResourceTag/{key}": [value]
+                for key, value in resource.tags.at(region.now).items()
+                for service in ("aws", "ec2")
+            }
+            if isinstance(resource, Instance):
+                own |= instance_context(resource.launch.request)
+            self.authorize(kind.arn(resource_id), {**context, **own})
+        elif region.switches.authorize_unknown_ids or (self.dry_run and not region.switches.dry_run_validates):
+            self.authorize(kind.arn(resource_id), context)
+
+    def permitted(self) -> None:
+        """Permissions are checked: a dry run that validates nothing ends here."""
+        if not self.region.switches.dry_run_validates:
+            self.validated()
+
+    def validated(self) -> None:
+        """The request is valid: every dry run ends here."""
+        if self.dry_run:
+            raise Ec2Error("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
+
+    def spend(self, count: int, unit: Unit) -> None:
+        if self.region.switches.throttle:
+            self.region.buckets.take(self.action, unit, count, self.region.now)
+
+    def meet_failures(self, stage: Stage, zone: str | None) -> None:
+        self.region.failures.strike(stage, self.action, zone, self.dry_run)
+
+
+def request_tags(tags: Tags) -> Context:
+    return {"aws:TagKeys": list(tags), **{f"aws:RequestTag/{key}": [value] for key, value in tags.items()}}
+
+
+def instance_context(request: Document) -> dict[str, list[str]]:
+    """The condition keys of an instance launched by this request."""
+    return {
+        "ec2:InstanceType": [request.get("InstanceType", "m1.small")],
+        "ec2:MetadataHttpTokens": [request.get("MetadataOptions", {}).get("HttpTokens", "optional")],
+    }

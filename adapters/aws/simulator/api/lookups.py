@@ -1,0 +1,163 @@
+"""The Describe calls for what a launch refers to: instance types, images, subnets and security groups."""
+
+from collections import Counter
+
+from adapters.aws.simulator.api.call import Call
+from adapters.aws.simulator.api.listing import Field, Listing, matcher, page
+from adapters.aws.simulator.model.catalogue import OWNER, TYPES, ZONES, InstanceType
+from adapters.aws.simulator.model.resources import Image, Instance, SecurityGroup, Subnet
+from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value
+from adapters.aws.simulator.protocol.wire import Document
+
+_IMAGES = Listing(
+    Image,
+    "ImageIds",
+    {
+        "architecture": lambda image, _: image.architecture,
+        "image-id": lambda image, _: image.id,
+        "state": lambda image, _: image.state,
+    },
+)
+_SUBNETS = Listing(
+    Subnet,
+    "SubnetIds",
+    {
+        "availability-zone": lambda subnet, _: subnet.zone,
+        "availability-zone-id": lambda subnet, _: ZONES[subnet.zone],
+        "state": lambda subnet, _: "available",
+        "subnet-id": lambda subnet, _: subnet.id,
+        "vpc-id": lambda subnet, _: subnet.vpc,
+    },
+)
+_GROUPS = Listing(
+    SecurityGroup,
+    "GroupIds",
+    {
+        "group-id": lambda group, _: group.id,
+        "group-name": lambda group, _: group.name,
+        "vpc-id": lambda group, _: group.vpc,
+    },
+)
+
+
+def describe_instance_types(call: Call) -> Document:
+    names = call.request.get("InstanceTypes", [])
+    if len(names) > 100:
+        raise invalid_value("InstanceType", f"{len(names)} types", "At most 100 are allowed.")
+    if unknown := [name for name in names if name not in TYPES]:
+        raise Ec2Error(
+            "InvalidInstanceType", f"The following supplied instance types do not exist: [{', '.join(unknown)}]"
+        )
+
+    def features(each: InstanceType) -> list[str]:
+        return ["nested-virtualization"] if each.nests(call.region.switches.nested_virtualization_families) else []
+
+    fields: dict[str, Field[InstanceType]] = {
+        "bare-metal": lambda each, _: str(each.is_metal).lower(),
+        "dedicated-hosts-supported": lambda each, _: str(each.family.host_vcpus > 0).lower(),
+        "instance-type": lambda each, _: each.name,
+        "processor-info.supported-architecture": lambda each, _: each.family.architecture,
+        "processor-info.supported-features": lambda each, _: features(each),
+    }
+    passes = matcher(call, fields.get)
+    if names and "MaxResults" not in call.request:
+        found, token = [TYPES[name] for name in dict.fromkeys(names) if passes(TYPES[name])], None
+    else:
+        found, token = page(call, [TYPES[name] for name in dict.fromkeys(names or TYPES)], passes, 100)
+    return {
+        "NextToken": token,
+        "InstanceTypes": [
+            {
+                "InstanceType": each.name,
+                "CurrentGeneration": True,
+                "BareMetal": each.is_metal,
+                "DedicatedHostsSupported": each.family.host_vcpus > 0,
+                "ProcessorInfo": {
+                    "SupportedArchitectures": [each.family.architecture],
+                    "SupportedFeatures": features(each) or None,
+                },
+                "VCpuInfo": {
+                    "DefaultVCpus": each.vcpus,
+                    "DefaultCores": each.cores,
+                    "DefaultThreadsPerCore": each.family.threads_per_core,
+                },
+                "MemoryInfo": {"SizeInMiB": each.vcpus * each.family.mib_per_vcpu},
+            }
+            for each in found
+        ],
+    }
+
+
+def describe_images(call: Call) -> Document:
+    images, token = _IMAGES.page(call)
+    return {
+        "NextToken": token,
+        "Images": [
+            {
+                "ImageId": image.id,
+                "OwnerId": OWNER,
+                "Architecture": image.architecture,
+                "State": image.state,
+                "RootDeviceName": image.root_device,
+                "RootDeviceType": "ebs",
+                "VirtualizationType": "hvm",
+                "BlockDeviceMappings": [
+                    {
+                        "DeviceName": image.root_device,
+                        "Ebs": {
+                            "SnapshotId": image.id.replace("ami", "snap"),
+                            "VolumeSize": image.root_size,
+                            "VolumeType": "gp3",
+                            "Encrypted": False,
+                            "DeleteOnTermination": True,
+                        },
+                    }
+                ],
+                "Tags": image.tag_list(call.region.horizon),
+            }
+            for image in images
+        ],
+    }
+
+
+def describe_subnets(call: Call) -> Document:
+    region, at = call.region, call.region.horizon
+    subnets, token = _SUBNETS.page(call)
+    used = Counter(
+        each.launch.subnet for each in region.every(Instance) if each.status.start <= at and each.ended(at) is None
+    )
+    return {
+        "NextToken": token,
+        "Subnets": [
+            {
+                "SubnetId": subnet.id,
+                "SubnetArn": Subnet.arn(subnet.id),
+                "OwnerId": OWNER,
+                "VpcId": subnet.vpc,
+                "AvailabilityZone": subnet.zone,
+                "AvailabilityZoneId": ZONES[subnet.zone],
+                "CidrBlock": f"10.{subnet.number}.0.0/16",
+                "AvailableIpAddressCount": max(0, region.switches.subnet_addresses - used[subnet]),
+                "State": "available",
+                "Tags": subnet.tag_list(at),
+            }
+            for subnet in subnets
+        ],
+    }
+
+
+def describe_security_groups(call: Call) -> Document:
+    groups, token = _GROUPS.page(call)
+    return {
+        "NextToken": token,
+        "SecurityGroups": [
+            {
+                "GroupId": group.id,
+                "GroupName": group.name,
+                "OwnerId": OWNER,
+                "VpcId": group.vpc,
+                "Tags": group.tag_list(call.region.horizon),
+            }
+            for group in groups
+        ],
+    }

@@ -1,0 +1,1 @@
+"""The state of one simulated account. Start at `region`."""

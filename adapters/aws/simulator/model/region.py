@@ -1,0 +1,128 @@
+"""One account's state in the region: its clock, its switches and everything it ever held.
+
+A call runs from start to end without yielding, at the single instant that `tick` fixed.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import TypeVar, cast
+
+import msgspec
+
+from adapters.aws.simulator.model.catalogue import VPC, ZONES
+from adapters.aws.simulator.model.failures import Failures
+from adapters.aws.simulator.model.policy import Policy
+from adapters.aws.simulator.model.resources import Host, Image, Instance, Resource, SecurityGroup, Subnet, Timeline
+from adapters.aws.simulator.model.throttle import Buckets
+from adapters.aws.simulator.model.tokens import Tokens
+from adapters.aws.simulator.protocol.errors import Ec2Error
+from adapters.aws.simulator.protocol.wire import Document
+from adapters.aws.simulator.switches import Switches
+
+R = TypeVar("R", bound=Resource)
+
+_ID_DIGITS = re.compile("[0-9a-f]{8}|[0-9a-f]{17}")
+_STEM = "0123456789abcdef"
+
+
+class Region:
+    """`now` is the account's time. Reads show the account as it was at `horizon`, which never moves back."""
+
+    def __init__(self) -> None:
+        self.switches = Switches()
+        self.policy: Policy | None = None
+        self.failures = Failures()
+        self.buckets = Buckets()
+        self.launch_tokens: Tokens[Instance] = Tokens()
+        self.host_tokens: Tokens[Host] = Tokens()
+        self.calls: list[Document] = []
+        self.now = self.horizon = self._advanced = 0.0
+        self.profiles = {"workers": 0.0}
+        """When each instance profile was made."""
+        self._resources: dict[type[Resource], dict[str, Resource]] = {}
+        self._furnish()
+
+    def tick(self) -> None:
+        # Strictly later each time, so that no two calls share an instant and the horizon can fall between them.
+        self.now = max(self.now + 1e-6, time.time() + self._advanced)
+        self.horizon = max(self.horizon, self.now - self.switches.read_lag)
+
+    def advance(self, seconds: float) -> None:
+        self._advanced += seconds
+        self.tick()
+
+    def wall_time(self, account_time: float) -> float:
+        """A time for a client, whose own clock was not advanced: to it, everything has grown older instead."""
+        return account_time - self._advanced
+
+    def configure(self, changes: Mapping[str, object]) -> None:
+        """Change all of these switches, or raise ValueError and change none."""
+        try:
+            switches = msgspec.convert({**msgspec.structs.asdict(self.switches), **changes}, Switches)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"bad switch: {error}") from None
+        if "policy" in changes:
+            self.policy = None if switches.policy is None else Policy(switches.policy)
+        self.switches = switches
+        self.tick()
+
+    @property
+    def write_horizon(self) -> float:
+        """What a write may name had been created by this time."""
+        return self.horizon if self.switches.lag_writes else self.now
+
+    def add(self, resource: R) -> R:
+        self._resources.setdefault(type(resource), {})[resource.id] = resource
+        return resource
+
+    def every(self, kind: type[R]) -> list[R]:
+        """All that were ever created, oldest first."""
+        return cast("list[R]", list(self._resources.get(kind, {}).values()))
+
+    def get(self, kind: type[R], resource_id: str) -> R | None:
+        """From the true record."""
+        return cast("R | None", self._resources.get(kind, {}).get(resource_id))
+
+    def knows(self, resource: Resource, at: float) -> bool:
+        if resource.tags.start > at:
+            return False
+        ended = resource.ended(at)
+        if ended is None:
+            return True
+        if isinstance(resource, Instance):
+            return at < ended + self.switches.terminated_listed_seconds
+        return isinstance(resource, Host) and at < ended + self.switches.released_listed_seconds
+
+    def find(self, kind: type[R], resource_id: str, at: float) -> R:
+        """The resource, or the error that a caller who names it gets."""
+        prefix, _, digits = resource_id.partition("-")
+        if prefix != kind.prefix or not _ID_DIGITS.fullmatch(digits):
+            raise Ec2Error(f"{kind.error_stem}.Malformed", f'Invalid id: "{resource_id}"')
+        resource = self.get(kind, resource_id)
+        if resource is None or not self.knows(resource, at):
+            raise self.not_found(kind, resource_id)
+        return resource
+
+    def not_found(self, kind: type[Resource], resource_id: str) -> Ec2Error:
+        code = self.switches.host_not_found_code if kind is Host else f"{kind.error_stem}.NotFound"
+        return Ec2Error(code, f"The {kind.kind.replace('-', ' ')} ID '{resource_id}' does not exist")
+
+    def _furnish(self) -> None:
+        images = [("x86_64", "/dev/xvda", 8), ("arm64", "/dev/sda1", 8), ("arm64_mac", "/dev/sda1", 100)]
+        for number, (architecture, device, size) in enumerate(images):
+            self.add(
+                Image(
+                    id=f"ami-{_STEM}{number}",
+                    tags=Timeline(0, {}),
+                    architecture=architecture,
+                    root_device=device,
+                    root_size=size,
+                    state="available",
+                )
+            )
+        tags = {"tier": "workers"}
+        for number, zone in enumerate(ZONES):
+            self.add(Subnet(id=f"subnet-{_STEM}{number}", tags=Timeline(0, tags), zone=zone, vpc=VPC, number=number))
+        self.add(SecurityGroup(id=f"sg-{_STEM}0", tags=Timeline(0, tags), name="workers", vpc=VPC))
+        self.add(SecurityGroup(id=f"sg-{_STEM}d", tags=Timeline(0, {}), name="default", vpc=VPC))

@@ -1,0 +1,1 @@
+"""EC2's formats: requests, replies, errors and wildcard patterns."""
