@@ -44,7 +44,7 @@ soak: $(READY)
 	$(BIN)/python -m benchmarks.soak
 
 ec2-calls: $(READY)
-	$(BIN)/python benchmarks/ec2_calls.py
+	$(BIN)/python -m benchmarks.ec2_calls
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,28 +1,25 @@
 """Count the EC2 calls of an operator process at default settings, under the simulator's token buckets.
 
-It takes about six minutes, most of them spent waiting, and exits with 1 if a target is missed.
+`python -m benchmarks.ec2_calls` takes about six minutes, most of them waiting, and exits with 1 if a target is missed.
 """
 
 import json
-import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+
+import anyio
 
 from adapters.aws.simulator import Account, Ec2Simulator
+from benchmarks.rig import PATIENCE, SHIPPED, Rig, fresh_rig
 from reconciler import Object
 from reconciler.testing import LocalCluster, Process
 
-RECONCILER = (sys.executable, "-m", "controllers.main")
 INSTANCES, MOST_LAUNCHES = 1000, 20
 POOLS, MOST_TIMES_ONE_POOL = 100, 2
 IDLE_SECONDS = 120
-PATIENCE = 900
 
 
 class Scenario:
@@ -84,34 +81,24 @@ def _tally(calls: Sequence[dict[str, object]]) -> str:
     return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "no calls"
 
 
-def _environment(cluster: LocalCluster) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in cluster.unset_variables()}
-    return inherited | cluster.environment()
-
-
 @contextmanager
-def _scenario(cluster: LocalCluster, simulator: Ec2Simulator, namespace: str) -> Iterator[Scenario]:
+def _scenario(rig: Rig, simulator: Ec2Simulator, namespace: str) -> Iterator[Scenario]:
     account = simulator.tenant({"throttle": True})
-    cluster.kubectl("create", "namespace", namespace)
-    with Process(
-        [*RECONCILER, "run", "--namespace", namespace],
-        log=cluster.directory / "logs" / f"{namespace}.log",
-        env=_environment(cluster) | account.environment(),
-    ) as operator:
-        yield Scenario(cluster, namespace, account, operator)
+    rig.cluster.kubectl("create", "namespace", namespace)
+    with rig.start(SHIPPED, "run", "--namespace", namespace, log=namespace, env=account.environment()) as operator:
+        yield Scenario(rig.cluster, namespace, account, operator)
 
 
-def main() -> int:
+async def main() -> int:
     simulator = Ec2Simulator()
-    with tempfile.TemporaryDirectory() as directory, LocalCluster(Path(directory), services=[simulator]) as cluster:
-        install = [*RECONCILER, "install", "--install-scope=crds"]
-        subprocess.run(install, env=_environment(cluster), stdout=subprocess.DEVNULL, check=True)
-        with _scenario(cluster, simulator, "large") as large:
+    async with fresh_rig([simulator]) as rig:
+        rig.install_crds(SHIPPED)
+        with _scenario(rig, simulator, "large") as large:
             large.converge(1, INSTANCES)
         launches = len(large.account.calls("RunInstances"))
         rates = []
         for pools in (1, POOLS):
-            with _scenario(cluster, simulator, f"idle-{pools}") as idle:
+            with _scenario(rig, simulator, f"idle-{pools}") as idle:
                 idle.converge(pools, 1)
                 rates.append(idle.idle_describes_per_minute())
     one, many = rates
@@ -128,4 +115,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(anyio.run(main))

@@ -110,11 +110,8 @@ class Account:
         root_size: int = 8,
         state: str = "available",
     ) -> str:
-        return str(
-            self._send(
-                "add_image", architecture=architecture, root_device=root_device, root_size=root_size, state=state
-            )
-        )
+        image = {"architecture": architecture, "root_device": root_device, "root_size": root_size, "state": state}
+        return str(self._send("add_image", **image))
 
     def add_subnet(self, zone: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
         return str(self._send("add_subnet", zone=zone, vpc=vpc, tags=dict(tags or {})))
@@ -130,7 +127,7 @@ class Account:
         self._send("set_host_state", host_id=host_id, state=state)
 
     def set_instance_state(self, instance_id: str, state: str, *, reason: str | None = None) -> None:
-        """It stays in `state`, except that shutting-down runs its course. `reason` is a StateReason code."""
+        """The instance stays in `state`, but shutting-down goes on to terminated. `reason` is a StateReason code."""
         self._send("set_instance_state", instance_id=instance_id, state=state, reason=reason)
 
     def instances(self) -> list[_Record]:
@@ -142,11 +139,11 @@ class Account:
         return list(self._send("hosts"))
 
     def live_instances(self) -> list[_Record]:
-        """Those not terminated. One that is stopped or shutting down counts."""
+        """The instances that are not terminated, including those that are stopped or shutting down."""
         return [instance for instance in self.instances() if instance["ended"] is None]
 
     def live_hosts(self) -> list[_Record]:
-        """Those not released."""
+        """The hosts that are not released."""
         return [host for host in self.hosts() if host["ended"] is None]
 
     def calls(self, action: str | None = None) -> list[_Record]:
@@ -155,9 +152,8 @@ class Account:
 
     def record(self) -> list[OutsideResource]:
         """Hosts and instances, in the form that any outside service gives."""
-        return [_generic("host", each) for each in self.hosts()] + [
-            _generic("instance", each) for each in self.instances()
-        ]
+        hosts = [_outside_resource("host", each) for each in self.hosts()]
+        return hosts + [_outside_resource("instance", each) for each in self.instances()]
 
     def _send(self, command: str, **arguments: object) -> Any:
         body = json.dumps(arguments)
@@ -176,8 +172,8 @@ class Account:
         return json.loads(reply)["result"]
 
 
-def _generic(kind: str, record: _Record) -> OutsideResource:
-    # Tokens, batch sizes and host ids differ between runs that come to the same thing.
+def _outside_resource(kind: str, record: _Record) -> OutsideResource:
+    # Tokens, batch sizes and host ids differ between runs that have the same outcome.
     incidental = ("ClientToken", "MinCount", "MaxCount", "Quantity", "DryRun", "TagSpecifications")
     parameters = {name: value for name, value in record["parameters"].items() if name not in incidental}
     if "Placement" in parameters:

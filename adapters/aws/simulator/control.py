@@ -1,4 +1,4 @@
-"""The control API: what a test may do to an account, and read from it, behind EC2's back.
+"""The control API: what a test may change in an account, and read from it, without going through EC2's API.
 
 Each public method is a command. A ValueError goes back to the caller.
 """
@@ -66,24 +66,17 @@ class Control:
         return create_host(self._region, request, tags, self._region.horizon, state).id
 
     def add_image(self, architecture: str, root_device: str, root_size: int, state: str) -> str:
-        image = Image(
-            id=Image.new_id(),
-            tags=Timeline(0, {}),
-            architecture=architecture,
-            root_device=root_device,
-            root_size=root_size,
-            state=state,
-        )
+        image = Image(architecture=architecture, root_device=root_device, root_size=root_size, state=state)
         return self._region.add(image).id
 
     def add_subnet(self, zone: str, vpc: str | None, tags: Tags) -> str:
         _check_choice("zone", zone, ZONES)
         number = len(self._region.every(Subnet))
-        subnet = Subnet(id=Subnet.new_id(), tags=Timeline(0, tags), zone=zone, vpc=vpc or VPC, number=number)
+        subnet = Subnet(tags=Timeline(0, tags), zone=zone, vpc=vpc or VPC, number=number)
         return self._region.add(subnet).id
 
     def add_security_group(self, name: str, vpc: str | None, tags: Tags) -> str:
-        group = SecurityGroup(id=SecurityGroup.new_id(), tags=Timeline(0, tags), name=name, vpc=vpc or VPC)
+        group = SecurityGroup(tags=Timeline(0, tags), name=name, vpc=vpc or VPC)
         return self._region.add(group).id
 
     def add_instance_profile(self, name: str) -> None:

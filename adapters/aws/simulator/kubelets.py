@@ -1,7 +1,7 @@
 """The kubelets of simulated instances.
 
-A kubelet registers its Node once and never deletes it. This one writes only when its instance starts or stops
-running, so a test may break or delete a Node without being overruled.
+A real kubelet registers its Node once and never deletes it. A simulated one writes only when its instance starts or
+stops running, so a test may break or delete a Node without the change being undone.
 """
 
 import sys
@@ -58,8 +58,8 @@ class Kubelets:
                     await client.create(_node(instance))
             except KubeError as error:
                 # The Node is gone, or an earlier create whose reply was lost made it.
-                moot = 404 if instance in self._reported else 409
-                if not (isinstance(error, ApiError) and error.code == moot):
+                expected = 404 if instance in self._reported else 409
+                if not (isinstance(error, ApiError) and error.code == expected):
                     print(f"Node {instance.dns_name} will be tried again: {error}", file=sys.stderr, flush=True)
                     self._failed = True
                     return

@@ -40,7 +40,7 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     launches_die: str | None = None
     """A StateReason code, such as Server.InternalError: new instances go from pending to terminated with it."""
     launches_die_times: _Count | None = None
-    """How many more instances die so. It counts down."""
+    """How many more instances `launches_die` applies to. It counts down."""
     max_per_launch: _Positive | None = None
     """RunInstances launches no more than this, or than MinCount if that is more."""
     instance_capacity: dict[_ZoneAndType, _Count] = {}

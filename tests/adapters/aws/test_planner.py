@@ -45,7 +45,7 @@ class Model:
         self.ids = itertools.count()
 
     def alive(self):
-        return [each for each in self.instances.values() if not each.ending]
+        return [each for each in self.instances.values() if not each.terminating]
 
     def ready(self):
         def serving(instance):
@@ -252,10 +252,10 @@ def test_a_pool_that_fails_validation_creates_nothing_replaces_nothing_and_scale
 def test_on_delete_replaces_only_what_something_else_terminated(random, replicas):
     model = Model(random, 2)
     model.converge(pool(replicas))
-    victim, edited = model.alive()[0], pool(replicas, ami=1, rolling=False)
+    terminated, edited = model.alive()[0], pool(replicas, ami=1, rolling=False)
     model.converge(edited)
     assert len(model.instances) == replicas
-    model.instances[victim.id] = replace(victim, state="shutting-down")
+    model.instances[terminated.id] = replace(terminated, state="shutting-down")
     model.converge(edited)
     assert [each.settings for each in model.alive()].count(settings_digest(edited)) == 1
 

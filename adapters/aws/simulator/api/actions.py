@@ -65,24 +65,24 @@ def answer(region: Region, fields: Mapping[str, str]) -> bytes:
     }
     region.calls.append(entry)
     try:
-        return render(action, _carry_out(region, action, fields))
+        return render(action, _dispatch(region, action, fields))
     except Ec2Error as error:
         entry["error"] = error.code
         raise
 
 
-def _carry_out(region: Region, action: str, fields: Mapping[str, str]) -> Document:
+def _dispatch(region: Region, action: str, fields: Mapping[str, str]) -> Document:
     if action not in ACTIONS:
         raise Ec2Error("InvalidAction", f"The action {action!a} is not valid for this web service.")
     handler, implemented = ACTIONS[action]
     call = Call(region, action, parse(action, fields, implemented))
-    call.spend(1, "requests")
+    call.throttle(1, "requests")
     subnet = region.get(Subnet, call.request.get("SubnetId", ""))
-    call.meet_failures("arrival", subnet.zone if subnet else call.request.get("AvailabilityZone"))
+    call.inject_failures("arrival", subnet.zone if subnet else call.request.get("AvailabilityZone"))
     if not action.startswith("Describe"):
         return handler(call)
     call.authorize("*", {})
-    call.permitted()
+    call.end_dry_run_if_unvalidated()
     reply = handler(call)
-    call.validated()
+    call.end_dry_run()
     return reply

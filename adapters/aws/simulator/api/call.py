@@ -1,9 +1,9 @@
-"""One call in progress, and the checks that every action passes in the same order: permission, validity, supply."""
+"""One call in progress, and the checks that every action makes in the same order: permission, validity, capacity."""
 
 from dataclasses import dataclass
 
 from adapters.aws.simulator.model.catalogue import OWNER, REGION
-from adapters.aws.simulator.model.failures import Stage
+from adapters.aws.simulator.model.failures import Phase
 from adapters.aws.simulator.model.policy import Context
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Instance, Resource, Tags
@@ -51,7 +51,7 @@ class Call:
     def authorize_existing(self, kind: type[Resource], resource_id: str, context: Context) -> None:
         region = self.region
         resource = region.get(kind, resource_id)
-        if resource is not None and region.knows(resource, region.write_horizon):
+        if resource is not None and region.is_visible(resource, region.write_horizon):
             own = {
                 f"{service}:ResourceTag/{key}": [value]
                 for key, value in resource.tags.at(region.now).items()
@@ -63,22 +63,22 @@ class Call:
         elif region.switches.authorize_unknown_ids or (self.dry_run and not region.switches.dry_run_validates):
             self.authorize(kind.arn(resource_id), context)
 
-    def permitted(self) -> None:
-        """Permissions are checked: a dry run that validates nothing ends here."""
+    def end_dry_run_if_unvalidated(self) -> None:
+        """Call after the permission checks. With the `dry_run_validates` switch off, a dry run ends here."""
         if not self.region.switches.dry_run_validates:
-            self.validated()
+            self.end_dry_run()
 
-    def validated(self) -> None:
-        """The request is valid: every dry run ends here."""
+    def end_dry_run(self) -> None:
+        """Call once the request is known to be valid. Every dry run ends here."""
         if self.dry_run:
             raise Ec2Error("DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
 
-    def spend(self, count: int, unit: Unit) -> None:
+    def throttle(self, count: int, unit: Unit) -> None:
         if self.region.switches.throttle:
             self.region.buckets.take(self.action, unit, count, self.region.now)
 
-    def meet_failures(self, stage: Stage, zone: str | None) -> None:
-        self.region.failures.strike(stage, self.action, zone, self.dry_run)
+    def inject_failures(self, phase: Phase, zone: str | None) -> None:
+        self.region.failures.raise_matching(phase, self.action, zone, self.dry_run)
 
 
 def request_tags(tags: Tags) -> Context:

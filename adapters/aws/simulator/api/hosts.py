@@ -41,7 +41,7 @@ def allocate_hosts(call: Call) -> Document:
     hosts = region.host_tokens.created(request, scope)
     if not hosts or (switches.replay_after_release == "new" and all(host.ended(now) for host in hosts)):
         use = region.host_tokens.use(request, scope, now, keep_refused=switches.refusal_keeps_token)
-        call.meet_failures("supply", zone)
+        call.inject_failures("supply", zone)
         check_host_supply(region, zone, name, request["Quantity"])
         hosts = use.created = [create_host(region, request, tags, now, "pending") for _ in range(request["Quantity"])]
         for host in hosts:
@@ -78,19 +78,16 @@ def create_host(region: Region, request: Document, tags: Tags, visible: float, s
     vcpus = family.host_vcpus
     if instance_type and instance_type.name in region.switches.host_slots:
         vcpus = instance_type.vcpus * region.switches.host_slots[instance_type.name]
-    return region.add(
-        Host(
-            id=Host.new_id(),
-            tags=Timeline(visible, tags),
-            request=request,
-            family=family,
-            type=instance_type,
-            vcpus=vcpus,
-            created=region.now,
-            state=Timeline(visible, state),
-            instances=[],
-        )
+    host = Host(
+        tags=Timeline(visible, tags),
+        request=request,
+        family=family,
+        type=instance_type,
+        vcpus=vcpus,
+        created=region.now,
+        state=Timeline(visible, state),
     )
+    return region.add(host)
 
 
 def release_hosts(call: Call) -> Document:
@@ -113,7 +110,7 @@ def _release(call: Call, host: Host) -> None:
         if switches.second_release == "not-found":
             raise region.not_found(Host, host.id)
         return
-    call.meet_failures("host", host.zone)
+    call.inject_failures("host", host.zone)
     if host.free_vcpus(now, switches.occupancy_linger) < host.vcpus:
         raise Ec2Error(
             "Client.InvalidHost.Occupied", f"Dedicated host '{host.id}' cannot be released as it is occupied"

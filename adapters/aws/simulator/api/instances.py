@@ -62,18 +62,18 @@ _LISTING = Listing(
 def run_instances(call: Call) -> Document:
     region, request, switches = call.region, call.request, call.region.switches
     authorize_launch(call)
-    call.permitted()
+    call.end_dry_run_if_unvalidated()
     subnet = region.get(Subnet, request.get("SubnetId", ""))
     # A replay is answered before validation: its host may have been released since.
     instances = [] if call.dry_run or subnet is None else region.launch_tokens.created(request, subnet.zone)
     if not instances:
         launch = validate_launch(region, request)
-        call.validated()
+        call.end_dry_run()
         zone = launch.subnet.zone
         use = region.launch_tokens.use(request, zone, region.now, keep_refused=switches.refusal_keeps_token)
-        call.meet_failures("supply", zone)
+        call.inject_failures("supply", zone)
         hosts = place_instances(region, launch)
-        call.spend(len(hosts), "instances")
+        call.throttle(len(hosts), "instances")
         reservation = f"r-0{secrets.token_hex(8)}"
         instances = use.created = [_create(region, launch, reservation, *each) for each in enumerate(hosts)]
     elif switches.replay_after_termination == "error" and any(each.ended(region.now) for each in instances):
@@ -87,12 +87,12 @@ def terminate_instances(call: Call) -> Document:
     region, now, ids = call.region, call.region.now, call.request["InstanceIds"]
     for instance_id in ids:
         call.authorize_existing(Instance, instance_id, {})
-    call.permitted()
+    call.end_dry_run_if_unvalidated()
     if len(ids) > 1000:
         raise invalid_value("InstanceId", f"{len(ids)} ids", "At most 1000 are allowed.")
     instances = [region.find(Instance, each, region.write_horizon) for each in dict.fromkeys(ids)]
-    call.validated()
-    call.spend(len(instances), "instances")
+    call.end_dry_run()
+    call.throttle(len(instances), "instances")
     changes = []
     for instance in instances:
         before = after = instance.state(now)
@@ -126,14 +126,9 @@ def _create(region: Region, launch: Launch, reservation: str, index: int, host: 
     def tags(kind: str) -> Timeline[dict[str, str]]:
         return Timeline(now, launch.tags.get(kind, {}))
 
-    interface = NetworkInterface(
-        id=NetworkInterface.new_id(),
-        tags=tags(NetworkInterface.kind),
-        instance_status=status,
-        address=launch.subnet.next_address(),
-    )
+    address = launch.subnet.next_address()
+    interface = NetworkInterface(tags=tags(NetworkInterface.kind), instance_status=status, address=address)
     instance = Instance(
-        id=Instance.new_id(),
         tags=tags(Instance.kind),
         launch=launch,
         reservation=reservation,
@@ -142,13 +137,12 @@ def _create(region: Region, launch: Launch, reservation: str, index: int, host: 
         status=status,
         interface=region.add(interface),
         volumes=[
-            region.add(Volume(id=Volume.new_id(), tags=tags(Volume.kind), instance_status=status, disk=disk))
-            for disk in launch.disks
+            region.add(Volume(tags=tags(Volume.kind), instance_status=status, disk=disk)) for disk in launch.disks
         ],
     )
     if host:
         host.instances.append(instance)
-    # Never at this very instant, so that the reply says pending.
+    # Always a little later than now, so that the reply to RunInstances says pending.
     booted = now + max(switches.pending_seconds, 1e-6)
     if switches.launches_die and switches.launches_die_times != 0:
         shut_down(region, instance, booted, switches.launches_die)

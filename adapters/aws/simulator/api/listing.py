@@ -40,10 +40,8 @@ class Listing(Generic[R]):
                 )
             named = [region.find(self.kind, each, region.horizon) for each in dict.fromkeys(ids)]
             return list(filter(passes, named)), None
-        everything = region.every(self.kind)
-        return page(
-            call, everything, lambda each: region.knows(each, region.horizon) and passes(each), self.max_results
-        )
+        everything, visible = region.every(self.kind), region.is_visible
+        return page(call, everything, lambda each: visible(each, region.horizon) and passes(each), self.max_results)
 
     def _field(self, name: str) -> Field[R] | None:
         if name == "tag-key":
@@ -83,7 +81,7 @@ def matcher(call: Call, fields: Callable[[str], Field[T] | None], member: str = 
 
 
 def page(call: Call, items: Sequence[T], passes: Callable[[T], bool], max_results: int) -> tuple[list[T], str | None]:
-    """A token is a position in `items`, which only ever grows, so changes between pages repeat and skip nothing."""
+    """A NextToken is a position in `items`, which only grows, so a change between pages repeats or skips nothing."""
     switches, asked = call.region.switches, call.request.get("MaxResults")
     if asked is not None and not 5 <= asked <= max_results:
         raise invalid_value("maxResults", asked, f"Expecting a value from 5 to {max_results}.")

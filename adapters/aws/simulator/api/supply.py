@@ -32,14 +32,14 @@ def place_instances(region: Region, launch: Launch) -> list[Host | None]:
 
 
 def check_host_supply(region: Region, zone: str, name: str, quantity: int) -> None:
-    """Hosts come all or none. `name` is an instance type or a family."""
+    """An allocation gets all its hosts or none. `name` is an instance type or a family."""
     switches, family = region.switches, name.partition(".")[0]
     held = [host for host in region.every(Host) if host.ended(region.now) is None]
     quota = switches.host_quota
     if quota is not None and sum(host.family.name == family for host in held) + quantity > quota:
         raise Ec2Error("HostLimitExceeded", f"The request exceeds your limit of {quota} {family} Dedicated Hosts.")
     used = [f"{host.zone}/{(host.type or host.family).name}" for host in held]
-    if any(room < quantity for room in _rooms(switches.host_capacity, f"{zone}/{name}", used)):
+    if any(room < quantity for room in _remaining(switches.host_capacity, f"{zone}/{name}", used)):
         raise Ec2Error("InsufficientHostCapacity", f"Insufficient capacity for {name} hosts in {zone}.")
 
 
@@ -58,7 +58,7 @@ def _instance_limits(region: Region, launch: Launch) -> Iterator[_Limit]:
                 f"You have requested more vCPU capacity than your current vCPU limit of {quota} allows.",
             )
         used = [f"{each.zone}/{each.launch.type.name}" for each in shared]
-        for room in _rooms(switches.instance_capacity, f"{subnet.zone}/{name}", used):
+        for room in _remaining(switches.instance_capacity, f"{subnet.zone}/{name}", used):
             yield (
                 room,
                 "InsufficientInstanceCapacity",
@@ -72,7 +72,7 @@ def _instance_limits(region: Region, launch: Launch) -> Iterator[_Limit]:
     )
 
 
-def _rooms(capacity: Mapping[str, int], wanted: str, used: list[str]) -> Iterator[int]:
+def _remaining(capacity: Mapping[str, int], wanted: str, used: list[str]) -> Iterator[int]:
     for pattern, total in capacity.items():
         if matches(pattern, wanted):
             yield total - sum(matches(pattern, each) for each in used)

@@ -28,7 +28,7 @@ def create_tags(call: Call) -> Document:
     _check(given)
     for tags in changed.values():
         _check_count(len(tags))
-    call.validated()
+    call.end_dry_run()
     for resource, tags in changed.items():
         resource.tags.set(now, tags)
     return {}
@@ -38,13 +38,15 @@ def delete_tags(call: Call) -> Document:
     now, given = call.region.now, call.request.get("Tags", [])
     resources = _targets(call)
     _check(given)
-    call.validated()
+    call.end_dry_run()
 
-    def doomed(key: str, value: str) -> bool:
+    def is_deleted(key: str, value: str) -> bool:
         return not given or any(tag["Key"] == key and tag.get("Value", value) == value for tag in given)
 
     for resource in resources:
-        resource.tags.set(now, {key: value for key, value in resource.tags.at(now).items() if not doomed(key, value)})
+        resource.tags.set(
+            now, {key: value for key, value in resource.tags.at(now).items() if not is_deleted(key, value)}
+        )
     return {}
 
 
@@ -81,7 +83,7 @@ def _targets(call: Call) -> list[Resource]:
             raise Ec2Error("InvalidID", f"The ID '{resource_id}' is not valid")
         call.authorize_existing(kind, resource_id, context)
         named.append((kind, resource_id))
-    call.permitted()
+    call.end_dry_run_if_unvalidated()
     if len(ids) > 1000:
         raise invalid_value("ResourceId", f"{len(ids)} ids", "At most 1000 are allowed.")
     return [call.region.find(kind, resource_id, call.region.write_horizon) for kind, resource_id in named]

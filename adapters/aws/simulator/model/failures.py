@@ -1,7 +1,8 @@
-"""Errors that a test has asked for.
+"""Errors that a test has injected.
 
-Each strikes where the real one would: a shortage only once a real create has been accepted, so that neither a
-dry run nor a replay uses it up; a `Client.` code for one host of a release; anything else on arrival.
+Each is raised in the phase where EC2 would raise it. A capacity or quota error comes only after a real create has been
+validated, so that neither a dry run nor a replay consumes it. A `Client.` code applies to one host of a ReleaseHosts
+call. Any other error comes as the request arrives.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Literal
 
 from adapters.aws.simulator.protocol.errors import Ec2Error
 
-Stage = Literal["arrival", "supply", "host"]
+Phase = Literal["arrival", "supply", "host"]
 
 _SHORTAGES = ("Insufficient", "Unsupported", "HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded")
 
@@ -23,20 +24,20 @@ class Failure:
     zone: str | None
     dry_run: bool | None
 
-    def stage(self, action: str) -> Stage:
+    def phase(self, action: str) -> Phase:
         if action in ("RunInstances", "AllocateHosts") and self.code.startswith(_SHORTAGES) and not self.dry_run:
             return "supply"
         return "host" if action == "ReleaseHosts" and self.code.startswith("Client.") else "arrival"
 
 
 class Failures(list[Failure]):
-    def strike(self, stage: Stage, action: str, zone: str | None, dry_run: bool) -> None:
+    def raise_matching(self, phase: Phase, action: str, zone: str | None, dry_run: bool) -> None:
         """Raise the oldest failure that applies."""
         for failure in self:
             if (
                 failure.times != 0
                 and failure.action in (action, "*")
-                and failure.stage(action) == stage
+                and failure.phase(action) == phase
                 and failure.zone in (zone, None)
                 and failure.dry_run in (dry_run, None)
             ):

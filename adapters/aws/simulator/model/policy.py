@@ -1,7 +1,7 @@
 """An IAM identity policy: nothing is allowed unless a statement allows it and none denies it.
 
-Whatever this cannot evaluate is refused when the policy is read, since ignoring it would pass a policy that AWS
-treats differently.
+Features that the simulator cannot evaluate are refused when the policy is read. Ignoring them would let a test pass
+with a policy that AWS treats differently.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""One account's state in the region: its clock, its switches and everything it ever held.
+"""One account's state in the region: its clock, its switches and every resource that it ever had.
 
 A call runs from start to end without yielding, at the single instant that `tick` fixed.
 """
@@ -41,7 +41,7 @@ class Region:
         self.profiles = {"workers": 0.0}
         """When each instance profile was made."""
         self._resources: dict[type[Resource], dict[str, Resource]] = {}
-        self._furnish()
+        self._add_defaults()
 
     def tick(self) -> None:
         # Strictly later each time, so that no two calls share an instant and the horizon can fall between them.
@@ -53,7 +53,7 @@ class Region:
         self.tick()
 
     def wall_time(self, account_time: float) -> float:
-        """A time for a client, whose own clock was not advanced: to it, everything has grown older instead."""
+        """Account time as a client sees it. A client's clock is not advanced, so resources appear older instead."""
         return account_time - self._advanced
 
     def configure(self, changes: Mapping[str, object]) -> None:
@@ -69,7 +69,7 @@ class Region:
 
     @property
     def write_horizon(self) -> float:
-        """What a write may name had been created by this time."""
+        """A write can refer only to resources that were created by this time."""
         return self.horizon if self.switches.lag_writes else self.now
 
     def add(self, resource: R) -> R:
@@ -81,10 +81,10 @@ class Region:
         return cast("list[R]", list(self._resources.get(kind, {}).values()))
 
     def get(self, kind: type[R], resource_id: str) -> R | None:
-        """From the true record."""
+        """The resource, whatever the read lag."""
         return cast("R | None", self._resources.get(kind, {}).get(resource_id))
 
-    def knows(self, resource: Resource, at: float) -> bool:
+    def is_visible(self, resource: Resource, at: float) -> bool:
         if resource.tags.start > at:
             return False
         ended = resource.ended(at)
@@ -95,12 +95,12 @@ class Region:
         return isinstance(resource, Host) and at < ended + self.switches.released_listed_seconds
 
     def find(self, kind: type[R], resource_id: str, at: float) -> R:
-        """The resource, or the error that a caller who names it gets."""
+        """The resource as visible at this time. Raises the error that EC2 gives for a malformed or unknown id."""
         prefix, _, digits = resource_id.partition("-")
         if prefix != kind.prefix or not _ID_DIGITS.fullmatch(digits):
             raise Ec2Error(f"{kind.error_stem}.Malformed", f'Invalid id: "{resource_id}"')
         resource = self.get(kind, resource_id)
-        if resource is None or not self.knows(resource, at):
+        if resource is None or not self.is_visible(resource, at):
             raise self.not_found(kind, resource_id)
         return resource
 
@@ -108,21 +108,12 @@ class Region:
         code = self.switches.host_not_found_code if kind is Host else f"{kind.error_stem}.NotFound"
         return Ec2Error(code, f"The {kind.kind.replace('-', ' ')} ID '{resource_id}' does not exist")
 
-    def _furnish(self) -> None:
+    def _add_defaults(self) -> None:
         images = [("x86_64", "/dev/xvda", 8), ("arm64", "/dev/sda1", 8), ("arm64_mac", "/dev/sda1", 100)]
         for number, (architecture, device, size) in enumerate(images):
-            self.add(
-                Image(
-                    id=f"ami-{_STEM}{number}",
-                    tags=Timeline(0, {}),
-                    architecture=architecture,
-                    root_device=device,
-                    root_size=size,
-                    state="available",
-                )
-            )
+            self.add(Image(id=f"ami-{_STEM}{number}", architecture=architecture, root_device=device, root_size=size))
         tags = {"tier": "workers"}
         for number, zone in enumerate(ZONES):
             self.add(Subnet(id=f"subnet-{_STEM}{number}", tags=Timeline(0, tags), zone=zone, vpc=VPC, number=number))
         self.add(SecurityGroup(id=f"sg-{_STEM}0", tags=Timeline(0, tags), name="workers", vpc=VPC))
-        self.add(SecurityGroup(id=f"sg-{_STEM}d", tags=Timeline(0, {}), name="default", vpc=VPC))
+        self.add(SecurityGroup(id=f"sg-{_STEM}d", name="default", vpc=VPC))

@@ -1,8 +1,8 @@
-"""What an account holds. Each thing keeps its history, so that a lagging read is a read at an earlier time."""
+"""The resources of an account. Each keeps its history, so that a lagging read is a read at an earlier time."""
 
 import secrets
-from dataclasses import dataclass
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from adapters.aws.simulator.model.catalogue import OWNER, REGION, TYPES, Family, InstanceType
 from adapters.aws.simulator.protocol.wire import Document
@@ -22,10 +22,9 @@ class Timeline(Generic[T]):
         self.start = start
         self._changes = [(start, value)]
 
-    def set(self, time: float, value: T) -> Self:
-        """Take `value` from `time` on, in place of whatever was to come."""
+    def set(self, time: float, value: T) -> None:
+        """Take `value` from `time` on, dropping any later change that was scheduled."""
         self._changes = [*(change for change in self._changes if change[0] < time), (time, value)]
-        return self
 
     def at(self, time: float) -> T:
         return self._change(time)[1]
@@ -43,25 +42,25 @@ class Timeline(Generic[T]):
 
 @dataclass(kw_only=True, eq=False)
 class Resource:
-    """It exists from the start of its tags' timeline."""
+    """A resource exists from the start of its tags' timeline."""
 
     kind: ClassVar[str]
     prefix: ClassVar[str]
     error_stem: ClassVar[str]
 
-    id: str
-    tags: Timeline[Tags]
+    id: str = ""
+    """Random, unless given."""
+    tags: Timeline[Tags] = field(default_factory=lambda: Timeline(0, {}))
 
-    @classmethod
-    def new_id(cls) -> str:
-        return f"{cls.prefix}-0{secrets.token_hex(8)}"
+    def __post_init__(self) -> None:
+        self.id = self.id or f"{self.prefix}-0{secrets.token_hex(8)}"
 
     @classmethod
     def arn(cls, resource_id: str = "*") -> str:
         return f"arn:aws:ec2:{REGION}:{'' if cls is Image else OWNER}:{cls.kind}/{resource_id}"
 
     def ended(self, time: float) -> float | None:
-        """When it ceased to exist, if it had by `time`."""
+        """When the resource ceased to exist, if that was by `time`."""
         return None
 
     def tag_list(self, time: float) -> list[Tags] | None:
@@ -75,7 +74,7 @@ class Image(Resource):
     architecture: str
     root_device: str
     root_size: int
-    state: str
+    state: str = "available"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -178,14 +177,14 @@ class Instance(Resource):
 
     @property
     def dns_name(self) -> str:
-        # By id and not by address, so that the Nodes of several accounts can share a cluster.
+        # Named by id and not by address, so that the Nodes of several accounts can share a cluster.
         return f"{self.id}.ec2.internal"
 
     def state(self, time: float) -> str:
         return self.status.at(time).name
 
     def is_active(self, time: float) -> bool:
-        """Whether it takes up a machine."""
+        """Whether the instance uses capacity at this time."""
         return self.status.start <= time and self.state(time) not in ("stopped", "terminated")
 
     def ended(self, time: float) -> float | None:
@@ -204,7 +203,7 @@ class Host(Resource):
     vcpus: int
     created: float
     state: Timeline[str]
-    instances: list[Instance]
+    instances: list[Instance] = field(default_factory=list)
 
     @property
     def zone(self) -> str:

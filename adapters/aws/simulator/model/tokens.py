@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Use(Generic[T]):
+class TokenUse(Generic[T]):
     """What a token was first used for. `created` stays empty while the request has only been refused."""
 
     parameters: Document
@@ -20,19 +20,19 @@ class Use(Generic[T]):
 
 class Tokens(Generic[T]):
     def __init__(self) -> None:
-        self._uses: dict[tuple[str, str], Use[T]] = {}
+        self._uses: dict[tuple[str, str], TokenUse[T]] = {}
 
     def created(self, request: Document, scope: str) -> list[T]:
-        """What the request's token has created within `scope`: nothing, unless this is a replay."""
+        """The resources that the request's token created within `scope`; empty unless the request is a replay."""
         earlier = self._uses.get((scope, request.get("ClientToken", "")))
         if earlier is None or not earlier.created:
             return []
         _check_same(earlier, request)
         return earlier.created
 
-    def use(self, request: Document, scope: str, now: float, *, keep_refused: bool) -> Use[T]:
+    def use(self, request: Document, scope: str, now: float, *, keep_refused: bool) -> TokenUse[T]:
         """Tie the token to a request that is about to be tried. The caller fills in what it creates."""
-        use = Use[T](_parameters(request), now)
+        use = TokenUse[T](_parameters(request), now)
         if token := request.get("ClientToken"):
             if keep_refused and (earlier := self._uses.get((scope, token))):
                 _check_same(earlier, request)
@@ -47,7 +47,7 @@ def _parameters(request: Document) -> Document:
     return {name: value for name, value in request.items() if name != "DryRun"}
 
 
-def _check_same(earlier: Use[T], request: Document) -> None:
+def _check_same(earlier: TokenUse[T], request: Document) -> None:
     if earlier.parameters != _parameters(request):
         raise Ec2Error(
             "IdempotentParameterMismatch",

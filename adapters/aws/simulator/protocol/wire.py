@@ -1,6 +1,6 @@
 """The Query protocol: form fields in and XML out, by the shapes of botocore's EC2 model.
 
-On this side of it, requests and replies are the dicts that the SDK's user writes and reads.
+Inside the simulator, requests and replies are the same dicts that a user of the SDK writes and reads.
 """
 
 import gzip
