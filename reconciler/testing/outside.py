@@ -7,8 +7,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Protocol
 
-from reconciler.testing.faults import Respond
-from reconciler.testing.requests import RawRequest, Request
+from reconciler.testing.proxy.faults import Respond
+from reconciler.testing.proxy.requests import RawRequest, Request
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from reconciler.testing import LocalCluster, Process
-from reconciler.testing.binaries import find_binaries
+from reconciler.testing.cluster.binaries import find_binaries
 from tests.world import ROOT, eventually, free_port
 
 RECONCILER = (sys.executable, "-m", "controllers.main")

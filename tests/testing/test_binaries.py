@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reconciler.testing import LocalClusterError, binaries
-from reconciler.testing.binaries import find_binaries
+from reconciler.testing import LocalClusterError
+from reconciler.testing.cluster import binaries
+from reconciler.testing.cluster.binaries import find_binaries
 
 PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
 
@@ -56,7 +57,7 @@ def test_simultaneous_and_later_callers_share_one_fetch(monkeypatch, cache):
 def test_a_fetch_that_was_killed_is_started_afresh(monkeypatch):
     script = """
 import os
-from reconciler.testing import binaries
+from reconciler.testing.cluster import binaries
 def fetch(staging):
     (staging / "bin").mkdir(parents=True)
     (staging / "bin" / "etcd").write_text("half")

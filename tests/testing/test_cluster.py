@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from reconciler.testing import LocalCluster, LocalClusterError, Process
-from reconciler.testing import cluster as cluster_module
-from reconciler.testing.binaries import find_binaries
+from reconciler.testing.cluster import local as cluster_module
+from reconciler.testing.cluster.binaries import find_binaries
 from tests.testing.waiting import alive, children, until
 
 FOREGROUND = """

@@ -1,7 +1,7 @@
 import pytest
 from yarl import URL
 
-from reconciler.testing.requests import RawRequest, describe_kubernetes
+from reconciler.testing.proxy.requests import RawRequest, describe_kubernetes
 
 
 def describe(line, body=b"", content_type="application/json"):

@@ -17,7 +17,7 @@ from reconciler.kube.client import Client, encode
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.kinds import Kind, Object
 from reconciler.kube.patches import merge_patch
-from reconciler.testing.cluster import LocalCluster
+from reconciler.testing.cluster.local import LocalCluster
 from reconciler.testing.crash.mirror import CRD, LEASE, Key, Mirror
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, Step, WaitFor
 from reconciler.testing.outside import OutsideService

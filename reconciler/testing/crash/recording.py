@@ -12,7 +12,7 @@ from reconciler.testing.crash.scenario import Scenario, ScenarioError
 from reconciler.testing.crash.state import Lens, Snapshot, State, learn
 from reconciler.testing.crash.subject import Subject
 from reconciler.testing.crash.writes import Write, identify
-from reconciler.testing.requests import Request
+from reconciler.testing.proxy.requests import Request
 
 POLL = 0.05
 

@@ -14,8 +14,8 @@ from reconciler.testing.crash.recording import POLL, Reference
 from reconciler.testing.crash.subject import Subject
 from reconciler.testing.crash.trials import WRITES_HEADING, Moment, Trial, TrialResult
 from reconciler.testing.crash.writes import is_state_write
-from reconciler.testing.faults import HoldReply, HoldRequest
-from reconciler.testing.requests import Request
+from reconciler.testing.proxy.faults import HoldReply, HoldRequest
+from reconciler.testing.proxy.requests import Request
 
 # Steps that are not the last need only be got through: damage done in one shows in a later one.
 _SHARE_OF_QUIET = 0.2

@@ -14,8 +14,8 @@ from reconciler.testing.crash.state import Snapshot
 from reconciler.testing.crash.writes import is_state_write
 from reconciler.testing.outside import OutsideResource, OutsideTenant
 from reconciler.testing.process import Process
-from reconciler.testing.proxy import FaultProxy
-from reconciler.testing.requests import Request
+from reconciler.testing.proxy.requests import Request
+from reconciler.testing.proxy.server import FaultProxy
 
 _CPU_SAMPLE, _BUSY_SHARE, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from reconciler.testing.crash.state import scrub
-from reconciler.testing.requests import Request
+from reconciler.testing.proxy.requests import Request
 
 # Neither is state: an Event may be lost, and a Lease is rewritten for ever.
 _NOT_STATE = {("", "events"), ("events.k8s.io", "events"), ("coordination.k8s.io", "leases")}

@@ -20,7 +20,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from reconciler.testing.binaries import find_binaries
+from reconciler.testing.cluster.binaries import find_binaries
 from reconciler.testing.credentials import Credentials, write_private
 from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.outside import OutsideService
@@ -172,7 +172,7 @@ class LocalCluster:
         self._credentials.write_kubeconfig(self.kubeconfig, self.url, {"token": self._credentials.admin_token})
         # -P, or an operator.py in the working directory would shadow the standard library's.
         simulator = self._spawn(
-            "pod-simulator", [sys.executable, "-P", "-m", "reconciler.testing.pods", self.kubeconfig]
+            "pod-simulator", [sys.executable, "-P", "-m", "reconciler.testing.cluster.pods", self.kubeconfig]
         )
         self._spawn_controller_manager()
         self._await_garbage_collector()

@@ -1,4 +1,4 @@
-"""Stands in for the scheduler and the kubelets: `python -m reconciler.testing.pods KUBECONFIG`.
+"""Stands in for the scheduler and the kubelets: `python -m reconciler.testing.cluster.pods KUBECONFIG`.
 
 No container runs. Each Pod is bound to a Node and reported Running and Ready, or Succeeded if it is a Job's, and a
 deleted Pod goes at once. Pods on any Node are served. Pods get no address, so nothing ever dials one. The Pod

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reconciler.testing.requests import Request
+from reconciler.testing.proxy.requests import Request
 
 Match = Callable[[Request], bool]
 

@@ -26,7 +26,7 @@ from reconciler.kube.connection.kubeconfig import flatten, load_profile
 from reconciler.kube.errors import ConfigurationError
 from reconciler.testing.credentials import Credentials
 from reconciler.testing.errors import LocalClusterError
-from reconciler.testing.faults import (
+from reconciler.testing.proxy.faults import (
     Delay,
     DelayEvents,
     DropReply,
@@ -39,7 +39,7 @@ from reconciler.testing.faults import (
     Respond,
     Rule,
 )
-from reconciler.testing.requests import RawRequest, Request, describe_kubernetes
+from reconciler.testing.proxy.requests import RawRequest, Request, describe_kubernetes
 
 _PER_CONNECTION_HEADERS = {"connection", "content-length", "expect", "host", "keep-alive", "transfer-encoding"}
 # Kubernetes names a failure after its HTTP status, with four exceptions.
