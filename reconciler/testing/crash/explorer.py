@@ -1,4 +1,4 @@
-"""A whole crash test: record, plan the trials, and run them on one or more labs."""
+"""A whole crash test: record two undisturbed runs, plan the trials, and run them on one or more clusters."""
 
 import random
 import tempfile
@@ -9,11 +9,11 @@ from pathlib import Path
 import anyio
 
 from reconciler.kube.errors import KubeError
-from reconciler.testing.crash import verdict
-from reconciler.testing.crash.lab import Lab
-from reconciler.testing.crash.recording import Recording, Reference, compare, record
+from reconciler.testing.crash import diff
+from reconciler.testing.crash.cluster import TrialCluster
+from reconciler.testing.crash.recording import Baseline, Recording, compare, record
 from reconciler.testing.crash.report import Report
-from reconciler.testing.crash.run import account_of, run_trial
+from reconciler.testing.crash.run import log_with_writes, run_trial
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, load_scenario
 from reconciler.testing.crash.trials import Trial, TrialResult, plan_trials
 from reconciler.testing.errors import LocalClusterError
@@ -43,16 +43,19 @@ async def explore(
         raise ScenarioError(f"{path}: services.{unknown[0]}: there is no such service; choose from {', '.join(known)}")
     report, planned = Report(path), anyio.Event()
     recordings: list[Recording] = []
-    references: list[Reference] = []
+    baselines: list[Baseline] = []
     pending: list[Trial] = []
 
     def plan() -> None:
-        references.append(reference := compare(loaded, *recordings))
-        trials = list(plan_trials(reference.writes))
-        report.planned, report.learned = len(trials), sorted(f"{key}: {path}" for key, path in reference.lens.varying)
-        if leak := _undisturbed_leak(loaded, recordings[0], reference):
+        baselines.append(baseline := compare(loaded, *recordings))
+        trials = list(plan_trials(baseline.writes))
+        report.planned, report.learned = (
+            len(trials),
+            sorted(f"{key}: {path}" for key, path in baseline.normalizer.varying),
+        )
+        if leak := _undisturbed_leak(loaded, recordings[0], baseline):
             report.results.append(leak)
-        elif not any(reference.writes):
+        elif not any(baseline.writes):
             raise ScenarioError(f"the controller wrote nothing to be killed at. Its log:\n{recordings[0].log[-3000:]}")
         else:
             pending.extend(reversed(_choose(trials, sample, seed, only)))
@@ -61,18 +64,20 @@ async def explore(
         planned.set()
 
     async def work(directory: Path, job: int) -> None:
-        async with Lab.open(loaded, path.parent.absolute(), directory, installed_services(), binaries) as lab:
+        async with TrialCluster.open(
+            loaded, path.parent.absolute(), directory, installed_services(), binaries
+        ) as cluster:
             for _ in range(job, 2, jobs):
-                recordings.append(await record(lab))
+                recordings.append(await record(cluster))
                 if len(recordings) == 2:
                     plan()
             await planned.wait()
             while pending:
                 trial = pending.pop()
-                result = await run_trial(lab, references[0], trial)
+                result = await run_trial(cluster, baselines[0], trial)
                 if result.outcome == "not reached":
-                    # Whether a write is made can depend on timing, so it is worth one more try.
-                    again = await run_trial(lab, references[0], trial)
+                    # Whether the controller makes a given write can depend on timing, so the trial gets one more try.
+                    again = await run_trial(cluster, baselines[0], trial)
                     result = replace(again, seconds=result.seconds + again.seconds)
                 report.results.append(result)
                 progress(report)
@@ -103,8 +108,8 @@ def _choose(trials: list[Trial], sample: int | None, seed: int, only: Sequence[s
     return [trial for trial in trials if trial in chosen]
 
 
-def _undisturbed_leak(scenario: Scenario, recording: Recording, reference: Reference) -> TrialResult | None:
-    """A controller that leaks every time would otherwise agree with itself in every trial."""
+def _undisturbed_leak(scenario: Scenario, recording: Recording, baseline: Baseline) -> TrialResult | None:
+    """Finds a leak that needs no crash. Trials would miss it, since the baseline has the same leak."""
     start, end = recording.snapshots[0], recording.snapshots[-1]
     applied = {
         (each["kind"], each["metadata"]["name"]) for step in scenario.steps if step.apply for each in step.apply.objects
@@ -116,9 +121,9 @@ def _undisturbed_leak(scenario: Scenario, recording: Recording, reference: Refer
     kinds = {each.kind for each in end.outside}
     before, after = (
         {key: group for key, group in state.items() if key.kind in kinds}
-        for state in (reference.lens.state(start), reference.states[-1])
+        for state in (baseline.normalizer.state(start), baseline.states[-1])
     )
-    if not (lines := verdict.differences(before, after)):
+    if not (lines := diff.differences(before, after)):
         return None
-    log = account_of(recording.log, [request for step in recording.requests for request in step])
+    log = log_with_writes(recording.log, [request for step in recording.requests for request in step])
     return TrialResult(UNDISTURBED, "With no crash at all.", "diverged", ["after everything was deleted:", *lines], log)

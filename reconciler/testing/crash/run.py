@@ -1,47 +1,47 @@
 """One trial: play the scenario, kill the controller at one point, and play the rest.
 
-A step passes once the state equals the undisturbed one and stays quiet. It fails only when it still differs after
-the scenario's patience, so a slow machine or a controller's own timers cost time, not a false alarm.
+A step passes once the state equals the baseline and stays quiet. A step fails only if the state still differs after
+`settle.patience`, so a slow machine or a controller's own timers cost time but raise no false alarm.
 """
 
 from collections.abc import Sequence
 
 import anyio
 
-from reconciler.testing.crash import verdict
-from reconciler.testing.crash.lab import Lab
-from reconciler.testing.crash.recording import POLL, Reference
-from reconciler.testing.crash.subject import Subject
+from reconciler.testing.crash import diff
+from reconciler.testing.crash.cluster import TrialCluster
+from reconciler.testing.crash.controller import ControllerProcess
+from reconciler.testing.crash.recording import POLL, Baseline
 from reconciler.testing.crash.trials import WRITES_HEADING, Moment, Trial, TrialResult
 from reconciler.testing.crash.writes import is_state_write
 from reconciler.testing.proxy.faults import HoldReply, HoldRequest
 from reconciler.testing.proxy.requests import Request
 
-# Steps that are not the last need only be got through: damage done in one shows in a later one.
-_SHARE_OF_QUIET = 0.2
+# Intermediate steps wait for only this fraction of `settle.quiet`: any damage still shows after the last step.
+_QUIET_FRACTION = 0.2
 
 
 class _Diverged(Exception):
-    """Takes the lines that say how."""
+    """The arguments are the lines that describe the divergence."""
 
 
 class _Run:
-    def __init__(self, subject: Subject, reference: Reference, trial: Trial) -> None:
-        self._subject, self._reference, self._trial = subject, reference, trial
-        self._scenario = subject.lab.scenario
+    def __init__(self, controller: ControllerProcess, baseline: Baseline, trial: Trial) -> None:
+        self._controller, self._baseline, self._trial = controller, baseline, trial
+        self._scenario = controller.cluster.scenario
         self._fault = HoldReply() if trial.moment is Moment.AFTER else HoldRequest()
-        self._met = 0
+        self._matches = 0
         self._caught: Request | None = None
 
     async def play(self) -> bool:
         """Returns whether the crash point was reached. Raises `_Diverged`."""
-        trial, subject, last = self._trial, self._subject, len(self._scenario.steps)
-        subject.start()
+        trial, controller, last = self._trial, self._controller, len(self._scenario.steps)
+        controller.start()
         for number in range(trial.step):
-            await self._take(number)
+            await self._run_step(number)
             await self._settle(number)
-        rules = [proxy.inject(self._is_the_write, self._fault, times=1) for proxy in subject.proxies if trial.write]
-        await self._take(trial.step)
+        rules = [proxy.inject(self._is_the_write, self._fault, times=1) for proxy in controller.proxies if trial.write]
+        await self._run_step(trial.step)
         await self._settle(trial.step, until_caught=True, fully=bool(trial.write))
         if trial.write and not self._caught:
             return False
@@ -49,50 +49,55 @@ class _Run:
             rule.remove()
 
         killed_at = anyio.current_time()
-        subject.kill()
-        subject.note("SIGKILL")
+        controller.kill()
+        controller.note("SIGKILL")
         number = trial.step + trial.next_step_while_down
         if trial.next_step_while_down:
-            await self._take(number)
-        subject.start()
+            await self._run_step(number)
+        controller.start()
         if trial.moment is Moment.LATE:
-            await self._land_late(killed_at)
+            await self._release_held_write(killed_at)
         await self._settle(number, fully=True)
         for later in range(number + 1, last + 1):
-            await self._take(later)
+            await self._run_step(later)
             await self._settle(later, fully=later == last)
         return True
 
     def _is_the_write(self, request: Request) -> bool:
-        if is_state_write(request) and self._reference.identify(request, self._subject.snapshot()) == self._trial.write:
-            self._met += 1
-            if self._met == self._trial.occurrence:
+        if (
+            is_state_write(request)
+            and self._baseline.identify(request, self._controller.snapshot()) == self._trial.write
+        ):
+            self._matches += 1
+            if self._matches == self._trial.occurrence:
                 self._caught = request
                 return True
         return False
 
-    async def _take(self, number: int) -> None:
+    async def _run_step(self, number: int) -> None:
         if number:
-            self._subject.note(self._scenario.describe_step(number))
-            await self._subject.lab.take(self._scenario.steps[number - 1], self._scenario.describe_step(number))
-            self._subject.stir("the step was taken")
+            self._controller.note(self._scenario.describe_step(number))
+            await self._controller.cluster.run_step(
+                self._scenario.steps[number - 1], self._scenario.describe_step(number)
+            )
+            self._controller.mark_active("the step was taken")
 
-    async def _land_late(self, killed_at: float) -> None:
-        """The worst time is after the new process has looked, found nothing, and acted on that."""
-        subject, settle = self._subject, self._scenario.settle
+    async def _release_held_write(self, killed_at: float) -> None:
+        """Release the write at the worst time: after the new process has looked, found nothing, and acted on that."""
+        controller, settle = self._controller, self._scenario.settle
         with anyio.CancelScope(deadline=killed_at + settle.hold):
-            while await subject.idle_for() < settle.quiet / 2 or not subject.is_up:
+            while await controller.idle_for() < settle.quiet / 2 or not controller.is_up:
                 await anyio.sleep(POLL)
-        subject.note("the held write lands")
+        controller.note("the held write lands")
         self._fault.release()
         with anyio.move_on_after(settle.patience):
             while self._caught and self._caught.status is None:
                 await anyio.sleep(0.01)
-        subject.stir("the held write landed")
+        controller.mark_active("the held write landed")
 
     async def _settle(self, number: int, *, fully: bool = False, until_caught: bool = False) -> None:
-        subject, settle, reference = self._subject, self._scenario.settle, self._reference
-        deadline, quiet = anyio.current_time() + settle.timeout, settle.quiet * (1 if fully else _SHARE_OF_QUIET)
+        controller, settle, baseline = self._controller, self._scenario.settle, self._baseline
+        deadline, quiet = anyio.current_time() + settle.timeout, settle.quiet * (1 if fully else _QUIET_FRACTION)
         after = f"after {self._scenario.describe_step(number)}"
         while True:
             await anyio.sleep(0.01 if until_caught and self._caught else POLL)
@@ -100,40 +105,42 @@ class _Run:
                 if self._trial.moment is not Moment.AFTER or self._caught.status or anyio.current_time() > deadline:
                     return
                 continue
-            idle, late = await subject.idle_for(), anyio.current_time() > deadline
-            assert subject.process
-            if (code := subject.process.returncode) is not None:
+            idle, late = await controller.idle_for(), anyio.current_time() > deadline
+            assert controller.process
+            if (code := controller.process.returncode) is not None:
                 raise _Diverged(f"the controller exited with {code} {after}")
-            if (idle < quiet or not subject.is_up or (until_caught and self._caught)) and not late:
+            if (idle < quiet or not controller.is_up or (until_caught and self._caught)) and not late:
                 continue
-            snapshot = subject.snapshot()
-            lines = verdict.differences(reference.states[number], reference.lens.state(snapshot))
-            twice = verdict.duplicates(reference.most_created[number], snapshot)
+            snapshot = controller.snapshot()
+            lines = diff.differences(baseline.states[number], baseline.normalizer.state(snapshot))
+            twice = diff.duplicates(baseline.most_created[number], snapshot)
             if not lines and not twice and idle >= quiet:
                 return
-            # A duplicate cannot be taken back, so there is nothing to wait for.
+            # A duplicate create cannot be undone, so waiting longer would not help.
             if twice or late or idle >= settle.patience:
                 raise _Diverged(
-                    f"{after}:", *twice, *lines, *([f"restless: {subject.last_activity}"] if idle < quiet else [])
+                    f"{after}:", *twice, *lines, *([f"restless: {controller.last_activity}"] if idle < quiet else [])
                 )
 
 
-async def run_trial(lab: Lab, reference: Reference, trial: Trial) -> TrialResult:
-    started, description = anyio.current_time(), trial.describe(lab.scenario)
-    async with Subject.open(lab) as subject:
+async def run_trial(cluster: TrialCluster, baseline: Baseline, trial: Trial) -> TrialResult:
+    started, description = anyio.current_time(), trial.describe(cluster.scenario)
+    async with ControllerProcess.open(cluster) as controller:
         try:
-            reached, lines = await _Run(subject, reference, trial).play(), ()
+            reached, lines = await _Run(controller, baseline, trial).play(), ()
         except _Diverged as divergence:
             reached, lines = True, divergence.args
-        subject.kill()
-    await lab.reset()
+        controller.kill()
+    await cluster.reset()
     seconds = anyio.current_time() - started
     if not lines:
         return TrialResult(trial.id, description, "passed" if reached else "not reached", seconds=seconds)
-    return TrialResult(trial.id, description, "diverged", lines, account_of(subject.log(), subject.writes), seconds)
+    return TrialResult(
+        trial.id, description, "diverged", lines, log_with_writes(controller.log(), controller.writes), seconds
+    )
 
 
-def account_of(log: str, writes: Sequence[Request]) -> str:
+def log_with_writes(log: str, writes: Sequence[Request]) -> str:
     return "\n".join([log.rstrip(), WRITES_HEADING, *map(_describe, writes)])
 
 

@@ -84,13 +84,9 @@ class Step(_Strict):
         return self
 
     def __str__(self) -> str:
-        return (
-            f"apply {self.apply.name}"
-            if self.apply
-            else f"patch {self.patch.object}"
-            if self.patch
-            else f"delete {self.delete}"
-        )
+        if self.apply:
+            return f"apply {self.apply.name}"
+        return f"patch {self.patch.object}" if self.patch else f"delete {self.delete}"
 
 
 class Setup(_Strict):

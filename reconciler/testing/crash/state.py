@@ -1,4 +1,4 @@
-"""A settled state, with all that differs between two undisturbed runs taken out. Pure."""
+"""Snapshots of a settled cluster, normalized by removing whatever differs between two undisturbed runs. Pure."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reconciler.kube.kinds import Object
-from reconciler.testing.crash.mirror import Key
+from reconciler.testing.crash.objects import Key
 from reconciler.testing.outside import OutsideResource
 
 Fields = dict[str, Any]
@@ -16,17 +16,12 @@ Fields = dict[str, Any]
 State = dict[Key, list[Fields]]
 """A key has several objects when their names are generated."""
 
-_INCIDENTAL = (
+_ALWAYS_IGNORED = (
     *("metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields"),
-    # Which changes a controller saw one by one, and which together, is what a crash alters.
+    # These count the changes that a controller saw one by one, and a crash can merge several into one.
     *("metadata.annotations.deployment.kubernetes.io/revision", "metadata.annotations.deprecated.daemonset.*"),
-    *(
-        "metadata.annotations.reconciler.dev/journal",
-        "status.journal.version",
-        "status.journal.kinds",
-        "status.journal.dependsOn",
-        "status.journal.applied",
-    ),
+    "metadata.annotations.reconciler.dev/journal",
+    *("status.journal.version", "status.journal.kinds", "status.journal.dependsOn", "status.journal.applied"),
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -52,25 +47,25 @@ def scrub(text: str, names: Mapping[str, str]) -> str:
 
 
 @dataclass
-class Lens:
-    """How to look at a snapshot."""
+class Normalizer:
+    """Turns a snapshot into a `State` that can be compared across runs."""
 
     patterns: Sequence[str] = ()
     """`path` or `Kind:path`, where `*` is any text. A pattern also covers everything beneath it."""
     fixed_names: Mapping[str, set[str]] = field(default_factory=dict)
-    """For kinds in which the controller makes up names: those that it does not make up."""
+    """For each kind in which the controller generates names: the names that are the same in every run."""
     varying: set[tuple[Key, str]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         options = []
-        for pattern in (*_INCIDENTAL, *self.patterns):
+        for pattern in (*_ALWAYS_IGNORED, *self.patterns):
             kind = re.match(r"([A-Za-z0-9]+):", pattern)
             path = re.escape(pattern[kind.end() :] if kind else pattern).replace(r"\*", ".*")
             options.append(f"(?i:{kind[1]}):{path}" if kind else f"[^:]*:{path}")
         self._ignored = re.compile(rf"(?:{'|'.join(options)})(?:$|[.\[])")
 
     def generated_names(self, snapshot: Snapshot) -> dict[str, str]:
-        """What stands in for each name or id that another run would not repeat."""
+        """A placeholder for each name or id that another run would not repeat."""
         names = {each.id: f"<{each.kind}>" for each in snapshot.outside}
         for key, obj in snapshot.objects.items():
             if prefix := obj["metadata"].get("generateName"):
@@ -99,18 +94,22 @@ class Lens:
         return {key: sorted(group, key=lambda each: json.dumps(each, sort_keys=True)) for key, group in state.items()}
 
 
-def learn(patterns: Sequence[str], first: Sequence[Snapshot], second: Sequence[Snapshot]) -> Lens:
-    """The lens through which two undisturbed runs look alike, as far as names and values go."""
-    plain = Lens(patterns)
+def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second: Sequence[Snapshot]) -> Normalizer:
+    """A normalizer that ignores the names and field values in which two undisturbed runs differ."""
+    plain = Normalizer(patterns)
     pairs = [(plain.state(one), plain.state(other)) for one, other in zip(first, second, strict=True)]
     ever = [{key for pair in pairs for key in pair[side]} for side in (0, 1)]
-    made_up = {key.kind for key in ever[0] - ever[1]} & {key.kind for key in ever[1] - ever[0]}
-    lens = Lens(patterns, {kind: {key.name for key in ever[0] & ever[1] if key.kind == kind} for kind in made_up})
-    for one, other in [(lens.state(one), lens.state(other)) for one, other in zip(first, second, strict=True)]:
+    generated = {key.kind for key in ever[0] - ever[1]} & {key.kind for key in ever[1] - ever[0]}
+    normalizer = Normalizer(
+        patterns, {kind: {key.name for key in ever[0] & ever[1] if key.kind == kind} for kind in generated}
+    )
+    for one, other in [
+        (normalizer.state(one), normalizer.state(other)) for one, other in zip(first, second, strict=True)
+    ]:
         for key in one.keys() & other.keys():
             for a, b in zip(one[key], other[key], strict=False):
-                lens.varying |= {(key, path) for path in differing_paths(a, b)}
-    return lens
+                normalizer.varying |= {(key, path) for path in differing_paths(a, b)}
+    return normalizer
 
 
 def differing_paths(one: Fields, other: Fields) -> list[str]:

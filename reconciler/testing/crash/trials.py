@@ -1,4 +1,4 @@
-"""The trials that a recording calls for, and what came of one. Pure."""
+"""The trials that a recording calls for, and the result of a trial. Pure."""
 
 import enum
 from collections import Counter
@@ -41,11 +41,9 @@ class Trial:
         if self.write is None:
             return f"Killed and restarted between {step} and {scenario.describe_step(self.step + 1)}."
         again = f", number {self.occurrence} of its kind" if self.occurrence > 1 else ""
-        down = (
-            f" While it was down, {scenario.describe_step(self.step + 1)} was taken."
-            if self.next_step_while_down
-            else ""
-        )
+        down = ""
+        if self.next_step_while_down:
+            down = f" While it was down, {scenario.describe_step(self.step + 1)} was taken."
         return f'Killed during {step}, at "{self.write}"{again}, {self.moment.value}.{down}'
 
 

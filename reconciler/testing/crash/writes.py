@@ -1,4 +1,4 @@
-"""A write, known by what it does and not by when it was sent, since concurrent writes change order. Pure."""
+"""Identifies a write by what it does and not by its position, since concurrent writes change order. Pure."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from reconciler.testing.crash.state import scrub
 from reconciler.testing.proxy.requests import Request
 
-# Neither is state: an Event may be lost, and a Lease is rewritten for ever.
+# Events and Leases are not state: an Event may be lost, and a Lease is renewed constantly.
 _NOT_STATE = {("", "events"), ("events.k8s.io", "events"), ("coordination.k8s.io", "leases")}
 
 
@@ -17,7 +17,7 @@ class Write(NamedTuple):
     action: str
     """Such as `patch the status of websites default/blog`, or `call ec2 AllocateHosts`."""
     detail: str = ""
-    """What tells it from others with the same action: the fields of a patch, or a digest of a call's parameters."""
+    """Tells writes with the same action apart: the fields of a patch, or the parameters of a call."""
 
     @property
     def slug(self) -> str:
@@ -33,7 +33,7 @@ def is_state_write(request: Request) -> bool:
 
 
 def identify(request: Request, generated: Mapping[str, str]) -> Write:
-    """`generated` has a stand-in for each name or id that another run would not repeat."""
+    """`generated` has a placeholder for each name or id that another run would not repeat."""
     if not request.resource:
         parameters = {
             name: scrub(value, generated) for name, value in request.query.items() if "token" not in name.lower()
@@ -45,7 +45,7 @@ def identify(request: Request, generated: Mapping[str, str]) -> Write:
     name = request.name or metadata.get("name") or f"{metadata.get('generateName', '')}*"
     where = scrub(f"{request.namespace}/{name}" if request.namespace else name, generated)
     part = f"the {request.subresource} of " if request.subresource else ""
-    # What a status patch holds depends on how far others had got, so it would not be met again.
+    # A status patch's fields depend on the progress of other controllers, so another run would not repeat them.
     detail = _fields(body) if request.verb == "patch" and not request.subresource else ""
     return Write(f"{request.verb} {part}{request.resource} {where}", detail)
 

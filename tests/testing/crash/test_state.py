@@ -3,9 +3,9 @@
 from collections import Counter
 
 from reconciler.testing import OutsideResource
-from reconciler.testing.crash.mirror import Key
-from reconciler.testing.crash.state import Lens, Snapshot, learn
-from reconciler.testing.crash.verdict import differences, duplicates
+from reconciler.testing.crash.diff import differences, duplicates
+from reconciler.testing.crash.objects import Key
+from reconciler.testing.crash.state import Normalizer, Snapshot, learn_normalizer
 
 
 def snapshot(*objects, outside=()):
@@ -16,9 +16,9 @@ def thing(name="a", kind="Thing", metadata=None, **fields):
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, **(metadata or {})}, **fields}
 
 
-def compare(expected, found, lens=None):
-    lens = lens or Lens()
-    return differences(lens.state(expected), lens.state(found))
+def compare(expected, found, normalizer=None):
+    normalizer = normalizer or Normalizer()
+    return differences(normalizer.state(expected), normalizer.state(found))
 
 
 def host(id, ended=None):
@@ -55,7 +55,7 @@ def test_a_pattern_covers_its_path_what_is_beneath_it_and_only_its_kind():
             thing(status={"seen": [n], "seenBy": n}), thing(kind="Other", status={"seen": n}), thing(str(n), "Noise")
         )
 
-    lines = compare(run(0), run(1), Lens(["thing:status.seen", "Noise:*"]))
+    lines = compare(run(0), run(1), Normalizer(["thing:status.seen", "Noise:*"]))
     assert [line.split()[1:4:2] for line in lines] == [["Other", "status.seen"], ["Thing", "status.seenBy"]]
 
 
@@ -63,9 +63,9 @@ def test_names_that_a_controller_makes_up_are_learned_and_still_counted():
     def run(*names):
         return snapshot(thing("fixed"), *map(thing, names))
 
-    lens = learn([], [run("x-1")], [run("x-2")])
-    assert compare(run("x-1"), run("x-3"), lens) == []
-    assert compare(run("x-1"), run("x-3", "x-4"), lens) == ["leaked: Thing ns/*"]
+    normalizer = learn_normalizer([], [run("x-1")], [run("x-2")])
+    assert compare(run("x-1"), run("x-3"), normalizer) == []
+    assert compare(run("x-1"), run("x-3", "x-4"), normalizer) == ["leaked: Thing ns/*"]
 
 
 def test_a_secrets_values_are_not_shown():

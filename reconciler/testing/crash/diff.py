@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from reconciler.testing.crash.mirror import Key
+from reconciler.testing.crash.objects import Key
 from reconciler.testing.crash.state import Fields, Snapshot, State, differing_paths
 
 _MOST_FIELDS = 6
@@ -23,23 +23,18 @@ def differences(expected: State, found: State) -> list[str]:
             lines += _changed(key, one, other)
         lines += (_extra(key, fields) for fields in present[len(wanted) :])
         lines += (f"missing: {_name(key, fields)}" for fields in wanted[len(present) :])
-    # What was left behind matters most, and often explains the rest.
+    # Leaked, stuck and missing objects come first, because they often explain the changed fields.
     return sorted(lines, key=lambda line: line.startswith("different"))
 
 
 def duplicates(most: Counter[str], snapshot: Snapshot) -> list[str]:
-    """One that has been removed again is invisible in the state, and was paid for all the same."""
+    """Outside resources created more often than in the baseline. A duplicate costs money even if it was removed."""
     lines = []
     for kind, count in sorted(snapshot.created.items()):
         if count > most[kind]:
-            ids = (
-                each.id if each.alive else f"{each.id} (since removed)"
-                for each in snapshot.outside
-                if each.kind == kind
-            )
-            lines.append(
-                f"duplicated: {count} of kind {kind} were created, and {most[kind]} undisturbed: {', '.join(ids)}"
-            )
+            of_kind = (each for each in snapshot.outside if each.kind == kind)
+            ids = ", ".join(each.id if each.alive else f"{each.id} (since removed)" for each in of_kind)
+            lines.append(f"duplicated: {count} of kind {kind} were created, and {most[kind]} undisturbed: {ids}")
     return lines
 
 

@@ -18,7 +18,7 @@ CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 LEASE = "Lease.coordination.k8s.io"
 
 _AGGREGATED = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
-# These change by themselves, or merely echo other objects.
+# Built-in kinds that change without the controller, or that only reflect other objects.
 _UNWATCHED = {
     "Event",
     "Endpoints",
@@ -40,7 +40,7 @@ class Key(NamedTuple):
         return f"{kind} {self.namespace}/{self.name}" if self.namespace else f"{kind} {self.name}"
 
 
-class Mirror:
+class ClusterObjects:
     def __init__(self, cache: Cache) -> None:
         self.objects: dict[Key, Object] = {}
         self.kinds: dict[str, Kind] = {}
@@ -103,7 +103,7 @@ class Mirror:
 
 
 def _watchable(document: Any) -> Iterator[tuple[Kind, list[str]]]:
-    """The preferred version of a kind comes first."""
+    """Each kind that can be watched, with the names that kubectl accepts for it. Preferred versions come first."""
     for group in document["items"]:
         name = group["metadata"].get("name", "")
         for version in group.get("versions") or ():

@@ -1,4 +1,4 @@
-"""The controller under test for one run: its process, the proxies that it talks through, and whether it is busy."""
+"""The controller under test, for one run: its process, the proxies that it talks through, and whether it is busy."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -8,7 +8,7 @@ import anyio
 import anyio.to_thread
 import psutil
 
-from reconciler.testing.crash.lab import Lab
+from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.scenario import ScenarioError
 from reconciler.testing.crash.state import Snapshot
 from reconciler.testing.crash.writes import is_state_write
@@ -17,14 +17,14 @@ from reconciler.testing.process import Process
 from reconciler.testing.proxy.requests import Request
 from reconciler.testing.proxy.server import FaultProxy
 
-_CPU_SAMPLE, _BUSY_SHARE, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
+_CPU_SAMPLE, _BUSY_FRACTION, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
 
 
-class Subject:
+class ControllerProcess:
     def __init__(
-        self, lab: Lab, tenants: Mapping[FaultProxy, OutsideTenant | None], environment: dict[str, str]
+        self, cluster: TrialCluster, tenants: Mapping[FaultProxy, OutsideTenant | None], environment: dict[str, str]
     ) -> None:
-        self.lab = lab
+        self.cluster = cluster
         self.proxies = list(tenants)
         self.process: Process | None = None
         self.is_up = False
@@ -33,25 +33,25 @@ class Subject:
         self.last_activity = ""
         self._tenants = tenants
         self._environment = environment
-        self._log = lab.cluster.directory / "logs" / "controller.log"
+        self._log = cluster.local.directory / "logs" / "controller.log"
         self._log.write_text("")
         self._active_at = anyio.current_time()
         self._read = dict.fromkeys(tenants, 0)
-        self._asked: set[tuple[str, str]] = set()
+        self._requested: set[tuple[str, str]] = set()
         self._outside: list[OutsideResource] = []
         self._cpu = (0.0, 0.0)
         self._runnable_samples = 0
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, lab: Lab) -> AsyncIterator[Self]:
+    async def open(cls, cluster: TrialCluster) -> AsyncIterator[Self]:
         async with AsyncExitStack() as stack:
-            kubernetes = await stack.enter_async_context(FaultProxy.for_kubeconfig(lab.cluster.kubeconfig))
+            kubernetes = await stack.enter_async_context(FaultProxy.for_kubeconfig(cluster.local.kubeconfig))
             tenants: dict[FaultProxy, OutsideTenant | None] = {kubernetes: None}
             environment = {"KUBECONFIG": str(kubernetes.kubeconfig)}
-            for service in lab.cluster.services:
+            for service in cluster.local.services:
                 try:
-                    tenant = service.tenant(lab.scenario.services.get(service.name))
+                    tenant = service.tenant(cluster.scenario.services.get(service.name))
                 except ValueError as error:
                     raise ScenarioError(f"services.{service.name}: {error}") from None
                 proxy = await stack.enter_async_context(
@@ -59,14 +59,14 @@ class Subject:
                 )
                 tenants[proxy] = tenant
                 environment |= tenant.environment() | {service.endpoint_variable: proxy.url}
-            subject = cls(lab, tenants, environment)
-            stack.callback(subject.kill)
-            yield subject
+            controller = cls(cluster, tenants, environment)
+            stack.callback(controller.kill)
+            yield controller
 
     def start(self) -> None:
-        self.process = self.lab.start(self.lab.scenario.command, self._log, self._environment)
-        self.is_up, self._asked, self._cpu = False, set(), (anyio.current_time(), 0.0)
-        self.stir("the controller started")
+        self.process = self.cluster.start(self.cluster.scenario.command, self._log, self._environment)
+        self.is_up, self._requested, self._cpu = False, set(), (anyio.current_time(), 0.0)
+        self.mark_active("the controller started")
 
     def kill(self) -> None:
         if self.process:
@@ -81,24 +81,24 @@ class Subject:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def stir(self, why: str) -> None:
+    def mark_active(self, why: str) -> None:
         self._active_at, self.last_activity = anyio.current_time(), why
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.lab.objects(), self._outside)
+        return Snapshot(self.cluster.objects(), self._outside)
 
     async def idle_for(self) -> float:
-        """Seconds since anything happened. A read that the process has made before is polling, and does not count."""
-        await self.lab.mirror.follow_kinds()
+        """Seconds since the last activity. A read that the process has made before is polling, and does not count."""
+        await self.cluster.watched.follow_kinds()
         self._read_requests()
         used = [tenant for proxy, tenant in self._tenants.items() if tenant and proxy.requests]
         outside = [each for tenant in used for each in await anyio.to_thread.run_sync(tenant.record)]
         if outside != self._outside:
             self._outside = outside
-            self.stir("an outside resource changed")
+            self.mark_active("an outside resource changed")
         self._sample_cpu()
-        if self.lab.mirror.changed_at > self._active_at:
-            self._active_at, self.last_activity = self.lab.mirror.changed_at, self.lab.mirror.last_change
+        if self.cluster.watched.changed_at > self._active_at:
+            self._active_at, self.last_activity = self.cluster.watched.changed_at, self.cluster.watched.last_change
         return anyio.current_time() - self._active_at
 
     def _read_requests(self) -> None:
@@ -108,12 +108,12 @@ class Subject:
                 self.is_up = True
                 if is_state_write(request):
                     self.writes.append(request)
-                if is_state_write(request) or (request.verb, request.path) not in self._asked:
-                    self._asked.add((request.verb, request.path))
-                    self.stir(f"the controller sent {request.verb} {request.path}")
+                if is_state_write(request) or (request.verb, request.path) not in self._requested:
+                    self._requested.add((request.verb, request.path))
+                    self.mark_active(f"the controller sent {request.verb} {request.path}")
 
     def _sample_cpu(self) -> None:
-        """A controller that is loading or computing makes no requests, and is not done."""
+        """Count CPU use as activity: a controller that is loading or computing makes no requests, but is not idle."""
         now, (then, before) = anyio.current_time(), self._cpu
         if self.process and now - then >= _CPU_SAMPLE:
             with suppress(psutil.Error):
@@ -121,8 +121,8 @@ class Subject:
                 family = (parent, *parent.children(recursive=True))
                 used = sum(sum(each.cpu_times()[:2]) for each in family)
                 self._cpu = (now, used)
-                # On a crowded machine it gets little CPU, and is all the while waiting for more.
+                # On a loaded machine a busy process gets little CPU time, but stays runnable.
                 runnable = any(each.status() == psutil.STATUS_RUNNING for each in family)
                 self._runnable_samples = self._runnable_samples + 1 if runnable else 0
-                if used - before > _BUSY_SHARE * (now - then) or self._runnable_samples >= _RUNNABLE_SAMPLES:
-                    self.stir("the controller was computing")
+                if used - before > _BUSY_FRACTION * (now - then) or self._runnable_samples >= _RUNNABLE_SAMPLES:
+                    self.mark_active("the controller was computing")
