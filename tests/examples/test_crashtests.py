@@ -4,11 +4,10 @@ import pytest
 
 from tests.world import ROOT
 
-# The plugin's own test samples cluster-scoped-child.
-SCENARIOS = ["predicate", "component-removed", "dependency-chain", "dynamic-hosts"]
+SCENARIOS = ["predicate", "component-removed", "dependency-chain", "cluster-scoped-child", "dynamic-hosts"]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_sample_of_trials_ends_as_the_undisturbed_run_does(crashtest, name):
+def test_a_sample_of_trials_ends_as_the_undisturbed_run_does(crashtest, shared_cluster, name):
     report = crashtest(ROOT / f"examples/crashtests/{name}.yaml", sample=3, seed=1)
     assert (len(report.results), report.diverged) == (3, [])

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from adapters.aws.simulator import Ec2Simulator
 from reconciler.testing import LocalCluster, LocalClusterError, Process
 from reconciler.testing.cluster import local as cluster_module
 from reconciler.testing.cluster.binaries import find_binaries
@@ -116,7 +117,8 @@ def test_a_component_that_dies_at_start_is_named_with_its_log(tmp_path):
     assert not (tmp_path / "env").exists()
 
 
-def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_reports_a_death(tmp_path, monkeypatch):
+def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_reports_each_death(tmp_path, monkeypatch):
+    simulator = Ec2Simulator()
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
         port, free_port = taken.getsockname()[1], cluster_module._free_port
@@ -126,9 +128,13 @@ def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_repo
             monkeypatch.setenv(variable, f"http://127.0.0.1:{port}")
         monkeypatch.setenv("no_proxy", "example.com")
 
-        with LocalCluster(tmp_path) as cluster:
+        with LocalCluster(tmp_path, services=[simulator]) as cluster:
             assert ports == []
             assert cluster.environment()["NO_PROXY"] == "example.com,127.0.0.1"
+            assert cluster.environment().items() >= simulator.environment().items()
+            shell = ["sh", "-c", 'AWS_PROFILE=real; . "$0"; echo "$AWS_ENDPOINT_URL ${AWS_PROFILE-unset}"']
+            assert subprocess.check_output([*shell, cluster.write_env()], text=True) == f"{simulator.url} unset\n"
+            simulator.default.configure(register_nodes=True)
 
             cluster.stop_api_server()
             with pytest.raises(LocalClusterError, match="refused"):
@@ -137,11 +143,18 @@ def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_repo
             cluster.kubectl("run", "after", "--image=none")
             cluster.kubectl("wait", "--for=condition=Ready", "pod/after")
 
-            (manager,) = (pid for pid, command in components_in(tmp_path).items() if "controller-manager" in command)
-            os.kill(manager, signal.SIGKILL)
-            with pytest.raises(LocalClusterError, match="kube-controller-manager was killed by signal 9"):
-                cluster.wait()
+            for program, message in [
+                ("simulator.server", "EC2 simulator ended"),
+                ("controller-manager", "kube-controller-manager was killed by signal 9"),
+            ]:
+                (pid,) = (pid for pid, command in components_in(tmp_path).items() if program in command)
+                os.kill(pid, signal.SIGKILL)
+                until(lambda pid=pid: not alive(pid))
+                with pytest.raises(LocalClusterError, match=message):
+                    cluster.wait()
     assert components_in(tmp_path) == {}
+    with pytest.raises(LocalClusterError, match="not running"):
+        simulator.environment()
 
 
 def test_sigkill_and_ctrl_c_leave_nothing_running_and_the_next_start_has_the_data(tmp_path):

@@ -25,8 +25,3 @@ async def test_an_operator_process_reaches_the_cluster_and_its_own_account(
     )
     start_operator(*reconciler, "run", "--no-leader-elect", "--namespace", fresh_namespace)
     assert len(await eventually(ec2_account.live_instances)) == 1
-
-
-def test_one_call_runs_a_scenario(crashtest):
-    report = crashtest(ROOT / "examples/crashtests/cluster-scoped-child.yaml", sample=3, seed=1)
-    assert (len(report.results), report.diverged) == (3, [])

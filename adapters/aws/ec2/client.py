@@ -150,30 +150,29 @@ class Ec2:
         return await self._call(action, **parameters)
 
     async def _call(self, action: str, **parameters: Any) -> Object:
-        try:
-            answer = await self._send(action, parameters)
-        except Ec2Error as error:
-            self.on_answer(action, error.kind.name.lower())
-            raise
-        self.on_answer(action, "success")
-        return answer
-
-    async def _send(self, action: str, parameters: Object) -> Object:
-        from botocore import exceptions, xform_name
+        from botocore import xform_name
 
         try:
             answer: Object = await getattr(self._sdk, xform_name(action))(**parameters)
-        except exceptions.ClientError as error:
-            body = error.response.get("Error", {})
-            status = error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
-            raise Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status) from None
-        except exceptions.NoCredentialsError as error:
-            raise Ec2Error(action, "NoCredentials", str(error), ErrorKind.CREDENTIALS) from None
-        except exceptions.ParamValidationError as error:
-            raise Ec2Error(action, "InvalidParameter", str(error), ErrorKind.INVALID) from None
-        except Exception as error:
-            raise Ec2Error(action, type(error).__name__, str(error), ErrorKind.UNKNOWN) from None
+        except Exception as raised:
+            error = _as_ec2_error(action, raised)
+            self.on_answer(action, error.kind.name.lower())
+            raise error from None
+        self.on_answer(action, "success")
         return answer
+
+
+def _as_ec2_error(action: str, error: Any) -> Ec2Error:
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ClientError):
+        body, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
+        return Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status)
+    if isinstance(error, exceptions.NoCredentialsError):
+        return Ec2Error(action, "NoCredentials", str(error), ErrorKind.CREDENTIALS)
+    if isinstance(error, exceptions.ParamValidationError):
+        return Ec2Error(action, "InvalidParameter", str(error), ErrorKind.INVALID)
+    return Ec2Error(action, type(error).__name__, str(error), ErrorKind.UNKNOWN)
 
 
 def _sdk_client(region: str) -> Any:

@@ -7,14 +7,7 @@ from datetime import datetime, timedelta
 
 from adapters.aws.planning import packing, requests
 from adapters.aws.planning.members import Member
-from adapters.aws.planning.pending import (
-    HOST,
-    INSTANCES,
-    PendingCreate,
-    PendingCreates,
-    allocate_parameters,
-    launch_parameters,
-)
+from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import RolloutDecision
 from adapters.aws.state import COMPONENT, CreateFailure, Launch, ObservedPool, Pool, ResolvedRefs
 from reconciler import Resource, Step
@@ -39,9 +32,8 @@ def failure_after_launch(observed: ObservedPool, settings: str) -> CreateFailure
     EC2 keeps listing terminated instances, so this backoff needs no cache and survives a restart.
     """
     same = [each for each in observed.instances if each.settings == settings]
-    last_good = max(
-        (each.launched for each in same if not each.failure_reason and each.state != "pending"), default=None
-    )
+    started = (each.launched for each in same if not each.failure_reason and each.state != "pending")
+    last_good = max(started, default=None)
     dead = [each for each in same if each.failure_reason and (last_good is None or each.launched >= last_good)]
     if not dead:
         return None
@@ -79,9 +71,8 @@ def plan_creates(
 
     builder = _Builder(pool, refs, observed, pending)
     allocations = (builder.allocate(each.zone, each.intent.name) for each in placement.replay)
-    launches = (
-        builder.launch(each.launch, each.intent.name) for each in _launches_still_wanted(constraints, pool, unavailable)
-    )
+    still_wanted = _launches_still_wanted(constraints, pool, unavailable)
+    launches = (builder.launch(each.launch, each.intent.name) for each in still_wanted)
     # A pending create is sent again only if the request is identical, since EC2 ties a token to its parameters.
     sent = [(each.intent.name, each.intent.parameters) for each in (*pending.launches, *pending.allocations)]
     replays = [step for step in (*launches, *allocations) if (step.target.name, step.intent) in sent]
@@ -96,13 +87,11 @@ def _launches_still_wanted(
 ) -> Iterator[PendingCreate]:
     pending = sorted(constraints.pending.launches, key=lambda each: each.intent.result is None)
     count = sum(each.current or not pool.rolling for each in constraints.staying)
-    hosts = {*pool.aws.supplied_hosts, *(host.id for host in constraints.observed.hosts if host.usable), ""} - (
-        unavailable - {""}
-    )
+    hosts = {*pool.aws.supplied_hosts, *(host.id for host in constraints.observed.hosts if host.usable)} - unavailable
     for create in pending:
         if create.settings == requests.settings_digest(pool):
             count += create.unseen
-            placeable = create.launch.subnet in constraints.subnets and create.launch.host in hosts
+            placeable = create.launch.subnet in constraints.subnets and create.launch.host in {"", *hosts}
             if create.intent.result is None and count <= pool.replicas and placeable:
                 yield create
 
@@ -121,13 +110,12 @@ class _Builder:
         name = name or f"{launch.host or launch.subnet.id}#{next(self._numbers)}"
         target = Resource(COMPONENT, INSTANCES, name, place=self._observed.place, data=request)
         reason = f"the pool needs {launch.size} more"
-        return Step(LAUNCH, target, reason, intent=launch_parameters(self._pool, launch, request))
+        return Step(LAUNCH, target, reason, intent=requests.launch_parameters(self._pool, launch, request))
 
     def allocate(self, zone: str, name: str = "") -> Step:
         request = requests.allocate_request(self._pool, self._observed.owner_tags, zone)
         name = name or f"{zone}#{next(self._numbers)}"
         target = Resource(COMPONENT, HOST, name, place=self._observed.place, data=request)
         # Stage 1 runs after launches, so that a failing launch is noticed before more hosts are bought.
-        return Step(
-            ALLOCATE, target, "no host has room", stage=1, intent=allocate_parameters(request), event="HostAllocated"
-        )
+        parameters = requests.allocate_parameters(request)
+        return Step(ALLOCATE, target, "no host has room", stage=1, intent=parameters, event="HostAllocated")

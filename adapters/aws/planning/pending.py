@@ -1,37 +1,12 @@
-"""Creates that were sent and that EC2 does not list yet, read from open intents.
-
-The intent parameters written here are a stored format."""
+"""Creates that were sent and that EC2 does not list yet, read from open intents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adapters.aws.planning import requests
-from adapters.aws.state import Host, Instance, Launch, ObservedPool, Pool, Subnet
-from reconciler import Intent, Object
+from adapters.aws.state import Host, Instance, Launch, ObservedPool, Subnet
+from reconciler import Intent
 
 INSTANCES, HOST = "Instances", "Host"
-
-
-def launch_parameters(pool: Pool, launch: Launch, request: Object) -> Object:
-    """Enough to count the launch and to rebuild it. User data and tags are too large, so a digest stands for them."""
-    return {
-        "instanceType": pool.aws.instance_type,
-        "ami": pool.aws.ami,
-        "settings": requests.settings_digest(pool),
-        "zone": launch.subnet.zone,
-        "subnet": launch.subnet.id,
-        "host": launch.host,
-        "count": launch.size,
-        "request": requests.digest(request),
-    }
-
-
-def allocate_parameters(request: Object) -> Object:
-    return {
-        "instanceType": request["InstanceType"],
-        "zone": request["AvailabilityZone"],
-        "request": requests.digest(request),
-    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,18 +16,10 @@ class PendingCreate:
     """How many resources may yet appear."""
     unseen_ids: frozenset[str]
     """The ids of those resources, if EC2's response arrived."""
-
-    @property
-    def zone(self) -> str:
-        return str(self.intent.parameters["zone"])
-
-    @property
-    def instance_type(self) -> str:
-        return str(self.intent.parameters["instanceType"])
-
-    @property
-    def settings(self) -> str:
-        return str(self.intent.parameters["settings"])
+    zone: str
+    instance_type: str
+    settings: str
+    """The digest of a launch's settings; empty for an allocation."""
 
     @property
     def launch(self) -> Launch:
@@ -75,12 +42,13 @@ def read_pending(intents: Sequence[Intent], observed: ObservedPool) -> PendingCr
     listed = set().union(*by_token.values())
     pending = []
     for intent in intents:
+        sent, ids = intent.parameters, frozenset[str]()
         if intent.result and "ids" in intent.result:
             ids = frozenset(intent.result["ids"]) - listed
-            pending.append(PendingCreate(intent, len(ids), ids))
+            unseen = len(ids)
         else:
-            asked = intent.parameters.get("count", 1)
-            pending.append(PendingCreate(intent, max(asked - len(by_token.get(intent.token, ())), 0), frozenset()))
+            unseen = max(sent.get("count", 1) - len(by_token.get(intent.token, ())), 0)
+        pending.append(PendingCreate(intent, unseen, ids, sent["zone"], sent["instanceType"], sent.get("settings", "")))
     return PendingCreates(
         [each for each in pending if each.unseen and each.intent.kind == INSTANCES],
         [each for each in pending if each.unseen and each.intent.kind == HOST],

@@ -1,4 +1,7 @@
-"""The parameters of RunInstances and AllocateHosts. Validation's dry run and the real launch both come from here."""
+"""RunInstances and AllocateHosts requests, and the parameters of their intents, which are a stored format.
+
+Validation's dry run and the real launch both come from here.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -80,6 +83,28 @@ def allocate_request(pool: Pool, owner_tags: Mapping[str, str], zone: str) -> Ob
         "HostRecovery": "off",
         "HostMaintenance": "off",
         "TagSpecifications": [_tagged("dedicated-host", {**wanted_tags(pool), **owner_tags})],
+    }
+
+
+def launch_parameters(pool: Pool, launch: Launch, request: Object) -> Object:
+    """Enough to count the launch and to rebuild it. User data and tags are too large, so a digest stands for them."""
+    return {
+        "instanceType": pool.aws.instance_type,
+        "ami": pool.aws.ami,
+        "settings": settings_digest(pool),
+        "zone": launch.subnet.zone,
+        "subnet": launch.subnet.id,
+        "host": launch.host,
+        "count": launch.size,
+        "request": digest(request),
+    }
+
+
+def allocate_parameters(request: Object) -> Object:
+    return {
+        "instanceType": request["InstanceType"],
+        "zone": request["AvailabilityZone"],
+        "request": digest(request),
     }
 
 

@@ -172,10 +172,9 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     async def _owned_machines(self, scope: Scope, inventory: Inventory, cache: PoolCache) -> OwnedMachines:
         now = anyio.current_time()
+        max_age = 0 if scope.fresh else max(_MAX_LISTING_AGE, 4 * inventory.cost)
         try:
-            await inventory.as_of(
-                now if scope.fresh else max(cache.wrote_at, now - max(_MAX_LISTING_AGE, 4 * inventory.cost))
-            )
+            await inventory.as_of(max(cache.wrote_at, now - max_age))
         except Ec2Error as error:
             # After a transient error, use the previous listing for a few polls, as an informer does while reconnecting.
             oldest_usable = max(cache.wrote_at, now - 4 * self.settings.poll_interval)

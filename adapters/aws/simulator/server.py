@@ -70,13 +70,9 @@ class _Server:
         return web.json_response({"result": result})
 
 
-async def _serve(kubeconfig: Path | None, port: int) -> None:
-    await _Server(kubeconfig).run(port)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Simulate EC2 on 127.0.0.1.")
     parser.add_argument("--kubeconfig", type=Path, help="the cluster in which instances may register Nodes")
     parser.add_argument("--port", type=int, default=0, help="default: a free one")
     arguments = parser.parse_args()
-    anyio.run(_serve, arguments.kubeconfig, arguments.port)
+    anyio.run(_Server(arguments.kubeconfig).run, arguments.port)

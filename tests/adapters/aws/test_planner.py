@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,10 +25,14 @@ PLACEMENTS = {
 TYPE = "m5.large"
 
 
-def pool(replicas, placement="shared", ami=0, **options):
+@cache
+def platform(placement, ami):
     subnets = [{"id": subnet.id} for subnet in SUBNETS]
-    aws = AwsPlatform(instanceType=TYPE, ami=f"ami-0000000{ami}", subnets=subnets, hostPlacement=PLACEMENTS[placement])
-    return Pool(name="p", replicas=replicas, aws=aws, **options)
+    return AwsPlatform(instanceType=TYPE, ami=f"ami-0000000{ami}", subnets=subnets, hostPlacement=PLACEMENTS[placement])
+
+
+def pool(replicas, placement="shared", ami=0, **options):
+    return Pool(name="p", replicas=replicas, aws=platform(placement, ami), **options)
 
 
 def tags_of(request):
@@ -75,6 +80,7 @@ class Model:
         supplied = [
             self.show(Host(id=id, state="available", zone=subnet.zone, supports=TYPE), 8)
             for id, subnet in zip(SUPPLIED, SUBNETS, strict=True)
+            if wanted and wanted.aws.supplied_hosts
         ]
         refs = ResolvedRefs(subnets=SUBNETS, supplied_hosts=supplied)
         resolved = wanted and ResolvedPool(wanted, refs, Verdict(validation))
@@ -213,20 +219,14 @@ def test_dynamic_hosts_are_as_few_as_fit_after_each_scale_and_each_roll(random, 
         assert len(model.held_hosts()) == math.ceil(wanted.replicas / per_host)
 
 
-@given(randoms, host_sizes, st.integers(0, 9), st.integers(0, 9))
-def test_scaling_down_and_a_plain_roll_launch_no_more_than_they_must(random, per_host, first, second):
+@given(randoms, host_sizes, st.integers(0, 12), st.integers(0, 9))
+def test_a_new_pool_scaling_down_and_a_plain_roll_create_no_more_than_they_must(random, per_host, first, second):
     model, replicas = Model(random, per_host), min(first, second)
-    for wanted in (pool(first, "dynamic"), pool(replicas, "dynamic"), pool(replicas, "dynamic", ami=1)):
+    model.converge(pool(first, "dynamic"))
+    assert (len(model.instances), len(model.hosts)) == (first, math.ceil(first / per_host))
+    for wanted in (pool(replicas, "dynamic"), pool(replicas, "dynamic", ami=1)):
         model.converge(wanted)
     assert len(model.instances) == first + replicas
-
-
-@given(randoms, host_sizes, st.integers(1, 12))
-def test_a_new_pool_never_buys_a_host_that_it_does_not_keep(random, per_host, replicas):
-    model = Model(random, per_host)
-    model.converge(pool(replicas, "dynamic"))
-    assert len(model.hosts) == math.ceil(replicas / per_host)
-    assert len(model.instances) == replicas
 
 
 @given(randoms, st.integers(0, 12), st.integers(0, 12))
@@ -268,8 +268,7 @@ def test_repair_takes_one_instance_at_a_time_when_every_node_looks_broken(random
     model.now += timedelta(hours=1)
     model.with_nodes = False
     model.take_out = lambda change, wanted: change()
-    for _ in range(60):
-        model.round(wanted)
+    model.converge(wanted)
     assert len(model.instances) == replicas + 1
 
 

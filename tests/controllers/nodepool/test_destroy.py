@@ -10,13 +10,15 @@ from adapters.aws import tags
 from adapters.aws.cleanup import destroyer
 from controllers.nodepool.destroy import destroy as destroy_command
 from reconciler.testing import DropReply, HoldRequest, Respond
-from tests.controllers.nodepool.commands import ids, in_this_process, leave_behind, owner_tags, reconciler
+from tests.controllers.invoking import invoke_shipped
+from tests.controllers.nodepool.commands import ids, in_this_process, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST
 
 
 @pytest.fixture
 def destroy(monkeypatch, capsys):
     monkeypatch.setattr(destroyer, "_POLL", 0.2)
+    monkeypatch.setattr(destroyer, "_READ_RETRIES", (0.1, 0.2, 0.4))
 
     async def run(*flags, cluster=CLUSTER, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
@@ -160,8 +162,7 @@ async def test_what_appears_after_the_question_is_reported_and_not_removed(cloud
         ("run --orphan-grace-period=0s", "--orphan-grace-period"),
     ],
 )
-async def test_a_mistake_is_one_line(arguments, message):
-    result = await reconciler(*arguments.split())
-    [line] = result.stderr.splitlines()
-    assert result.returncode in (1, 2)
-    assert message in line
+def test_a_mistake_is_one_line(arguments, message):
+    ending = invoke_shipped(*arguments.split())
+    assert ending.code in (1, 2)
+    assert message in ending.error

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from adapters.aws.pool import executor
 from reconciler.testing import HoldReply
 from tests.controllers.nodepool.pools import DYNAMIC, MAC_AMI, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.world import condition, eventually
@@ -56,7 +57,9 @@ async def test_a_host_is_not_kept_for_a_launch_that_failed(world, cloud):
         assert len(cloud.hosts()) == 1
 
 
-async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_the_supplied_host(world, cloud):
+async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_the_supplied_host(
+    world, cloud, monkeypatch
+):
     theirs = cloud.add_host(TWO_TO_A_HOST, zone=ZONES[0])
     before = cloud.hosts()
     allocated = cloud.proxy.inject(lambda r: r.verb == "AllocateHosts", HoldReply(), times=1)
@@ -70,16 +73,17 @@ async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_
     allocated.release()
 
     cloud.fail("RunInstances", "InsufficientHostCapacity", times=1)
-    cloud.process()
-    await world.ready("dynamic")
-    await world.edit("supplied", replicas=2)
-    await world.ready("supplied")
-    assert cloud.counts() == (4, 2)
-    assert "InsufficientHostCapacity" in [call["error"] for call in cloud.calls("RunInstances")]
+    monkeypatch.setattr(executor, "_NO_CAPACITY", executor._NO_CAPACITY._replace(first=1))
+    async with cloud.operator():
+        await world.ready("dynamic")
+        await world.edit("supplied", replicas=2)
+        await world.ready("supplied")
+        assert cloud.counts() == (4, 2)
+        assert "InsufficientHostCapacity" in [call["error"] for call in cloud.calls("RunInstances")]
 
-    for name in ("dynamic", "supplied"):
-        await world.edit(name, replicas=0)
-        await world.ready(name)
+        for name in ("dynamic", "supplied"):
+            await world.edit(name, replicas=0)
+            await world.ready(name)
     assert cloud.live_hosts() == before
 
 

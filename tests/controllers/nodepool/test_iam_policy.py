@@ -1,7 +1,6 @@
 """The simulator enforces exactly what `reconciler iam-policy` prints."""
 
-import json
-
+import anyio
 import pytest
 
 from adapters.aws import tags
@@ -10,18 +9,19 @@ from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Pool
-from tests.controllers.nodepool.commands import leave_behind, owner_tags, reconciler
+from tests.controllers.invoking import invoke_shipped
+from tests.controllers.nodepool.commands import leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 
 ROLE = "arn:aws:iam::123456789012:role/workers"
 EVERYTHING = ("--dynamic-hosts", f"--instance-role={ROLE}", f"--cluster-id={CLUSTER}")
 
 
-async def enforce(cloud, *flags):
-    result = await reconciler("iam-policy", *flags)
-    assert result.returncode == 0, result.stderr
-    cloud.configure(policy=result.stdout)
-    return {action for statement in json.loads(result.stdout)["Statement"] for action in statement["Action"]}
+def enforce(cloud, *flags):
+    ending = invoke_shipped("iam-policy", *flags)
+    assert ending.code == 0, ending.err
+    cloud.configure(policy=ending.out)
+    return {action for statement in ending.json["Statement"] for action in statement["Action"]}
 
 
 def needed(calls):
@@ -36,7 +36,7 @@ def needed(calls):
     ids=["every feature", "no feature"],
 )
 async def test_the_whole_lifecycle_needs_every_action_of_the_policy_and_no_other(world, cloud, flags, features):
-    allowed = await enforce(cloud, *flags)
+    allowed = enforce(cloud, *flags)
     fields = {"securityGroups": [{"id": GROUP}], "rootVolume": {"size": 20, "encrypted": True}, **features}
     changes = [
         {"replicas": 3},
@@ -54,14 +54,15 @@ async def test_the_whole_lifecycle_needs_every_action_of_the_policy_and_no_other
         assert cloud.counts() == (0, 0)
         await world.create(**spec(1, **fields))
         await world.ready()
-    result = await reconciler("destroy", "aws", f"--cluster-id={CLUSTER}", "--yes")
-    assert (result.returncode, cloud.counts()) == (0, (0, 0))
+    # In a thread, because the fault proxy runs on this event loop.
+    ending = await anyio.to_thread.run_sync(invoke_shipped, "destroy", "aws", f"--cluster-id={CLUSTER}", "--yes")
+    assert (ending.code, cloud.counts()) == (0, (0, 0))
     assert [call for call in cloud.calls() if call["error"] == "UnauthorizedOperation"] == []
     assert needed(cloud.calls()) == allowed
 
 
 async def test_supplied_hosts_need_no_feature(world, cloud):
-    await enforce(cloud)
+    enforce(cloud)
     async with cloud.operator():
         await world.create(**spec(1, hostPlacement=supplied(cloud.add_host(TWO_TO_A_HOST))))
         await world.ready()
@@ -75,7 +76,7 @@ async def test_supplied_hosts_need_no_feature(world, cloud):
 )
 async def test_it_cannot_make_touch_or_claim_machines_that_are_not_ours(cloud, flags, foreign):
     host, [instance] = cloud.add_host(TWO_TO_A_HOST, tags=foreign), await leave_behind(foreign)
-    await enforce(cloud, *flags)
+    enforce(cloud, *flags)
     pool = Pool(name="w", replicas=1, aws=AwsPlatform.model_validate(spec(1)["platform"]["aws"]))
     async with Ec2.connect() as ec2:
         for action, attempt in [
@@ -92,7 +93,7 @@ async def test_it_cannot_make_touch_or_claim_machines_that_are_not_ours(cloud, f
 
 
 async def test_only_the_named_roles_can_be_passed(world, cloud):
-    await enforce(cloud, *EVERYTHING)
+    enforce(cloud, *EVERYTHING)
     cloud.add_instance_profile("admin")
     async with cloud.operator():
         await world.create(**spec(1, instanceProfile="admin"))
@@ -101,7 +102,7 @@ async def test_only_the_named_roles_can_be_passed(world, cloud):
 
 
 @pytest.mark.parametrize(("flag", "value"), [("--instance-role", "workers"), ("--cluster-id", "${aws:userid}")])
-async def test_a_value_that_iam_would_misread_is_refused(flag, value):
-    result = await reconciler("iam-policy", flag, value)
-    assert (result.returncode, result.stdout) == (2, "")
-    assert flag in result.stderr
+def test_a_value_that_iam_would_misread_is_refused(flag, value):
+    ending = invoke_shipped("iam-policy", flag, value)
+    assert ending.code == 2
+    assert flag in ending.error

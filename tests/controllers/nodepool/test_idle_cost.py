@@ -24,7 +24,7 @@ async def test_ten_idle_pools_make_no_more_calls_per_poll_than_one(world, cloud,
             await world.create(name, **spec(1, instanceType="m5.large", hostPlacement=DYNAMIC))
         for name in names:
             await world.ready(name)
-        # A pool that has just become ready may have one more look scheduled, two seconds on.
+        # A pool that has just become ready may still have one requeue scheduled, up to a second later.
         first = len(calls_so_far) + 5
         await eventually(lambda: len(calls_so_far) > first + POLLS)
         return Counter(each.verb for each in cloud.proxy.requests[calls_so_far[first] : calls_so_far[first + POLLS]])

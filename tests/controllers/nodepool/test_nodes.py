@@ -77,13 +77,13 @@ async def test_a_drain_respects_a_budget_survives_a_kill_and_ends_with_the_node_
     cordoned = await world.get(NODE, node)
     assert cordoned["spec"]["unschedulable"]
     process.kill()
-    cloud.process()
-    await world.settle()
-    assert (await world.get(NODE, node))["metadata"]["annotations"] == cordoned["metadata"]["annotations"]
-    assert cloud.instances()[0]["state"] == "running"
+    async with cloud.operator():
+        await world.settle()
+        assert (await world.get(NODE, node))["metadata"]["annotations"] == cordoned["metadata"]["annotations"]
+        assert cloud.instances()[0]["state"] == "running"
 
-    await world.delete(BUDGET, "b")
-    await world.ready()
+        await world.delete(BUDGET, "b")
+        await world.ready()
     assert (await world.get(NODE, node), await world.get(POD, "tenant"), cloud.counts()) == (None, None, (0, 0))
     assert {request.name for request in world.writes("pods")} == {"tenant"}
     await world.delete(DAEMON_SET, "agent")

@@ -39,9 +39,13 @@ async def test_the_token_and_parameters_are_in_status_and_the_finalizer_is_on_be
 @pytest.mark.parametrize("hold", [HoldRequest, HoldReply], ids=["lands after the restart", "committed, no reply"])
 @pytest.mark.parametrize("action", [*CREATES, "TerminateInstances", "ReleaseHosts"])
 async def test_a_kill_around_any_call_ends_with_exactly_one_of_each(world, cloud, action, hold):
-    # With reads lagging, nothing but the token can tell the new process that the call was made.
-    cloud.configure(read_lag=4 if action in CREATES else 0)
-    held = cloud.proxy.inject(call(action), hold(), times=1)
+    def is_the_call(request):
+        if call(action)(request) and action in CREATES:
+            # Reads stop here, so that nothing but the token can tell the next operator that the call was made.
+            cloud.configure(read_lag=3600)
+        return call(action)(request)
+
+    held = cloud.proxy.inject(is_the_call, hold(), times=1)
     process = cloud.process()
     await world.create(**spec(1, hostPlacement=DYNAMIC))
     if action not in CREATES:
@@ -49,10 +53,15 @@ async def test_a_kill_around_any_call_ends_with_exactly_one_of_each(world, cloud
         await world.edit(replicas=0)
     request = await held.reached()
     process.kill()
-    cloud.process()
-    await world.ready()
-    held.release()
-    await eventually(lambda: request.status)
+    held_so_far = len(cloud.proxy.writes)
+    async with cloud.operator():
+        if action in CREATES:
+            await eventually(lambda: any(each.status for each in cloud.proxy.writes[held_so_far:]))
+            await world.settle()
+            cloud.configure(read_lag=0)
+        await world.ready()
+        held.release()
+        await eventually(lambda: request.status)
 
     assert cloud.counts() == ((1, 1) if action in CREATES else (0, 0))
     assert (len(cloud.instances()), len(cloud.hosts())) == (1, 1)
@@ -81,13 +90,13 @@ async def test_a_create_that_is_no_longer_wanted_is_looked_for_and_not_replayed(
     await held.reached()
     process.kill()
     await world.remove()
-    cloud.process()
-    await world.reports("Deleting", "waiting to learn whether the create")
-    await world.settle()
-    assert not cloud.real_calls(action)
+    async with cloud.operator():
+        await world.reports("Deleting", "waiting to learn whether the create")
+        await world.settle()
+        assert not cloud.real_calls(action)
 
-    held.release()
-    await world.removed()
+        held.release()
+        await world.removed()
     assert len(cloud.real_calls(action)) == 1
     assert cloud.counts() == (0, 0)
 
@@ -119,11 +128,11 @@ async def test_a_refused_replay_leaves_the_intent_open_for_the_send_before_it(wo
     await held.reached()
     process.kill()
     refusal = cloud.proxy.inject(call("RunInstances"), Respond(500, "InsufficientInstanceCapacity"))
-    cloud.process()
-    assert len(intents(await world.reports("LaunchesFailing", type="Degraded"))) == 1
-    refusal.remove()
-    held.release()
-    await world.ready()
+    async with cloud.operator():
+        assert len(intents(await world.reports("LaunchesFailing", type="Degraded"))) == 1
+        refusal.remove()
+        held.release()
+        await world.ready()
     assert len(cloud.instances()) == 1
 
 

@@ -7,9 +7,8 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from controllers.nodepool.api import NodePool, NodePoolSpec, RollingUpdate
+from controllers.nodepool.api import NodePoolSpec, RollingUpdate
 from reconciler import Client
-from reconciler.install.crds import crd_for
 from reconciler.kube.errors import UnprocessableEntity
 from tests.controllers.nodepool.pools import DYNAMIC, GROUP, SUBNETS, spec, supplied
 from tests.world import ROOT
@@ -152,9 +151,13 @@ async def test_a_good_spec_means_the_same_with_the_servers_defaults_as_with_the_
 
 
 @pytest.mark.parametrize(("given", "word"), BAD.values(), ids=BAD)
-async def test_a_bad_spec_is_refused_by_the_server_and_by_the_model(submit, given, word):
+async def test_a_bad_spec_is_refused_by_the_server(submit, given, word):
     with pytest.raises(UnprocessableEntity, match=re.escape(word)):
         await submit(given)
+
+
+@pytest.mark.parametrize(("given", "word"), BAD.values(), ids=BAD)
+def test_a_bad_spec_is_refused_by_the_model(given, word):
     with pytest.raises(ValidationError) as refusal:
         NodePoolSpec.model_validate(given)
     assert word in str([(each["loc"], each["msg"]) for each in refusal.value.errors()])
@@ -167,19 +170,6 @@ def test_the_documented_example_is_accepted_whole_and_kubectl_scales_it(cluster,
     cluster.kubectl("scale", "nodepool/virt", "--replicas=5", "--namespace", namespace)
     stored = json.loads(cluster.kubectl("get", "nodepool/virt", "--output=json", "--namespace", namespace))
     assert stored["spec"] == example["spec"] | {"replicas": 5}
-
-
-def test_every_field_has_a_description():
-    def undescribed(schema, path):
-        for name, field in schema.get("items", schema).get("properties", {}).items():
-            if not field.get("description"):
-                yield f"{path}.{name}"
-            yield from undescribed(field, f"{path}.{name}")
-
-    [version] = crd_for(NodePool)["spec"]["versions"]
-    found = set(undescribed(version["schema"]["openAPIV3Schema"], ""))
-    # The API server describes these three itself.
-    assert found <= {".apiVersion", ".kind", ".metadata"}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import pytest
 
+from adapters.aws.planning import creates
+from adapters.aws.pool import executor
 from reconciler.testing import Respond
 from tests.controllers.nodepool.pools import ARM_AMI, DYNAMIC, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.fixtures.widgets import secret
@@ -123,7 +125,9 @@ async def test_a_secret_that_arrives_lets_the_pool_launch(world, cloud):
     ],
     ids=["capacity", "quota", "instances die"],
 )
-async def test_a_suspected_failure_degrades_the_pool_and_it_keeps_trying(world, cloud, trouble, text):
+async def test_a_suspected_failure_degrades_the_pool_and_it_keeps_trying(world, cloud, monkeypatch, trouble, text):
+    monkeypatch.setattr(executor, "_NO_CAPACITY", executor._NO_CAPACITY._replace(first=2.5))
+    monkeypatch.setattr(creates, "_FIRST_DELAY", 2.5)
     cloud.configure(**trouble)
     async with cloud.operator():
         await world.create(**spec(1))

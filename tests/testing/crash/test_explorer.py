@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import signal
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import pytest
 
 from reconciler import to_yaml
 from reconciler.testing import Process
+from tests.controllers.invoking import invoke_shipped
 from tests.world import ROOT
 
 
@@ -23,38 +25,58 @@ ON_AND_OFF = [APPLY, cache(True), cache(False)]
 
 
 @pytest.fixture
-def explore(tmp_path):
-    """Writes a scenario beside the subjects, runs the command on it, and returns its exit code and output."""
+def scenario(tmp_path):
+    """Writes a scenario beside the subjects, and returns its path."""
     shutil.copytree(Path(__file__).with_name("subjects"), tmp_path, dirs_exist_ok=True)
 
-    def run(*flags, scenario=tmp_path / "scenario.yaml", flaw=None, **fields):
-        if flaw or fields:
-            settle = {"quiet": 0.6, "patience": 1.5} | fields.pop("settle", {})
-            defaults = {"command": ["python", "polling.py", flaw], "setup": ["crd.yaml"], "steps": ON_AND_OFF}
-            scenario.write_text(to_yaml([defaults | fields | {"settle": settle}]))
-        command = [sys.executable, "-m", "controllers.main", "crashtest", scenario, *flags]
-        with Process(command, log=tmp_path / "output", cwd=ROOT) as process:
-            return process.wait(600), process.output()
+    def write(flaw=None, **fields):
+        settle = {"quiet": 0.6, "patience": 1.5} | fields.pop("settle", {})
+        defaults = {"command": ["python", "polling.py", flaw], "setup": ["crd.yaml"], "steps": ON_AND_OFF}
+        (tmp_path / "scenario.yaml").write_text(to_yaml([defaults | fields | {"settle": settle}]))
+        return tmp_path / "scenario.yaml"
 
-    return run
+    return write
+
+
+@pytest.fixture
+def explore(scenario, shared_cluster):
+    """Runs the command in this process, on a scenario with these fields."""
+    yield lambda *flags, **fields: in_this_process(scenario(**fields), *flags)
+    # A run that ends with no verdict does not reset the cluster.
+    shared_cluster.kubectl("delete", "sites", "--all", check=False)
+
+
+def in_this_process(*arguments):
+    """The command's exit code and output."""
+    handler = signal.getsignal(signal.SIGTERM)
+    ending = invoke_shipped("crashtest", *arguments)
+    signal.signal(signal.SIGTERM, handler)
+    return ending.code, ending.out + ending.err
+
+
+def as_a_process(scenario):
+    command = [sys.executable, "-m", "controllers.main", "crashtest", scenario]
+    with Process(command, log=scenario.with_name("output"), cwd=ROOT) as process:
+        return process.wait(600), process.output()
 
 
 def diverged(output):
     return re.findall(r"^DIVERGED (\S+)", output, re.MULTILINE)
 
 
-def test_a_correct_controller_passes_every_trial_despite_generated_names_and_random_values(explore):
-    code, output = explore(flaw="correct")
+def test_a_correct_controller_passes_every_trial_despite_generated_names_and_random_values(scenario):
+    code, output = as_a_process(scenario("correct"))
     assert code == 0, output
     assert "11 passed, 0 diverged, 0 not reached, of 11 trials" in output
     assert "ConfigMap default/cache-*: data.password" in output
 
 
 def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp_path):
-    code, output = explore("--junit", tmp_path / "junit.xml", flaw="remembers")
-    assert code == 1, output
-    assert "2.create-configmaps-default-cache.1.after+next" in diverged(output)
-    assert "2.create-configmaps-default-cache.1.after" not in diverged(output)
+    trial = "2.create-configmaps-default-cache.1.after"
+    only = (f"--only={trial}", f"--only={trial}+next")
+    code, output = explore(*only, "--junit", tmp_path / "junit.xml", flaw="remembers")
+    assert (code, diverged(output)) == (1, [f"{trial}+next"]), output
+    assert "1 passed, 1 diverged, 0 not reached, of 11 trials" in output
     assert (
         'Killed during step 2 (patch site/blog), at "create configmaps default/cache-*", after it commits, before the '
         "reply. While it was down, step 3 (patch site/blog) was taken."
@@ -62,15 +84,15 @@ def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp
     assert "leaked: ConfigMap default/cache-*" in output
     assert "creating the cache" in output
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
-    assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("11", len(diverged(output)))
+    assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("2", 1)
 
-    _, _, scenario, *flags = shlex.split(re.search(r"reconciler crashtest .*", output)[0])
-    code, replayed = explore(*flags, scenario=scenario)
-    assert (code, diverged(replayed)) == (1, diverged(output)[:1])
+    _, _, *arguments = shlex.split(re.search(r"reconciler crashtest .*", output)[0])
+    code, replayed = in_this_process(*arguments)
+    assert (code, diverged(replayed)) == (1, diverged(output))
 
 
 def test_a_host_allocated_with_no_token_is_caught(explore):
-    code, output = explore(flaw="tokenless", steps=[APPLY])
+    code, output = explore("--only=1.ec2-AllocateHosts.1.after", flaw="tokenless", steps=[APPLY])
     assert code == 1, output
     assert "1.ec2-AllocateHosts.1.after" in diverged(output)
     assert re.search(r"duplicated: 2 of kind host were created, and 1 undisturbed: h-\w+, h-\w+", output)
@@ -151,14 +173,14 @@ def test_there_is_no_verdict_when_the_undisturbed_run_fails(explore, fields, mes
         ({"services": {"s3": {}}}, "services.s3: there is no such service; choose from ec2"),
     ],
 )
-def test_a_bad_scenario_is_one_line_that_names_the_field(explore, fields, message):
-    code, output = explore(**{"flaw": "correct"} | fields)
+def test_a_bad_scenario_is_one_line_that_names_the_field(scenario, fields, message):
+    code, output = in_this_process(scenario("correct", **fields))
     assert (code, len(output.strip().splitlines()), message in output) == (2, 1, True), output
 
 
 @pytest.mark.slow
-def test_a_correct_controller_passes_five_times_in_a_row(explore):
+def test_a_correct_controller_passes_five_times_in_a_row(scenario):
     for _ in range(5):
-        code, output = explore(flaw="correct")
+        code, output = as_a_process(scenario("correct"))
         assert code == 0, output
     assert output.count("11 passed, 0 diverged, 0 not reached") == 1

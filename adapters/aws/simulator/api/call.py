@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from adapters.aws.simulator.model.catalogue import OWNER, REGION
-from adapters.aws.simulator.model.failures import Phase
+from adapters.aws.simulator.model.failures import Phase, Unit
 from adapters.aws.simulator.model.policy import Context
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Instance, Resource, Tags
-from adapters.aws.simulator.model.throttle import Unit
 from adapters.aws.simulator.protocol.errors import Ec2Error
 from adapters.aws.simulator.protocol.wire import Document
 

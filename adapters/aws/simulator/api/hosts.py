@@ -8,7 +8,7 @@ from adapters.aws.simulator.model.catalogue import FAMILIES, OWNER, REGION, TYPE
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Host, Tags, Timeline
 from adapters.aws.simulator.model.tokens import check_token
-from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value, missing
+from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_combination, invalid_value, missing
 from adapters.aws.simulator.protocol.wire import Document, timestamp
 
 _LISTING = Listing(
@@ -61,7 +61,7 @@ def validate_allocation(request: Document) -> str:
     check_token(request)
     check_specifications(request, (Host.kind,))
     if "InstanceType" in request and "InstanceFamily" in request:
-        raise Ec2Error("InvalidParameterCombination", "Specify InstanceType or InstanceFamily, not both.")
+        raise invalid_combination("Specify InstanceType or InstanceFamily, not both.")
     name: str | None = request.get("InstanceType", request.get("InstanceFamily"))
     if name is None:
         raise missing("InstanceType or InstanceFamily")
@@ -127,8 +127,7 @@ def _release(call: Call, host: Host) -> None:
 
 
 def describe_hosts(call: Call) -> Document:
-    hosts, token = _LISTING.page(call)
-    return {"NextToken": token, "Hosts": [_describe(call.region, host) for host in hosts]}
+    return _LISTING.reply(call, "Hosts", lambda host: _describe(call.region, host))
 
 
 def _describe(region: Region, host: Host) -> Document:
@@ -171,5 +170,4 @@ def _describe(region: Region, host: Host) -> Document:
             for each in host.instances
             if each.is_active(at)
         ],
-        "Tags": host.tag_list(at),
     }

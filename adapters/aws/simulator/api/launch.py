@@ -20,7 +20,7 @@ from adapters.aws.simulator.model.resources import (
     Volume,
 )
 from adapters.aws.simulator.model.tokens import check_token
-from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value, missing
+from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_combination, invalid_value, missing
 from adapters.aws.simulator.protocol.wire import Document
 
 _SIZES = {
@@ -121,7 +121,7 @@ def _profile(region: Region, request: Document) -> str | None:
     if name is None:
         return None
     if len(given) > 1:
-        raise Ec2Error("InvalidParameterCombination", "Specify the instance profile's name or its ARN, not both.")
+        raise invalid_combination("Specify the instance profile's name or its ARN, not both.")
     known = name in region.profiles and region.profiles[name] <= region.horizon
     if "Arn" in given and not (known and given["Arn"] == f"arn:aws:iam::{OWNER}:instance-profile/{name}"):
         raise invalid_value("iamInstanceProfile.arn", given["Arn"], "Invalid IAM Instance Profile ARN")
@@ -140,7 +140,7 @@ def _placement(
         raise invalid_value("affinity", placement["Affinity"])
     if tenancy != "host":
         if "HostId" in placement or "Affinity" in placement:
-            raise Ec2Error("InvalidParameterCombination", "HostId and Affinity need the tenancy 'host'.")
+            raise invalid_combination("HostId and Affinity need the tenancy 'host'.")
         if instance_type.family.is_mac:
             raise invalid_value("tenancy", tenancy, f"{instance_type.name} runs only on a Dedicated Host.")
         return tenancy, None
@@ -178,17 +178,17 @@ def _disk(device: str, ebs: Document, image: Image) -> Disk:
             f"expect size >= {image.root_size}GB",
         )
     if is_root and kind in ("st1", "sc1"):
-        raise Ec2Error("InvalidParameterCombination", f"{kind} volumes cannot be used as boot volumes.")
+        raise invalid_combination(f"{kind} volumes cannot be used as boot volumes.")
     _check_range("volumeSize", size, *_SIZES[kind])
     if "Iops" in ebs:
         if kind not in _IOPS:
-            raise Ec2Error("InvalidParameterCombination", f"The parameter iops is not supported for {kind} volumes.")
+            raise invalid_combination(f"The parameter iops is not supported for {kind} volumes.")
         _check_range("iops", ebs["Iops"], *_IOPS[kind])
     elif kind in ("io1", "io2"):
-        raise Ec2Error("InvalidParameterCombination", f"The parameter iops must be specified for {kind} volumes.")
+        raise invalid_combination(f"The parameter iops must be specified for {kind} volumes.")
     if "Throughput" in ebs:
         if kind != "gp3":
-            raise Ec2Error("InvalidParameterCombination", f"The parameter throughput is not supported for {kind}.")
+            raise invalid_combination(f"The parameter throughput is not supported for {kind}.")
         _check_range("throughput", ebs["Throughput"], 125, 2000)
     if "KmsKeyId" in ebs and not ebs.get("Encrypted"):
         raise Ec2Error("InvalidParameterDependency", "The parameter KmsKeyId requires the parameter Encrypted.")
@@ -198,10 +198,7 @@ def _disk(device: str, ebs: Document, image: Image) -> Disk:
 def _check_cpu(region: Region, options: Document, instance_type: InstanceType) -> None:
     nests = instance_type.nests(region.switches.nested_virtualization_families)
     if options.get("NestedVirtualization") == "enabled" and not nests:
-        raise Ec2Error(
-            "InvalidParameterCombination",
-            f"The instance type {instance_type.name} does not support nested virtualization.",
-        )
+        raise invalid_combination(f"The instance type {instance_type.name} does not support nested virtualization.")
     _check_range("coreCount", options.get("CoreCount", 1), 1, instance_type.cores)
     _check_range("threadsPerCore", options.get("ThreadsPerCore", 1), 1, instance_type.family.threads_per_core)
 

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.model.resources import Resource
-from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value
-from adapters.aws.simulator.protocol.wildcards import matches
+from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_combination, invalid_value
+from adapters.aws.simulator.protocol.wire import Document, matches
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Resource)
@@ -29,15 +29,19 @@ class Listing(Generic[R]):
     max_results: int = 1000
     filters_by_tag_value: bool = True
 
+    def reply(self, call: Call, member: str, describe: Callable[[R], Document]) -> Document:
+        """One page of the response. Every kind has `Tags`, so `describe` leaves those out."""
+        found, token = self.page(call)
+        items = [describe(each) | {"Tags": each.tag_list(call.region.horizon)} for each in found]
+        return {"NextToken": token, member: items}
+
     def page(self, call: Call) -> tuple[list[R], str | None]:
         """The matches to return, and the NextToken."""
         region, request = call.region, call.request
         passes = matcher(call, self._field, self.filters)
         if ids := request.get(self.ids):
             if "MaxResults" in request:
-                raise Ec2Error(
-                    "InvalidParameterCombination", f"The parameter {self.ids} cannot be used with MaxResults"
-                )
+                raise invalid_combination(f"The parameter {self.ids} cannot be used with MaxResults")
             named = [region.find(self.kind, each, region.horizon) for each in dict.fromkeys(ids)]
             return list(filter(passes, named)), None
         everything, visible = region.every(self.kind), region.is_visible

@@ -89,75 +89,51 @@ def describe_instance_types(call: Call) -> Document:
 
 
 def describe_images(call: Call) -> Document:
-    images, token = _IMAGES.page(call)
-    return {
-        "NextToken": token,
-        "Images": [
-            {
-                "ImageId": image.id,
-                "OwnerId": OWNER,
-                "Architecture": image.architecture,
-                "State": image.state,
-                "RootDeviceName": image.root_device,
-                "RootDeviceType": "ebs",
-                "VirtualizationType": "hvm",
-                "BlockDeviceMappings": [
-                    {
-                        "DeviceName": image.root_device,
-                        "Ebs": {
-                            "SnapshotId": image.id.replace("ami", "snap"),
-                            "VolumeSize": image.root_size,
-                            "VolumeType": "gp3",
-                            "Encrypted": False,
-                            "DeleteOnTermination": True,
-                        },
-                    }
-                ],
-                "Tags": image.tag_list(call.region.horizon),
-            }
-            for image in images
-        ],
-    }
+    def describe(image: Image) -> Document:
+        root_volume = {
+            "SnapshotId": image.id.replace("ami", "snap"),
+            "VolumeSize": image.root_size,
+            "VolumeType": "gp3",
+            "Encrypted": False,
+            "DeleteOnTermination": True,
+        }
+        return {
+            "ImageId": image.id,
+            "OwnerId": OWNER,
+            "Architecture": image.architecture,
+            "State": image.state,
+            "RootDeviceName": image.root_device,
+            "RootDeviceType": "ebs",
+            "VirtualizationType": "hvm",
+            "BlockDeviceMappings": [{"DeviceName": image.root_device, "Ebs": root_volume}],
+        }
+
+    return _IMAGES.reply(call, "Images", describe)
 
 
 def describe_subnets(call: Call) -> Document:
     region, at = call.region, call.region.horizon
-    subnets, token = _SUBNETS.page(call)
-    used = Counter(
-        each.launch.subnet for each in region.every(Instance) if each.status.start <= at and each.ended(at) is None
-    )
-    return {
-        "NextToken": token,
-        "Subnets": [
-            {
-                "SubnetId": subnet.id,
-                "SubnetArn": Subnet.arn(subnet.id),
-                "OwnerId": OWNER,
-                "VpcId": subnet.vpc,
-                "AvailabilityZone": subnet.zone,
-                "AvailabilityZoneId": ZONES[subnet.zone],
-                "CidrBlock": f"10.{subnet.number}.0.0/16",
-                "AvailableIpAddressCount": max(0, region.switches.subnet_addresses - used[subnet]),
-                "State": "available",
-                "Tags": subnet.tag_list(at),
-            }
-            for subnet in subnets
-        ],
-    }
+    existing = (each for each in region.every(Instance) if each.status.start <= at and each.ended(at) is None)
+    used = Counter(each.launch.subnet for each in existing)
+
+    def describe(subnet: Subnet) -> Document:
+        return {
+            "SubnetId": subnet.id,
+            "SubnetArn": Subnet.arn(subnet.id),
+            "OwnerId": OWNER,
+            "VpcId": subnet.vpc,
+            "AvailabilityZone": subnet.zone,
+            "AvailabilityZoneId": ZONES[subnet.zone],
+            "CidrBlock": f"10.{subnet.number}.0.0/16",
+            "AvailableIpAddressCount": max(0, region.switches.subnet_addresses - used[subnet]),
+            "State": "available",
+        }
+
+    return _SUBNETS.reply(call, "Subnets", describe)
 
 
 def describe_security_groups(call: Call) -> Document:
-    groups, token = _GROUPS.page(call)
-    return {
-        "NextToken": token,
-        "SecurityGroups": [
-            {
-                "GroupId": group.id,
-                "GroupName": group.name,
-                "OwnerId": OWNER,
-                "VpcId": group.vpc,
-                "Tags": group.tag_list(call.region.horizon),
-            }
-            for group in groups
-        ],
-    }
+    def describe(group: SecurityGroup) -> Document:
+        return {"GroupId": group.id, "GroupName": group.name, "OwnerId": OWNER, "VpcId": group.vpc}
+
+    return _GROUPS.reply(call, "SecurityGroups", describe)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Host, Instance, Launch
 from adapters.aws.simulator.protocol.errors import Ec2Error
-from adapters.aws.simulator.protocol.wildcards import matches
+from adapters.aws.simulator.protocol.wire import matches
 
 _Limit = tuple[int, str, str]
 """How many more fit, and the error code and message for asking beyond that."""

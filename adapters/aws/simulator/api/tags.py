@@ -3,23 +3,9 @@
 from collections.abc import Collection
 
 from adapters.aws.simulator.api.call import Call, request_tags
-from adapters.aws.simulator.model.resources import (
-    Host,
-    Image,
-    Instance,
-    NetworkInterface,
-    Resource,
-    SecurityGroup,
-    Subnet,
-    Tags,
-    Volume,
-)
+from adapters.aws.simulator.model.resources import KIND_BY_PREFIX, Resource, Tags
 from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value
 from adapters.aws.simulator.protocol.wire import Document
-
-_KINDS: dict[str, type[Resource]] = {
-    kind.prefix: kind for kind in (Host, Image, Instance, NetworkInterface, SecurityGroup, Subnet, Volume)
-}
 
 
 def create_tags(call: Call) -> Document:
@@ -75,7 +61,7 @@ def check_specifications(request: Document, kinds: Collection[str]) -> None:
 
 def _targets(call: Call) -> list[Resource]:
     ids = call.request["Resources"]
-    kinds = {each: _KINDS.get(each.partition("-")[0]) for each in ids}
+    kinds = {each: KIND_BY_PREFIX.get(each.partition("-")[0]) for each in ids}
     context = request_tags(_as_dict(call.request.get("Tags", [])))
     named = []
     for resource_id, kind in kinds.items():

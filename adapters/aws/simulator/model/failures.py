@@ -1,8 +1,8 @@
-"""Errors that a test has injected.
+"""Failures that are not the request's fault: errors that a test has injected, and EC2's rate limits.
 
-Each is raised in the phase where EC2 would raise it. A capacity or quota error comes only after a real create has been
-validated, so that neither a dry run nor a replay consumes it. A `Client.` code applies to one host of a ReleaseHosts
-call. Any other error comes as the request arrives.
+An injected error is raised in the phase where EC2 would raise it. A capacity or quota error comes only after a real
+create has been validated, so that neither a dry run nor a replay consumes it. A `Client.` code applies to one host of
+a ReleaseHosts call. Any other error comes as the request arrives.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from typing import Literal
 from adapters.aws.simulator.protocol.errors import Ec2Error
 
 Phase = Literal["arrival", "supply", "host"]
+Unit = Literal["requests", "instances"]
 
 _SHORTAGES = ("Insufficient", "Unsupported", "HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded")
 
@@ -44,3 +45,32 @@ class Failures(list[Failure]):
                 if failure.times is not None:
                     failure.times -= 1
                 raise Ec2Error(failure.code, failure.message)
+
+
+# Burst, and refill per second.
+_LIMITS: dict[tuple[str, Unit], tuple[int, int]] = {
+    ("RunInstances", "requests"): (5, 2),
+    ("RunInstances", "instances"): (1000, 2),
+    ("TerminateInstances", "requests"): (100, 5),
+    ("TerminateInstances", "instances"): (1000, 20),
+    ("AllocateHosts", "requests"): (50, 5),
+    ("ReleaseHosts", "requests"): (50, 5),
+    ("CreateTags", "requests"): (100, 10),
+    ("DeleteTags", "requests"): (100, 10),
+}
+_READ_LIMIT = (100, 20)
+
+
+class Buckets:
+    """EC2's token buckets: one for the requests of each action and, for two actions, another for their instances."""
+
+    def __init__(self) -> None:
+        self._levels: dict[tuple[str, Unit], tuple[float, float]] = {}
+
+    def take(self, action: str, unit: Unit, count: int, now: float) -> None:
+        burst, refill = _LIMITS.get((action, unit), _READ_LIMIT)
+        level, measured = self._levels.get((action, unit), (burst, now))
+        level = min(burst, level + (now - measured) * refill)
+        if level < count:
+            raise Ec2Error("RequestLimitExceeded", "Request limit exceeded.")
+        self._levels[action, unit] = (level - count, now)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from adapters.aws.simulator.protocol.wildcards import matches
+from adapters.aws.simulator.protocol.wire import matches
 
 Context = Mapping[str, Sequence[str]]
 """The values of the condition keys that a request has."""

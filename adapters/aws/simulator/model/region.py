@@ -11,10 +11,9 @@ from typing import TypeVar, cast
 import msgspec
 
 from adapters.aws.simulator.model.catalogue import VPC, ZONES
-from adapters.aws.simulator.model.failures import Failures
+from adapters.aws.simulator.model.failures import Buckets, Failures
 from adapters.aws.simulator.model.policy import Policy
 from adapters.aws.simulator.model.resources import Host, Image, Instance, Resource, SecurityGroup, Subnet, Timeline
-from adapters.aws.simulator.model.throttle import Buckets
 from adapters.aws.simulator.model.tokens import Tokens
 from adapters.aws.simulator.protocol.errors import Ec2Error
 from adapters.aws.simulator.protocol.wire import Document

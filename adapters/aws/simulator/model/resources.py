@@ -230,5 +230,10 @@ class Host(Resource):
         return self.vcpus - sum(instance.launch.type.vcpus for instance in self.instances if occupies(instance))
 
 
+KIND_BY_PREFIX: dict[str, type[Resource]] = {
+    kind.prefix: kind for kind in (Host, Image, Instance, NetworkInterface, SecurityGroup, Subnet, Volume)
+}
+
+
 def _terminated(status: Timeline[Status], time: float) -> float | None:
     return status.since(time) if status.at(time).name == "terminated" else None

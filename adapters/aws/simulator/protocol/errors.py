@@ -44,5 +44,9 @@ def invalid_value(parameter: str, value: object, why: str = "") -> Ec2Error:
     return Ec2Error("InvalidParameterValue", f"Value ({value}) for parameter {parameter} is invalid. {why}".strip())
 
 
+def invalid_combination(message: str) -> Ec2Error:
+    return Ec2Error("InvalidParameterCombination", message)
+
+
 def missing(parameter: str) -> Ec2Error:
     return Ec2Error("MissingParameter", f"The request must contain the parameter {parameter}")

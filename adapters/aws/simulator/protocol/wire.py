@@ -9,7 +9,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
@@ -165,3 +165,14 @@ def _writer(shape_name: str) -> Callable[[Any], str]:
             return lambda text: escape(text, quote=False).replace("\r", "&#13;")
         case _:
             return str
+
+
+def matches(pattern: str, text: str, *, escapes: bool = False) -> bool:
+    """Match EC2's wildcards: `*` is any text, `?` any character. With `escapes`, a backslash quotes the next one."""
+    return _compile(pattern, escapes).fullmatch(text) is not None
+
+
+@lru_cache(maxsize=4096)
+def _compile(pattern: str, escapes: bool) -> re.Pattern[str]:
+    pieces = re.findall(r"\\.|." if escapes else ".", pattern, re.DOTALL)
+    return re.compile("".join({"*": ".*", "?": "."}.get(piece) or re.escape(piece[-1]) for piece in pieces), re.DOTALL)

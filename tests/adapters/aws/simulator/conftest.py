@@ -23,7 +23,16 @@ def account(simulator):
     return simulator.tenant({"pending_seconds": 100, "shutting_down_seconds": 100})
 
 
-@pytest.fixture
-def ec2(sdk_session, account):
-    with closing(connect(sdk_session, account.environment())) as client:
+@pytest.fixture(scope="session")
+def shared_client(sdk_session, simulator):
+    """Making a client takes longer than most tests do. This one signs with the session's credentials."""
+    sdk_session.set_credentials("default", "simulated")
+    environment = simulator.environment() | {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
+    with closing(connect(sdk_session, environment)) as client:
         yield client
+
+
+@pytest.fixture
+def ec2(sdk_session, shared_client, account):
+    sdk_session.get_credentials().access_key = account.name
+    return shared_client

@@ -2,15 +2,19 @@ import json
 
 import pytest
 
-from adapters.aws.simulator import Ec2Simulator
 from tests.adapters.aws.simulator.sdk import connect, run
 from tests.testing.waiting import until
 
 
-@pytest.fixture(scope="module")
-def simulator(cluster, tmp_path_factory):
-    with Ec2Simulator().running(tmp_path_factory.mktemp("ec2"), cluster.kubeconfig) as running:
-        yield running
+@pytest.fixture
+def simulator(cluster):
+    [ec2] = cluster.services
+    return ec2
+
+
+@pytest.fixture
+def ec2(sdk_session, account):
+    return connect(sdk_session, account.environment())
 
 
 @pytest.fixture

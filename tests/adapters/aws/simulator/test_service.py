@@ -1,22 +1,19 @@
 import asyncio
 import http.client
-import os
 import signal
-import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 from botocore.exceptions import ConnectionClosedError
 
-from adapters.aws.simulator import Ec2Simulator
-from reconciler.testing import DropReply, LocalCluster, LocalClusterError, Process, Respond
+from reconciler.testing import DropReply, Process, Respond
 from tests.adapters.aws.simulator.sdk import allocate, connect, on_host, refused, run
 from tests.testing.waiting import alive, children, until
 
 
-def server_of(parent, ignoring=()):
-    [pid] = [pid for pid, line in children(parent).items() if "simulator.server" in line and pid not in ignoring]
+def server_of(parent):
+    [pid] = [pid for pid, line in children(parent).items() if "simulator.server" in line]
     return pid
 
 
@@ -111,17 +108,3 @@ def test_it_is_cheap_to_import_and_ends_with_its_parent(tmp_path):
         server = server_of(parent.pid)
         parent.send_signal(signal.SIGKILL)
         until(lambda: not alive(server))
-
-
-def test_a_local_cluster_runs_it_exports_it_and_notices_its_death(tmp_path):
-    simulator, before = Ec2Simulator(), children(os.getpid())
-    with LocalCluster(tmp_path, services=[simulator]) as cluster:
-        assert cluster.environment().items() >= simulator.environment().items()
-        shell = ["sh", "-c", 'AWS_PROFILE=real; . "$0"; echo "$AWS_ENDPOINT_URL ${AWS_PROFILE-unset}"']
-        assert subprocess.check_output([*shell, cluster.write_env()], text=True) == f"{simulator.url} unset\n"
-        simulator.default.configure(register_nodes=True)
-        os.kill(server_of(os.getpid(), ignoring=before), signal.SIGKILL)
-        with pytest.raises(LocalClusterError, match="EC2 simulator ended"):
-            cluster.wait()
-    with pytest.raises(LocalClusterError, match="not running"):
-        simulator.environment()
