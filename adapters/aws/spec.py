@@ -33,7 +33,7 @@ def _check_rules(config: Any, fields: Object) -> None:
 
 
 class CelModel(Model):
-    # A model that checks the `cel_rules` of its `model_config` itself, so that commands need no API server to do so.
+    # Checks the `cel_rules` in its `model_config` as the API server would, for commands that have no server.
 
     @model_validator(mode="after")
     def _obeys_cel_rules(self) -> Self:
@@ -131,6 +131,7 @@ class ResourceTag(Model):
     @field_validator("key")
     @classmethod
     def _not_reserved(cls, key: str) -> str:
+        # Checked here and not by `CelModel`, so that the error names the field.
         _check_rules(cls.model_config, {"key": key})
         return key
 

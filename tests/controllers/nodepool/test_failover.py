@@ -39,13 +39,13 @@ async def test_a_leader_that_is_frozen_past_its_lease_starts_no_further_write(wo
     assert (len(cloud.instances()), len(cloud.hosts())) == (2, 1)
 
 
-async def test_a_pool_that_moves_to_another_share_keeps_its_machines(world, cloud):
+async def test_a_pool_that_moves_to_another_shard_keeps_its_machines(world, cloud):
     sweeping = ("--sweep-orphans", "--orphan-grace-period=1ms")
-    for share in "ab":
-        cloud.process(f"--selector=test={world.namespace}-{share}", *sweeping)
+    for shard in "ab":
+        cloud.process(f"--selector=test={world.namespace}-{shard}", *sweeping)
     await world.create(**spec(1, hostPlacement=DYNAMIC))
-    for replicas, share in enumerate("ab", 1):
-        move = {"metadata": {"labels": {"test": f"{world.namespace}-{share}"}}, "spec": {"replicas": replicas}}
+    for replicas, shard in enumerate("ab", 1):
+        move = {"metadata": {"labels": {"test": f"{world.namespace}-{shard}"}}, "spec": {"replicas": replicas}}
         await world.patch(NODE_POOL, "w", move)
         await world.ready()
     polls = len(cloud.calls("DescribeHosts"))
