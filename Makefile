@@ -12,7 +12,7 @@ export AWS_SHARED_CREDENTIALS_FILE := /dev/null
 export KUBECONFIG := /dev/null
 unexport AWS_PROFILE AWS_SESSION_TOKEN AWS_REGION AWS_DEFAULT_REGION
 
-.PHONY: install demo test test-slow crashtest kind bench soak ec2-calls lint format constraints
+.PHONY: install demo test test-unit test-slow crashtest kind bench soak ec2-calls lint format constraints
 
 install: $(READY)
 
@@ -26,7 +26,11 @@ demo: $(READY)
 	$(BIN)/reconciler demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 -m 'not slow'
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m 'not slow'
+
+# With no binaries to be found, a test that starts a cluster and lacks the mark fails.
+test-unit: $(READY)
+	RECONCILER_BINARIES=/nonexistent $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow and not cluster'
 
 test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 3 -m slow

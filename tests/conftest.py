@@ -13,7 +13,7 @@ from reconciler import Client, Operator, Rule
 from reconciler.install.crds import crd_for, install_crds
 from reconciler.testing import FaultProxy
 from tests.fixtures import widgets
-from tests.world import World, grant
+from tests.world import World, grant, remove_owners
 
 # At import, so that it also covers collection and every process that a test starts.
 os.environ.update(
@@ -39,6 +39,12 @@ for variable in (
 
 settings.register_profile("repeatable", derandomize=True, deadline=None)
 settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"local_cluster", "shared_cluster"} & {*item.fixturenames}:
+            item.add_marker("cluster")
 
 
 @pytest.fixture(scope="session")
@@ -77,6 +83,8 @@ def make_world(cluster, namespace, tmp_path):
             Client.connect(cluster.kubeconfig, field_manager="test") as client,
             FaultProxy.for_kubeconfig(kubeconfig) as proxy,
         ):
+            shipped = [f"reconciler.dev/v1alpha1/{kind}" for kind in ("ControlPlane", "NodePool", "Blueprint")]
+            await remove_owners(client, shipped if owner_kind in shipped else [owner_kind])
             with closing(World(cluster, namespace, client, proxy, owner_kind, tmp_path)) as world:
                 yield world
 

@@ -10,6 +10,7 @@ import pytest
 import reconciler
 from adapters.kubernetes import Manifests
 from controllers.main import operator
+from reconciler.controller.reconciler import Reconciler
 from reconciler.install.crds import crd_for
 from reconciler.testing import LocalCluster, Process
 from reconciler.testing.crash.scenario import load_scenario
@@ -40,6 +41,7 @@ async def test_the_readme_operator_installs_runs_and_prunes(make_world, cluster,
         assert (await world.get("v1/ConfigMap", "w"))["data"] == {"text": "hello"}
 
 
+@pytest.mark.cluster
 def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     page, folder = "docs/tutorial.md", tmp_path / "work"
     folder.mkdir()
@@ -60,7 +62,7 @@ def test_the_librarys_fragments_make_one_operator():
     for block in blocks("docs/library.md", "python"):
         exec(block, names)
     websites = names["websites"]
-    websites._check()
+    assert list(Reconciler(websites).adapters) == ["kubernetes"]
     assert reconciler.Rule.for_kind("v1/ConfigMap") in websites.rules()
     schema = crd_for(websites.owner)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert "maxReplicas" in schema["properties"]["spec"]["properties"]

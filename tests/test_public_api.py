@@ -1,41 +1,22 @@
 """What a release promises. A name that is added here can never be taken away."""
 
-import importlib
 import inspect
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
 
 from controllers.main import build_cli, operator
 from reconciler.install.crds import crd_for
+from tests import signatures
 from tests.cli.invoking import invoke
 
-PUBLIC = {
-    "reconciler": """
-        Adapter ApiError Client Column Component Context Controller CustomResource Description Done Effect
-        InstallOptions Intent Kind KindName KindNotServed KubeError Model Object ObjectKey Observation Operator Outcome
-        Owner PausedUntil Plan ReadContext Readiness ReconcileContext ReconcileError Refused Resource Result Rule
-        Runtime Scope Settings Status Step TerminalError Unknown Verdict duration_option parse_duration read_manifests
-        to_yaml
-    """,
-    "reconciler.testing": """
-        Delay DelayEvents DropReply DropRequest ExpireWatch FaultProxy HoldReply HoldRequest LocalCluster
-        LocalClusterError OutsideResource OutsideService OutsideTenant Process RawRequest Report Request Respond
-        ScenarioError explore installed_services
-    """,
-    "adapters.kubernetes": "Confined Manifests",
-    "adapters.aws.simulator": "Account Ec2Simulator Switches",
-}
 
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_public_names_are_these(name):
-    module = importlib.import_module(name)
-    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
-    assert all(hasattr(module, each) for each in module.__all__)
+def test_the_public_names_signatures_and_flags_are_these():
+    assert list(signatures.lines()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
 
 
 def test_help_loads_neither_aws_nor_the_local_cluster():
@@ -47,15 +28,8 @@ def test_help_loads_neither_aws_nor_the_local_cluster():
     assert not loaded & {"botocore", "aioboto3", "rattler", "trustme", "psutil", "kubernetes_asyncio", "aiohttp"}
 
 
-def commands(command, path=()):
-    if command.callback and path:
-        yield path, command
-    for name, child in getattr(command, "commands", {}).items():
-        yield from commands(child, (*path, name))
-
-
 def test_every_command_has_an_example_with_flags_that_it_takes_and_every_flag_has_help():
-    found = dict(commands(typer.main.get_command(build_cli())))
+    found = dict(signatures.commands(typer.main.get_command(build_cli())))
     assert len(found) == 14
     for path, command in found.items():
         example = re.search(r"Example: (.*)", inspect.cleandoc(command.help), re.DOTALL)

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import anyio
 
-from reconciler import Client, Operator, Settings
+from reconciler import Client, KindNotServed, NotFound, Operator, Settings
 from reconciler.testing import Process
 
 ROOT = Path(__file__).parent.parent
@@ -60,6 +60,18 @@ def grant(cluster, account, rules):
     return cluster.service_account_kubeconfig("default", account)
 
 
+async def remove_owners(client, kinds):
+    """An unsharded operator would serve what earlier tests have left behind."""
+    for kind in kinds:
+        with suppress(KindNotServed):
+            for owner in await client.list(kind):
+                name, namespace = owner["metadata"]["name"], owner["metadata"].get("namespace", "")
+                if owner["metadata"].get("finalizers"):
+                    with suppress(NotFound):
+                        await client.patch(kind, name, namespace, {"metadata": {"finalizers": None}})
+                await client.delete(kind, name, namespace)
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -67,7 +79,7 @@ def free_port():
 
 
 class World:
-    """Its operator runs cluster-wide, as in production, and a label keeps it to this test's owners."""
+    """Its operator is unsharded and cluster-wide, as in production. Owners get a label for the tests of shards."""
 
     def __init__(self, cluster, namespace, client, proxy, owner_kind, directory):
         self.cluster, self.namespace, self.client, self.proxy = cluster, namespace, client, proxy
@@ -82,7 +94,7 @@ class World:
     async def operator(self, *controllers, name="widgets", **settings):
         """Run controllers in this process."""
         self._metrics = f"127.0.0.1:{free_port()}"
-        defaults = {"kubeconfig": self.proxy.kubeconfig, "selector": f"test={self.namespace}", "leader_elect": False}
+        defaults = {"kubeconfig": self.proxy.kubeconfig, "leader_elect": False}
         failure = None
         async with anyio.create_task_group() as tasks:
             await tasks.start(
@@ -100,7 +112,7 @@ class World:
     def process(self, *program, flags=(), env=None, log="operator"):
         """Run `python *program run` as a process of its own, to be killed."""
         self._metrics = f"127.0.0.1:{free_port()}"
-        options = [f"--selector=test={self.namespace}", f"--metrics-bind-address={self._metrics}"]
+        options = [f"--metrics-bind-address={self._metrics}"]
         process = Process(
             [sys.executable, *program, "run", "--no-leader-elect", *options, *flags],
             log=self._directory / f"{log}.log",

@@ -81,7 +81,7 @@ class Client:
         try:
             return await self._request(Item.parse, "get", "GET", kind, kind.key(namespace, name))
         except NotFound as error:
-            if error.names(name):
+            if error.absent == name:
                 return None
             raise
 
@@ -146,7 +146,7 @@ class Client:
             headers = _content_type("json")
             item = await self._request(Item.parse, "delete", "DELETE", kind, key, body=options, headers=headers)
         except NotFound as error:
-            if not error.names(name):
+            if error.absent != name:
                 raise
             item = None
         if self.observer:
@@ -222,7 +222,7 @@ class Client:
                 with expecting_json(action):
                     return parse(raw)
             except NotFound as error:
-                if not error.details.get("name"):
+                if not error.absent:
                     # The kind may be gone, which only discovery can tell from a proxy's 404.
                     self.discovery.forget(kind.name.group)
                     await self.kind(str(kind.name))

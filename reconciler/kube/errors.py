@@ -37,8 +37,10 @@ class ApiError(KubeError):
         self.code = code
         self.reason: str = status.get("reason") or f"HTTP {code}"
         self.message: str = status.get("message") or self.reason
-        self.details: Mapping[str, Any] = status.get("details") or {}
-        self.causes: list[dict[str, str]] = self.details.get("causes") or []
+        details = status.get("details") or {}
+        self.causes: list[dict[str, str]] = details.get("causes") or []
+        self.absent: str = details.get("name", "") if (code, self.reason) == (404, "NotFound") else ""
+        """The name of the object that the server itself says does not exist. No other 404 proves that."""
         self.retry_after = retry_after
         super().__init__(f"cannot {action}: {self.message}")
 
@@ -58,10 +60,6 @@ class Forbidden(ApiError):
 
 class NotFound(ApiError):
     """404: the object, its namespace or its kind is absent, or something on the way to the server says so."""
-
-    def names(self, name: str) -> bool:
-        """Whether this is the server's own Status for that object, which alone proves that the object is absent."""
-        return self.reason == "NotFound" and self.details.get("name") == name
 
 
 class Conflict(ApiError):

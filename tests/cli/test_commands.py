@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.controllers.invoking import invoke_shipped
 from tests.world import ROOT, free_port, grant
 
 RECONCILER = ("-m", "controllers.main")
@@ -44,14 +45,16 @@ def error_of(*arguments):
     ],
 )
 def test_a_mistake_on_the_command_line_gets_one_line(arguments, message):
-    assert message in error_of(*RECONCILER, *arguments.split())
+    ending = invoke_shipped(*arguments.split())
+    assert ending.code in (1, 2)
+    assert message in ending.error
 
 
 def test_help_is_shown_when_asked_for_and_when_there_is_no_command():
-    asked, bare = run(*RECONCILER, "--help"), run(*RECONCILER)
-    assert (asked.returncode, bare.returncode) == (0, 2)
-    assert asked.stdout.split() == bare.stdout.split()
-    assert "install" in asked.stdout
+    asked, bare = invoke_shipped("--help"), invoke_shipped()
+    assert (asked.code, bare.code) == (0, 2)
+    assert asked.out.split() == bare.out.split()
+    assert "install" in asked.out
 
 
 def test_missing_crds_get_one_line_that_says_how_to_install_them(cluster):

@@ -1,7 +1,6 @@
 """A kind is recorded on the owner before its first object is written, and dropped lazily."""
 
 import json
-import re
 
 import anyio
 import pytest
@@ -25,15 +24,10 @@ JOURNAL = "reconciler.dev/journal"
 
 
 def copies(owner):
-    """Less the writer's names, and the share that each entry names, since tests run with a selector."""
-    texts = (
-        owner["metadata"].get("annotations", {}).get(JOURNAL, "null"),
-        json.dumps(owner.get("status", {}).get("journal")),
-    )
-    journals = (json.loads(re.sub("#[0-9a-f]{12}", "", text)) for text in texts)
-    return tuple(
-        each and {k: v for k, v in each.items() if k not in ("operator", "shard", "origin")} for each in journals
-    )
+    """Less the writer's names."""
+    annotation = json.loads(owner["metadata"].get("annotations", {}).get(JOURNAL, "null"))
+    journals = (annotation, owner.get("status", {}).get("journal"))
+    return tuple(each and {k: v for k, v in each.items() if k not in ("operator", "origin")} for each in journals)
 
 
 def journal(*kinds):

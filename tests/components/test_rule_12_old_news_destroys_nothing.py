@@ -105,6 +105,7 @@ async def restorable(tmp_path):
             world.close()
 
 
+@pytest.mark.cluster
 async def test_after_a_restore_of_etcd_no_replica_acts_on_its_newer_cache_and_edits_are_served(restorable):
     world, account = restorable
     flags = ["--leader-elect", "--controllers=nodepool", f"--cluster-id={CLUSTER}", "--aws-poll-interval=500ms"]

@@ -85,7 +85,7 @@ async def test_an_owner_is_handed_over_by_annotation_with_its_objects_and_their_
 
 
 async def test_overlapping_shards_do_not_fight_and_a_neglected_owner_is_taken_back(world, monkeypatch):
-    async with world.operator(spelled_out()):
+    async with world.operator(spelled_out(), selector=f"test={world.namespace}"):
         await world.create(components=[part("a", config_map("a"))])
         await world.ready()
         async with world.operator(spelled_out(), selector=f"test in ({world.namespace},another)"):

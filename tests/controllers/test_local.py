@@ -17,6 +17,7 @@ def processes_in(directory):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.cluster
 async def test_local_up_writes_env_once_it_is_ready_and_a_signal_leaves_nothing_running(tmp_path, number):
     directory = tmp_path / "cluster"
     with Process([*RECONCILER, "local", "up", "--dir", directory], log=tmp_path / "log") as up:
@@ -31,6 +32,7 @@ async def test_local_up_writes_env_once_it_is_ready_and_a_signal_leaves_nothing_
         assert not (directory / "env").exists()
 
 
+@pytest.mark.cluster
 def test_the_demo_passes_its_own_checks_and_leaves_nothing_behind(tmp_path, monkeypatch):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

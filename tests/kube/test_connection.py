@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from reconciler import Client
 from reconciler.kube.errors import ConfigurationError, Unreachable
 from reconciler.testing import FaultProxy
-from reconciler.testing.requests import describe_kubernetes
+from reconciler.testing.proxy.requests import describe_kubernetes
 from tests.kube.access import encoded, user_info, whoami
 from tests.world import free_port
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.aws.adapter import AwsSettings
+from adapters.aws.pool.adapter import AwsSettings
 from controllers.main import operator
 from controllers.nodepool import controller
 from reconciler import Rule

@@ -101,6 +101,7 @@ def test_a_directory_that_cannot_be_made_is_a_clear_error(tmp_path):
         pass
 
 
+@pytest.mark.cluster
 def test_a_component_that_dies_at_start_is_named_with_its_log(tmp_path):
     folder = tmp_path / "bin"
     folder.mkdir()
@@ -117,6 +118,7 @@ def test_a_component_that_dies_at_start_is_named_with_its_log(tmp_path):
     assert not (tmp_path / "env").exists()
 
 
+@pytest.mark.cluster
 def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_reports_each_death(tmp_path, monkeypatch):
     simulator = Ec2Simulator()
     with socket.socket() as taken:
@@ -157,6 +159,7 @@ def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_repo
         simulator.environment()
 
 
+@pytest.mark.cluster
 def test_sigkill_and_ctrl_c_leave_nothing_running_and_the_next_start_has_the_data(tmp_path):
     directory = tmp_path / "it's a $cluster"
     env = directory / "env"

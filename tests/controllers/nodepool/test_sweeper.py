@@ -68,7 +68,7 @@ async def test_with_the_flag_only_this_clusters_orphans_are_deleted(world, cloud
     kept |= {*await leave_behind(owner_tags(world.namespace, "unwatched", cluster))}
     cloud.configure(occupancy_linger=1)
 
-    cloud.process("--sweep-orphans", "--orphan-grace-period=1s", f"--cluster-id={cluster}")
+    cloud.process("--sweep-orphans", "--orphan-grace-period=1s", f"--cluster-id={cluster}", "--selector=test")
     await cloud.reaches(3, 3)
     assert ids(cloud.live_instances() + cloud.live_hosts()) == kept
 

@@ -64,6 +64,7 @@ def diverged(output):
     return re.findall(r"^DIVERGED (\S+)", output, re.MULTILINE)
 
 
+@pytest.mark.cluster
 def test_a_correct_controller_passes_every_trial_despite_generated_names_and_random_values(scenario):
     code, output = as_a_process(scenario("correct"))
     assert code == 0, output

@@ -11,29 +11,29 @@ from tests.fixtures.widgets import CONFIG_MAP, SECRET, WIDGET, bare, config_map,
 from tests.runtime.test_leader import LEASE
 from tests.world import eventually
 
-SHARE = "reconciler.dev/share"
+SHARD = "reconciler.dev/share"
 
 
-def serving(world, share, controller=None, **settings):
-    return world.operator(controller or spelled_out(), selector=f"test={world.namespace}-{share}", **settings)
+def serving(world, shard, controller=None, **settings):
+    return world.operator(controller or spelled_out(), selector=f"test={world.namespace}-{shard}", **settings)
 
 
-async def move(world, share, name="w", **spec):
-    await world.patch(WIDGET, name, {"metadata": {"labels": {"test": f"{world.namespace}-{share}"}}, "spec": spec})
+async def move(world, shard, name="w", **spec):
+    await world.patch(WIDGET, name, {"metadata": {"labels": {"test": f"{world.namespace}-{shard}"}}, "spec": spec})
 
 
-async def share_of(world, name):
-    return (await world.exists(CONFIG_MAP, name))["metadata"]["labels"].get(SHARE)
+async def shard_of(world, name):
+    return (await world.exists(CONFIG_MAP, name))["metadata"]["labels"].get(SHARD)
 
 
-async def test_each_share_has_its_own_lease_and_watches_only_its_own_children(world):
+async def test_each_shard_has_its_own_lease_and_watches_only_its_own_children(world):
     admin = {"kubeconfig": world.cluster.kubeconfig}
     electing = {"leader_elect": True, "leader_election_namespace": world.namespace}
     async with serving(world, "a"), serving(world, "b", **admin, **electing), serving(world, "c", **admin, **electing):
-        for share in "abc":
-            await world.create(share, components=[part("main", config_map(share))])
-            await move(world, share, share)
-            await world.ready(share)
+        for shard in "abc":
+            await world.create(shard, components=[part("main", config_map(shard))])
+            await move(world, shard, shard)
+            await world.ready(shard)
         assert len(await world.client.list(LEASE, world.namespace)) == 2
     (selector,) = {r.query["labelSelector"] for r in world.proxy.requests if r.resource == "configmaps" and not r.name}
     assert [each["metadata"]["name"] for each in await world.client.list(CONFIG_MAP, selector=selector)] == ["a"]
@@ -44,14 +44,14 @@ async def test_an_owner_that_moves_keeps_what_it_wants_and_loses_what_it_does_no
         await world.create(components=[part("main", config_map("stays"), config_map("goes"))])
         await move(world, "a")
         await world.ready()
-        uid, first_share = await world.uid(CONFIG_MAP, "stays"), await share_of(world, "stays")
-        # The first share hears of the relabelled child before it hears that the owner has left.
+        uid, first_shard = await world.uid(CONFIG_MAP, "stays"), await shard_of(world, "stays")
+        # The first shard hears of the relabelled child before it hears that the owner has left.
         with world.proxy.stalled_watches(lambda r: r.resource == "widgets" and r.query["labelSelector"][-1] == "a"):
             await move(world, "b", components=[part("main", config_map("stays"))])
             await world.ready()
             await eventually(lambda: any((r.verb, r.resource) == ("get", "widgets") for r in world.proxy.requests))
         assert await world.get(CONFIG_MAP, "goes") is None
-        await world.exists(WIDGET, "w", lambda owner: first_share not in json.dumps(owner))
+        await world.exists(WIDGET, "w", lambda owner: first_shard not in json.dumps(owner))
         await world.patch(CONFIG_MAP, "stays", {"data": {"key": "drifted"}})
         await world.exists(CONFIG_MAP, "stays", lambda obj: obj["data"] == {"key": "value"})
     assert await world.uid(CONFIG_MAP, "stays") == uid
@@ -77,8 +77,8 @@ async def test_a_generated_password_survives_sharding_and_its_end(world):
 
     await world.create()
     unsharded = {"selector": "", "namespace": world.namespace}
-    before, sharded, after = await converge(**unsharded), await converge(), await converge(**unsharded)
-    assert SHARE in sharded["metadata"]["labels"].keys() - before["metadata"]["labels"].keys()
+    before, sharded, after = await converge(**unsharded), await converge(selector="test"), await converge(**unsharded)
+    assert SHARD in sharded["metadata"]["labels"].keys() - before["metadata"]["labels"].keys()
     assert before["data"] == sharded["data"]
     assert after == sharded
 
