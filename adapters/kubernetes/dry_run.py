@@ -10,7 +10,7 @@ from adapters.kubernetes import takeover
 from adapters.kubernetes.hints import Hints, Unlisted
 from adapters.kubernetes.objects import config_hash, managed_fields, marks
 from adapters.kubernetes.objects.marks import Identity
-from adapters.kubernetes.planning import planner, refusals
+from adapters.kubernetes.planning import planner
 from adapters.kubernetes.planning.state import Change, Desired, Live
 from reconciler import ApiError, Effect, Object, Refused, Scope, Step
 
@@ -38,7 +38,7 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
         if live and await takeover.remedy(client, error, body, live):
             return _without_the_server(body, live, client.field_manager, "what stands in its way is removed first")
         if error.code not in (403, 404):
-            return Refused(refusals.describe(error, str(step)))
+            return Refused(await takeover.explain(client, error, str(step), body, live))
         # The operator has other rights than whoever asks, and an earlier step may create what is missing.
         return _without_the_server(body, live, client.field_manager, f"not checked by the server: {error.message}")
     if live is None:

@@ -23,7 +23,7 @@ async def execute(scope: Scope, step: Step) -> Outcome:
             _alter(scope, kind, step, change, change.live) if change.live else _create(scope, kind, change)
         )
     except ApiError as error:
-        message = refusals.describe(error, str(step))
+        message = await takeover.explain(scope.reader.client, error, str(step), change.body, change.live)
         if error.code == 409 or (error.code == 404 and change.live):
             await scope.reader.refresh(kind, kind.key(target.namespace, target.name), _uid(change.live))
             if step.verb in (planner.CREATE, planner.ADOPT):
@@ -138,7 +138,7 @@ async def _adopt(scope: Scope, kind: Kind, component: str, change: Change, live:
         "annotations": annotations | owner.annotations(Identity.of(live)),
         "ownerReferences": [*others, *ours] or None,
     }
-    if not owner.owns(live, Identity.of(live)) and (tools := takeover.earlier_tools(body, live, manager)):
+    if marks.ADOPT in marks.annotations(live) and (tools := takeover.earlier_tools(body, live, manager)):
         metadata["managedFields"] = takeover.from_tools(body, live, manager, tools, change.filled)
         # Without it an apply is certain to follow, and to remove what the manifest does not set.
         metadata["annotations"][marks.DIGEST] = None

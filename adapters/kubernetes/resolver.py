@@ -56,33 +56,35 @@ class Resolver:
         uses = config_hash.uses(body, identity)
         sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
         config_hash.add_hash(body, sources, live)
+        ran = run_once.note_for(body, owner)
         stamp(body, identity, self._component, owner)
         existing, manager = live or self._live.foreign.get(identity), self._client.field_manager
         body, filled = placeholders.give_way(
             with_live_state(body, identity, owner, existing, manager), existing, manager
         )
-        completed = run_once.applies_to(body) and self._has_run(body, live)
-        if run_once.applies_to(body) and not completed:
-            body = run_once.without_ttl(body)
 
-        if completed and (live is None or marks.is_terminating(live)):
+        is_leaving = live is None or marks.is_terminating(live)
+        is_current = live is not None and marks.short_digest(live) == marks.short_digest(body)
+        has_run = bool(ran) and (ran in self._scope.notes or bool(live and is_current and run_once.has_succeeded(live)))
+        if ran and not has_run:
+            body = run_once.without_ttl(body)
+        if has_run and is_leaving:
             difference = Difference.EXPIRED
         elif live is None:
             difference = Difference.VANISHED if self._has_vanished(identity, body) else Difference.ABSENT
-        elif completed and run_once.has_ttl(body) and not run_once.has_ttl(live):
+        elif has_run and is_current and run_once.has_ttl(body) and not run_once.has_ttl(live):
             difference = Difference.EXPIRING
         else:
             difference = await self._compare(identity, body, live)
+
+        note = ran if has_run else ""
+        if not ran and (difference is Difference.IMMUTABLE or (is_leaving and self._scope.notes)):
+            note = recreation.replicas_note(body, None if is_leaving else live, self._scope.notes)
+            body = recreation.with_replicas(body, note)
         silent = live is not None and is_custom(live) and readiness.is_silent(live)
         awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
         resource = as_resource(body, identity, self._component, owner)
-        return DesiredObject(identity, resource, difference, completed, awaits_report, filled)
-
-    def _has_run(self, body: Object, live: Object | None) -> bool:
-        digest = marks.short_digest(body)
-        if live and marks.short_digest(live) != digest:
-            return False
-        return digest in self._scope.completed or bool(live and run_once.has_succeeded(live))
+        return DesiredObject(identity, resource, difference, note, awaits_report, filled)
 
     async def _config(self, source: Identity, siblings: Collection[Identity]) -> Object | None:
         if found := self._live.ours.get(source):
@@ -110,26 +112,21 @@ class Resolver:
         try:
             result = await self._client.apply(body, dry_run=True)
         except ApiError as error:
-            if may_recreate and is_about_immutability(error) and await self._could_create(body):
+            if may_recreate and is_about_immutability(error) and await self._can_recreate(body, live):
                 return Difference.IMMUTABLE
             if not error.refused and same_manifest and not takeover.may_be_about_versions(error, body, live):
                 raise
             # The real apply will meet the same refusal, and report it.
             return differs
+        if may_recreate and not same_manifest and recreation.has_no_effect(body, live, result):
+            return Difference.IMMUTABLE if await self._can_recreate(body, live) else differs
         if drift.fingerprint(result, manager) != state[1]:
             return differs
         Hints.of(self._scope).settled[identity] = state
         return Difference.NONE
 
-    async def _could_create(self, body: Object) -> bool:
-        """Whether a create fails only on the name being taken, which the server checks last."""
-        try:
-            await self._client.create(body, dry_run=True)
-        except ApiError as error:
-            # The old object also holds its own addresses, ports and share of the quota.
-            causes = [cause.get("message", "") for cause in error.causes] or [error.message]
-            return error.code == 409 or all("already allocated" in each or "exceeded quota" in each for each in causes)
-        return True
+    async def _can_recreate(self, body: Object, live: Object) -> bool:
+        return not await takeover.recreate_obstacle(self._client, body, live)
 
     def _has_vanished(self, identity: Identity, body: Object) -> bool:
         key = (body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"])

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 from adapters.kubernetes.objects import managed_fields, marks
 from adapters.kubernetes.objects.managed_fields import ABSENT, Field, Path
+from adapters.kubernetes.planning import recreation, refusals
 from reconciler import ApiError, Client, Object
 
 _NOT_A_MANIFESTS = [
@@ -78,6 +79,27 @@ async def remedy(client: Client, error: ApiError, body: Object, live: Object) ->
         return any(path[: len(each)] == each for each in paths)
 
     return managed_fields.reassigned(live, client.field_manager, body["apiVersion"], moves, paths) if paths else None
+
+
+async def recreate_obstacle(client: Client, body: Object, live: Object) -> str:
+    """Why the object must not be deleted in order to create it again."""
+    if lost := recreation.data_at_stake(body, live, client.field_manager):
+        return f"that would lose its keys {', '.join(lost)}, which others have filled in; delete it to go ahead"
+    try:
+        await client.create(body, dry_run=True)
+    except ApiError as error:
+        # The server checks the name last. The old object also holds its own addresses, ports and share of the quota.
+        causes = [cause.get("message", "") for cause in error.causes] or [error.message]
+        if error.code != 409 and not all("already allocated" in each or "exceeded quota" in each for each in causes):
+            return f"its replacement would be refused: {error.message}"
+    return ""
+
+
+async def explain(client: Client, error: ApiError, action: str, body: Object, live: Object | None) -> str:
+    could_recreate = live and refusals.is_about_immutability(error) and recreation.is_allowed(body, live)
+    if live and could_recreate and (obstacle := await recreate_obstacle(client, body, live)):
+        return f"cannot {action}: it has to be recreated, and {obstacle}"
+    return refusals.describe(error, action)
 
 
 async def _excluded(client: Client, error: ApiError, body: Object, live: Object) -> list[Field]:

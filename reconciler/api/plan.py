@@ -118,10 +118,10 @@ class Plan:
     """Further conditions for the owner."""
     status: Mapping[str, Any] = field(default_factory=dict)
     """Further fields for the owner's status, as JSON."""
-    completed: Collection[str] = ()
-    """Keys for whatever is meant to run once, has done so, and is still wanted.
+    notes: Collection[str] = ()
+    """Short facts that could not be observed again, such as that a Job has run. Leave one out to have it dropped.
 
-    They are journalled before any step of this plan runs, and come back in `Scope.completed`.
+    They are journalled before any step of this plan runs, and come back in `Scope.notes`.
     """
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warning Events for the owner, by reason."""

@@ -38,8 +38,8 @@ class Scope:
     scratch: dict[Any, Any]
     """Like `hints`, but dropped when the pass ends, so it can hold what is too large to keep for every owner."""
     redactor: Redactor
-    completed: frozenset[str] = frozenset()
-    """What the journal has of `Plan.completed`."""
+    notes: frozenset[str] = frozenset()
+    """What the journal has of `Plan.notes`."""
     origin: str = ""
     """The UID under which the journal was begun, unless that is unknown.
 

@@ -20,8 +20,8 @@ def record(journal: Journal, snapshot: Snapshot, decision: Decision, coming: Seq
     for name, observation in snapshot.observed.items():
         journal.kinds.setdefault(name, set()).update(each.journal_entry for each in observation.resources)
         # What failed to render, or cannot be seen, may still be wanted.
-        kept = set() if all_rendered and not observation.unknown else journal.completed.get(name, set())
-        journal.completed[name] = kept | set(snapshot.plans[name].completed)
+        kept = set() if all_rendered and not observation.unknown else journal.notes.get(name, set())
+        journal.notes[name] = kept | set(snapshot.plans[name].notes)
     for action in coming:
         journal.kinds[action.adapter].add(action.step.target.journal_entry)
 

@@ -33,7 +33,7 @@ class _Stored(_Versioned, rename="camel", omit_defaults=True):
     origin: str = ""
     kinds: dict[str, list[str]] = {}
     depends_on: dict[str, list[str]] = {}
-    completed: dict[str, list[str]] = {}
+    notes: dict[str, list[str]] = {}
     applied: dict[str, list[str]] = {}
     intents: dict[str, list[Object]] = {}
 
@@ -50,8 +50,8 @@ class Journal:
     """By adapter."""
     depends_on: dict[str, list[str]] = field(default_factory=dict)
     """By component, so that pruning keeps its order when the code or the spec can no longer tell it."""
-    completed: dict[str, set[str]] = field(default_factory=dict)
-    """By adapter: what is meant to run once, and has."""
+    notes: dict[str, set[str]] = field(default_factory=dict)
+    """By adapter: facts that could not be observed again."""
     applied: dict[str, set[str]] = field(default_factory=dict)
     """By component that has dependencies: the digests that it may restore without waiting for them."""
     intents: dict[str, list[Intent]] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class Journal:
 
     def annotation(self) -> str | None:
         stored = self._stored()
-        worth_a_write = stored.kinds or stored.completed
+        worth_a_write = stored.kinds or stored.notes
         return msgspec.json.encode(stored, order="deterministic").decode() if worth_a_write else None
 
     def mirror(self) -> Object:
@@ -93,13 +93,13 @@ class Journal:
 
     def _stored(self) -> _Stored:
         names = (self.operator, self.shard, self.origin)
-        return _Stored(VERSION, *names, _sorted(self.kinds), self.depends_on, _sorted(self.completed))
+        return _Stored(VERSION, *names, _sorted(self.kinds), self.depends_on, _sorted(self.notes))
 
     def _merge(self, stored: _Stored) -> None:
         if stored.operator:
             self.operator, self.shard = stored.operator, stored.shard
         self.origin = stored.origin or self.origin
-        for mine, theirs in ((self.kinds, stored.kinds), (self.completed, stored.completed)):
+        for mine, theirs in ((self.kinds, stored.kinds), (self.notes, stored.notes)):
             for adapter, entries in theirs.items():
                 mine.setdefault(adapter, set()).update(entries)
         self.depends_on |= stored.depends_on

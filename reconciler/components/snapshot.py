@@ -83,7 +83,7 @@ class Lookups:
             current.hints.setdefault(adapter, {}),
             self._scratch.setdefault(adapter, {}),
             current.redactor,
-            frozenset(journal.completed.get(adapter, ())),
+            frozenset(journal.notes.get(adapter, ())),
             journal.origin,
         )
 

@@ -117,7 +117,7 @@ def with_live_state(
         if f"f:{marks.PRUNE}" not in ours:
             # Someone protected the live object. That is not drift to be healed.
             del annotations[marks.PRUNE]
-    return manifest
+    return pod_specs.with_account_alias(manifest, live, applied_by(live, field_manager)) if live else manifest
 
 
 def _keep_replicas(manifest: Object, live: Object, field_manager: str) -> None:

@@ -34,11 +34,10 @@ def is_custom(manifest: Object) -> bool:
 def without_unset(value: Any, schema: Schema | None = None) -> Any:
     """Drop each null that means "not set". Applied, it would be refused, or make us manage a field that we do not."""
     if isinstance(value, list):
-        return (
-            value
-            if schema and schema.free_form and not schema.items
-            else [without_unset(item, schema and schema.items) for item in value]
-        )
+        if schema and schema.free_form and not schema.items:
+            return value
+        of_maps = any(isinstance(item, dict) for item in value)
+        return [without_unset(item, schema and schema.items) for item in value if item is not None or not of_maps]
     if not isinstance(value, dict):
         return value
     schema, result = schema or Schema(), {}

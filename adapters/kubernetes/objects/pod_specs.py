@@ -1,9 +1,10 @@
-"""Repeats in a Pod spec, which `kubectl apply` and Helm let through and a server-side apply refuses. Pure."""
+"""What a server-side apply gets wrong in a Pod spec: repeats that kubectl and Helm let through, and an alias."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+from adapters.kubernetes.objects.managed_fields import with_value
 from adapters.kubernetes.objects.marks import Identity
 from reconciler import Object
 
@@ -41,10 +42,23 @@ def merge_repeats(manifest: Object) -> None:
     pod = at(manifest, *_POD_SPEC_AT.get(kind, ()))
     _merge(pod, "imagePullSecrets", lambda item: item.get("name"))
     _merge(pod, "hostAliases", lambda item: item.get("ip"))
+    _merge(pod, "secrets", lambda item: item.get("name"))
     for container in containers(pod):
         _merge(container, "ports", lambda item: (item.get("containerPort"), item.get("protocol", "TCP")))
         if variables := each(container, "env"):
             container["env"] = _last_wins(variables)
+
+
+def with_account_alias(body: Object, live: Object, ours: Object) -> Object:
+    """The server copies `serviceAccountName` and its alias to each other, so changing or dropping one takes both."""
+    path = _POD_SPEC_AT.get(Identity.of(body).kind, ())
+    pod, names = at(body, *path), ("serviceAccountName", "serviceAccount")
+    wanted, owned = pod.get(names[0]) or pod.get(names[1]) or "", at(ours, *(f"f:{key}" for key in path))
+    if len(path) < 2 or not pod or not any(f"f:{name}" in owned for name in names):
+        return body
+    if at(live, *path).get(names[0], "") == wanted:
+        return body
+    return with_value(body, path, pod | dict.fromkeys(names, wanted))
 
 
 def _merge(parent: Object, field: str, key_of: Callable[[Object], object]) -> None:

@@ -68,9 +68,9 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
     findings = defaultdict(_Findings, {component: _Findings() for component in desired})
     wanted = _union(desired, findings)
     steps = list(_protect(live, wanted))
-    completed = [each.resource.digest for each in wanted.values() if each.completed]
+    notes = [each.note for each in wanted.values() if each.note]
     if (count := sum(len(each.objects) for each in desired.values())) > MOST_OBJECTS:
-        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), completed=completed)
+        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), notes=notes)
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
         if step := _converge(each, live, findings[each.resource.component]):
             steps.append(step)
@@ -90,7 +90,7 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
         steps,
         readiness={component: each.readiness() for component, each in findings.items()},
         seen=[intent.token for intent in intents if Identity(**intent.parameters) in live.ours],
-        completed=completed,
+        notes=notes,
         recheck_after=_UNWATCHED_RECHECK if any(map(live.owner.is_in_another_shard, live.objects)) else None,
     )
 
@@ -162,6 +162,8 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
     findings.add(target, readiness_of(found.data, awaits_report=wanted.awaits_report))
     if marks.is_terminating(found.data):
         return None
+    if marks.annotations(found.data).get(marks.ADOPT) == "true":
+        return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
     if any(live.owner.names_us(each) and each["uid"] != live.owner.uid for each in marks.references(found.data)):
         return Step(ADOPT, target, "it refers to an earlier owner of this name", repairs=True, stage=_PROTECTING)
     match wanted.difference:
@@ -176,7 +178,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
         case Difference.EXPIRING:
             return Step(EXPIRE, target, "it has succeeded, so its TTL may run", repairs=True, stage=stage)
         case Difference.IMMUTABLE if recreation.would_lose_claims(body, found.data):
-            return Step(RETAIN, target, "its claims are to outlive its recreation", stage=stage)
+            return Step(RETAIN, target, "it is then recreated with new Pods, and its claims are to stay", stage=stage)
         case Difference.IMMUTABLE:
             return Step(
                 RECREATE, target, "an immutable field changed", irreversible=True, stage=stage, event="Recreated"

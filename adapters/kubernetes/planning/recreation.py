@@ -1,8 +1,11 @@
 """Deleting an object in order to create it again, without taking its Pods or its data along. Pure."""
 
+from collections.abc import Collection
+
 from adapters.kubernetes.objects import managed_fields, marks
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.nulls import is_custom
+from adapters.kubernetes.planning import run_once
 from reconciler import Object
 
 RETENTION = "persistentVolumeClaimRetentionPolicy"
@@ -11,8 +14,36 @@ _WORKLOADS = {"StatefulSet.apps", "Deployment.apps", "DaemonSet.apps", "ReplicaS
 
 
 def is_allowed(body: Object, live: Object) -> bool:
-    default = "true" if Identity.of(body).kind == "Job.batch" else "false"
+    default = "true" if run_once.applies_to(body) else "false"
     return marks.annotations(body).get(marks.RECREATE, default) == "true" and not marks.is_kept(body, live)
+
+
+def has_no_effect(body: Object, live: Object, applied: Object) -> bool:
+    """Whether an apply that the server accepts, with the result `applied`, would still not bring the change about."""
+    if body["kind"] == "Service":
+        return applied["spec"].get("clusterIP") == "None" != body.get("spec", {}).get("clusterIP")
+    return body["kind"] == "Pod" and run_once.applies_to(body) and applied["spec"] != live["spec"]
+
+
+def data_at_stake(body: Object, live: Object, manager: str) -> list[str]:
+    """The keys of a Secret or a ConfigMap that are not ours, and that the manifest has no value for."""
+    ours = managed_fields.applied_by(live, manager).get("f:data", {})
+    data = live.get("data") or {} if body["kind"] in ("Secret", "ConfigMap") else {}
+    return sorted(
+        key for key, value in data.items() if value and f"f:{key}" not in ours and key not in body.get("data", {})
+    )
+
+
+def replicas_note(body: Object, live: Object | None, notes: Collection[str]) -> str:
+    """The count that a successor starts with, where the manifest leaves it open. From 1 it could lose claims."""
+    prefix = f"replicas:{marks.digest(Identity.of(body))[:12]}="
+    if live and Identity.of(body).kind in _WORKLOADS and "replicas" in live["spec"]:
+        return f"{prefix}{live['spec']['replicas']}"
+    return next((note for note in notes if note.startswith(prefix) and note[len(prefix) :].isdecimal()), "")
+
+
+def with_replicas(body: Object, note: str) -> Object:
+    return body | {"spec": {"replicas": int(note.rpartition("=")[2]), **body.get("spec", {})}} if note else body
 
 
 def orphans_dependents(body: Object, live: Object) -> bool:

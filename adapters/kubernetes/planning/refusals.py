@@ -14,7 +14,9 @@ _IMMUTABLE = re.compile(
 
 
 def is_about_immutability(error: ApiError) -> bool:
-    return error.code == 422 and any(_IMMUTABLE.search(cause.get("message", "")[-400:]) for cause in error.causes)
+    # The middle of a long message is the quoted value, or for a Pod a diff.
+    messages = (cause.get("message", "") for cause in error.causes)
+    return error.code == 422 and any(_IMMUTABLE.search(f"{each[:60]} {each[-400:]}") for each in messages)
 
 
 def changed_nothing(error: ApiError) -> bool:

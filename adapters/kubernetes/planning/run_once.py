@@ -4,7 +4,7 @@ A Job's `ttlSecondsAfterFinished` is held back until its success is in the journ
 while the operator is down, and nothing would show that it ever ran.
 """
 
-from adapters.kubernetes.objects.marks import Identity
+from adapters.kubernetes.objects.marks import Identity, Marks, digest
 from adapters.kubernetes.planning.readiness import condition
 from reconciler import Object
 
@@ -16,6 +16,11 @@ def applies_to(body: Object) -> bool:
     if not isinstance(spec, dict):
         return False
     return kind == "Job.batch" or (kind == "Pod" and spec.get("restartPolicy") in ("Never", "OnFailure"))
+
+
+def note_for(manifest: Object, owner: Marks) -> str:
+    """Give it the manifest before it is stamped, so that a move to another component is no change."""
+    return f"ran:{digest((owner.identity, manifest))[:12]}" if applies_to(manifest) else ""
 
 
 def has_succeeded(live: Object) -> bool:

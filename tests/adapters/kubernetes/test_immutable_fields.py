@@ -1,14 +1,17 @@
 import pytest
 
+from reconciler.testing import HoldReply
 from tests.fixtures.widgets import (
     CLAIM,
     DEPLOYMENT,
     JOB,
     KEEP,
+    SECRET,
     SERVICE,
     STATEFUL_SET,
     claim,
     part,
+    secret,
     service,
     spelled_out,
     workload,
@@ -60,19 +63,19 @@ async def test_a_job_is_recreated_by_default_and_takes_its_pods_with_it(world):
 
 
 @pytest.mark.parametrize(
-    "after",
+    ("after", "message"),
     [
-        workload("a", app="other", annotations=RECREATE, replicas=-1),
-        workload("a", app="other", annotations=RECREATE | KEEP),
+        (workload("a", app="other", annotations=RECREATE, replicas=-1), "its replacement would be refused"),
+        (workload("a", app="other", annotations=RECREATE | KEEP), "a kept object never is"),
     ],
     ids=["its replacement is invalid", "it is kept"],
 )
-async def test_an_object_is_not_deleted_for_a_recreate_when(world, after):
+async def test_an_object_is_not_deleted_for_a_recreate_when(world, after, message):
     async with world.operator(spelled_out()):
         await world.create(components=[part("a", workload("a"))])
         await world.ready()
         await world.edit(components=[part("a", after)])
-        await world.reports("ReconciliationError")
+        await world.reports("ReconciliationError", message)
     assert not [r for r in world.writes() if r.verb == "delete"]
 
 
@@ -123,3 +126,39 @@ async def test_a_deployment_whose_selector_widens_keeps_its_pods(world):
         await world.ready()
     assert await world.uid(DEPLOYMENT, "a") != uid
     assert await world.uids("v1/Pod") == pods
+
+
+async def test_a_count_that_the_manifest_leaves_open_survives_a_recreate_and_a_kill_in_the_middle_of_it(world):
+    held = world.proxy.inject(lambda request: request.verb == "delete", HoldReply(), times=1)
+    process = world.process("-m", "tests.fixtures.widgets")
+    await world.create(components=[part("a", workload("a", STATEFUL_SET, annotations=RECREATE))])
+    await world.ready()
+    await world.patch(STATEFUL_SET, "a", {"spec": {"replicas": 3}}, "scale")
+    await world.edit(components=[part("a", workload("a", STATEFUL_SET, annotations=RECREATE, serviceName="b"))])
+    await held.reached()
+    process.kill()
+    async with world.operator(spelled_out()):
+        owner = await world.ready()
+    assert (await world.get(STATEFUL_SET, "a"))["spec"].items() >= {"replicas": 3, "serviceName": "b"}.items()
+    assert "notes" not in owner["status"]["journal"]
+
+
+async def test_a_secret_is_not_recreated_while_it_holds_what_others_filled_in(world):
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", secret("a", RECREATE, key=""))])
+        await world.ready()
+        filled = await world.patch(SECRET, "a", {"stringData": {"key": "generated"}})
+        await world.edit(components=[part("a", secret("a", RECREATE, key="") | {"type": "example.com/other"})])
+        await world.reports("ReconciliationError", "would lose its keys key")
+    assert await world.get(SECRET, "a") == filled
+
+
+async def test_changes_that_the_server_would_swallow_take_effect(world):
+    before = [service("a", RECREATE, clusterIP="None"), workload("a", replicas=0, pod={"serviceAccountName": "old"})]
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", *before)])
+        await world.ready()
+        await world.edit(components=[part("a", service("a", RECREATE), workload("a", replicas=0))])
+        await world.ready()
+    assert (await world.get(SERVICE, "a"))["spec"]["clusterIP"] != "None"
+    assert "serviceAccountName" not in (await world.get(DEPLOYMENT, "a"))["spec"]["template"]["spec"]

@@ -1,7 +1,7 @@
 """A Job runs once for each version of its manifest, whatever deletes it afterwards."""
 
 from reconciler.testing import HoldReply
-from tests.fixtures.widgets import JOB, WIDGET, part, spelled_out, workload
+from tests.fixtures.widgets import JOB, WIDGET, manifest, part, spelled_out, workload
 from tests.world import condition
 
 
@@ -38,14 +38,14 @@ async def test_a_job_with_a_ttl_runs_once_for_each_change_even_if_it_ends_while_
     assert runs(world) == 2
 
 
-async def test_a_finished_job_that_is_cleaned_up_does_not_run_again_even_after_a_failed_render(world):
+async def test_a_finished_job_that_is_cleaned_up_does_not_run_again_after_a_failed_render_or_a_move(world):
     async with world.operator(spelled_out()):
         await world.create(components=migration(1))
         await world.ready()
         await world.delete(JOB, "a")
         await world.edit(components=[migration(1)[0] | {"fails": True}])
         await world.reports("ReconciliationError")
-        await world.edit(components=migration(1))
+        await world.edit(components=[migration(1)[0] | {"name": "renamed"}])
         await world.ready()
     assert runs(world) == 1
 
@@ -59,3 +59,16 @@ async def test_a_failed_job_outlives_its_ttl_and_runs_again_when_it_is_deleted(w
         assert "ttlSecondsAfterFinished" not in job["spec"]
         await world.delete(JOB, "a")
         await world.exists(JOB, "a", lambda again: again["metadata"]["uid"] != job["metadata"]["uid"])
+
+
+async def test_a_pod_that_does_not_restart_runs_again_for_any_change_to_its_spec(world):
+    uids = set()
+    await world.exists("v1/ServiceAccount", "default")
+    await world.create()
+    async with world.operator(spelled_out(), kubeconfig=world.cluster.kubeconfig):
+        for image, args in (("a:1", []), ("a:2", []), ("a:2", ["again"])):
+            spec = {"restartPolicy": "Never", "containers": [{"name": "main", "image": image, "args": args}]}
+            await world.edit(components=[part("a", manifest("v1/Pod", "a", spec=spec))])
+            await world.ready()
+            uids.add(await world.uid("v1/Pod", "a"))
+    assert len(uids) == 3
