@@ -58,7 +58,8 @@ def with_account_alias(body: Object, live: Object, ours: Object) -> Object:
         return body
     if at(live, *path).get(names[0], "") == wanted:
         return body
-    return with_value(body, path, pod | dict.fromkeys(names, wanted))
+    with_both: Object = with_value(body, path, pod | dict.fromkeys(names, wanted))
+    return with_both
 
 
 def _merge(parent: Object, field: str, key_of: Callable[[Object], object]) -> None:

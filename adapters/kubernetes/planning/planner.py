@@ -162,7 +162,8 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
     findings.add(target, readiness_of(found.data, awaits_report=wanted.awaits_report))
     if marks.is_terminating(found.data):
         return None
-    if marks.annotations(found.data).get(marks.ADOPT) == "true":
+    # On an object that we hold, the annotation is meant for another owner.
+    if marks.annotations(found.data).get(marks.ADOPT) == "true" and not live.owner.is_listed(found.data):
         return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
     if any(live.owner.names_us(each) and each["uid"] != live.owner.uid for each in marks.references(found.data)):
         return Step(ADOPT, target, "it refers to an earlier owner of this name", repairs=True, stage=_PROTECTING)

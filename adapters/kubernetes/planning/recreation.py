@@ -21,7 +21,7 @@ def is_allowed(body: Object, live: Object) -> bool:
 def has_no_effect(body: Object, live: Object, applied: Object) -> bool:
     """Whether an apply that the server accepts, with the result `applied`, would still not bring the change about."""
     if body["kind"] == "Service":
-        return applied["spec"].get("clusterIP") == "None" != body.get("spec", {}).get("clusterIP")
+        return bool(applied["spec"].get("clusterIP") == "None" != body.get("spec", {}).get("clusterIP"))
     return body["kind"] == "Pod" and run_once.applies_to(body) and applied["spec"] != live["spec"]
 
 
