@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from controllers.controlplane import bounded, limits, worker
+from controllers.controlplane import bounded, limits, pool, worker
 from controllers.controlplane.rewriting import TOO_LONG, in_key_order, with_bounded_calls
 from reconciler import ReconcileError, TerminalError
 
-_pool = worker.Pool()
+_pool = pool.Pool()
 
 
 class ExpressionError(TerminalError):
@@ -50,12 +50,12 @@ class Variables:
         answers: list[worker.Answer] = []
         try:
             if self._budget.seconds <= 0:
-                raise worker.too_slow()
+                raise pool.too_slow()
             request = worker.Request(self._encoded, [each.program for each in expressions], self._budget)
             _pool.ask(self._namespace, request, answers)
-        except worker.Overrun as error:
+        except pool.Overrun as error:
             self._failure = ExpressionError(expressions[len(answers)].path, str(error))
-        except worker.Unavailable as error:
+        except pool.Unavailable as error:
             self._failure = ReconcileError(str(error))
         self._answers.update(zip(expressions, answers, strict=False))
         if answers:

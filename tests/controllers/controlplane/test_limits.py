@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controllers.controlplane import expression, limits, worker
+from controllers.controlplane import pool as pools
 from controllers.controlplane.api import BlueprintSpec, ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.expression import Expression, ExpressionError, Variables
@@ -23,7 +24,7 @@ MATCH = "values.host.matches(values.pattern)"
 @pytest.fixture
 def pool(monkeypatch):
     """One that has no worker yet, and that holds nothing against any namespace."""
-    monkeypatch.setattr(expression, "_pool", made := worker.Pool())
+    monkeypatch.setattr(expression, "_pool", made := pools.Pool())
     yield made
     for each in made._idle:
         each.close()
@@ -147,8 +148,8 @@ def test_a_costly_namespace_gets_one_evaluation_at_a_time_and_others_are_served(
     if overran:
         with pytest.raises(TerminalError):
             text_of("values.hosts.map(h, h + values.domain)", LONG)
-    monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 600 if overran else 0.01)
-    held, release, ask = threading.Event(), threading.Event(), worker._Worker.ask
+    monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 600 if overran else 0.01)
+    held, release, ask = threading.Event(), threading.Event(), pools._Worker.ask
 
     def hold(self, request, answers):
         if b"hold" in bytes(request.variables):
@@ -156,7 +157,7 @@ def test_a_costly_namespace_gets_one_evaluation_at_a_time_and_others_are_served(
             release.wait(30)
         ask(self, request, answers)
 
-    monkeypatch.setattr(worker._Worker, "ask", hold)
+    monkeypatch.setattr(pools._Worker, "ask", hold)
     with ThreadPoolExecutor() as threads:
         first = threads.submit(text_of, "1", {"hold": True})
         assert held.wait(30)
