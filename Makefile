@@ -10,6 +10,8 @@ export AWS_ENDPOINT_URL := http://127.0.0.1:9
 export AWS_CONFIG_FILE := /dev/null
 export AWS_SHARED_CREDENTIALS_FILE := /dev/null
 export KUBECONFIG := /dev/null
+# Tests start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 unexport AWS_PROFILE AWS_SESSION_TOKEN AWS_REGION AWS_DEFAULT_REGION
 
 .PHONY: install demo test test-unit test-slow crashtest kind bench soak ec2-calls lint format constraints
@@ -26,7 +28,7 @@ demo: $(READY)
 	$(BIN)/reconciler demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 4 --dist worksteal -m 'not slow'
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 # With no binaries to be found, a test that starts a cluster and lacks the mark fails.
 test-unit: $(READY)

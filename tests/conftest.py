@@ -1,5 +1,6 @@
 """Fixtures for every test, and an environment in which none can reach a real cluster or AWS account."""
 
+import gc
 import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KUBECONFIG=os.devnull,
+    # The suite is bound by CPU, and this trades memory for it in the control plane's programs.
+    GOGC="400",
 )
 for variable in (
     "AWS_PROFILE",
@@ -42,6 +45,9 @@ settings.load_profile("repeatable")
 
 
 def pytest_collection_modifyitems(items):
+    # What has been imported by now never becomes garbage, and every full collection would walk it.
+    gc.freeze()
+    gc.set_threshold(20_000)
     for item in items:
         if {"local_cluster", "shared_cluster"} & {*item.fixturenames}:
             item.add_marker("cluster")
@@ -53,13 +59,18 @@ def cluster(local_cluster):
 
 
 @pytest.fixture
-def namespace(fresh_namespace):
-    return fresh_namespace
+def namespace(cluster):
+    """As the plugin's `fresh_namespace`, without a start of kubectl for every test."""
+    name = f"test-{uuid.uuid4().hex[:10]}"
+    assert cluster._request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})[0] == 201
+    return name
 
 
 @pytest.fixture(scope="session")
 def install(cluster):
     """Installs an operator's CRDs, and returns a kubeconfig that holds just the permissions it asks for."""
+
+    collected = set()
 
     def install_operator(operator, *extra_rules):
         async def apply():
@@ -68,7 +79,9 @@ def install(cluster):
 
         with ThreadPoolExecutor() as thread:
             thread.submit(anyio.run, apply).result()
-        cluster.refresh_garbage_collector()
+        if not (kinds := {controller.owner for controller in operator.controllers}) <= collected:
+            collected.update(kinds)
+            cluster.refresh_garbage_collector()
         rules = [rule for controller in operator.controllers for rule in controller.rules()]
         return grant(cluster, f"{operator.name}-{uuid.uuid4().hex[:6]}", [*rules, *extra_rules])
 

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 async def eventually(probe, seconds=40):
     """Wait until `probe`, plain or async, gives something true without failing an assertion, and return that."""
-    deadline = anyio.current_time() + seconds
+    deadline, pause = anyio.current_time() + seconds, 0.02
     while True:
         try:
             result = probe()
@@ -29,7 +29,8 @@ async def eventually(probe, seconds=40):
         except AssertionError:
             if anyio.current_time() > deadline:
                 raise
-            await anyio.sleep(0.03)
+            # A long wait is mostly for another process, which needs the CPU that polling would take.
+            await anyio.sleep(pause := min(pause * 1.3, 0.25))
         else:
             return result
 
@@ -129,7 +130,7 @@ class World:
             print(output)
 
     async def metric(self, name, /, **labels):
-        """The sum of the latest operator's samples that have this name and these labels."""
+        """The sum of the latest operator's samples that have this name, and labels that match these patterns."""
         try:
             async with aiohttp.request("GET", f"http://{self._metrics}/metrics") as response:
                 text = await response.text()
@@ -137,7 +138,9 @@ class World:
             return 0
         samples = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
         assert samples, f"there is no metric {name}"
-        return sum(float(value) for has, value in samples if all(f'{k}="{v}"' in has for k, v in labels.items()))
+        return sum(
+            float(value) for has, value in samples if all(re.search(f'{k}="{v}"', has) for k, v in labels.items())
+        )
 
     async def measures(self, value, name, /, **labels):
         async def probe():
@@ -150,7 +153,7 @@ class World:
         """How many passes the operator has finished, less those that had to start again."""
         with suppress(AssertionError):
             name = "controller_runtime_reconcile_total"
-            return sum([await self.metric(name, result=each) for each in ("success", "error", "requeue_after")])
+            return await self.metric(name, result="(?:success|error|requeue_after)")
         return 0
 
     async def settle(self, name="w"):

@@ -4,7 +4,9 @@ import pytest
 
 from tests.world import ROOT
 
-SCENARIOS = ["predicate", "component-removed", "dependency-chain", "cluster-scoped-child", "dynamic-hosts"]
+# The tests of rules 1 and 6 kill a real operator at the writes of the others too.
+LONG = ("predicate", "component-removed", "dependency-chain", "dynamic-hosts")
+SCENARIOS = ["cluster-scoped-child", *(pytest.param(name, marks=pytest.mark.slow) for name in LONG)]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

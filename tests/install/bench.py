@@ -10,6 +10,7 @@ from reconciler.install.options import InstallScope
 from reconciler.install.resources import resources_for
 from reconciler.install.session import Session, describe
 from reconciler.testing import Process
+from tests.cli.invoking import invoke
 from tests.install import sites
 
 
@@ -38,8 +39,9 @@ class Bench:
         return Process(argv, log=self.directory / "command.log")
 
     async def command(self, *arguments, kubeconfig=None):
-        with self.start(*arguments, kubeconfig=kubeconfig) as process:
-            return await anyio.to_thread.run_sync(process.wait, 120), process.output()
+        flags = ("--kubeconfig", kubeconfig or self.proxy.kubeconfig)
+        ending = await anyio.to_thread.run_sync(invoke, sites.sites(self.name), *arguments, *flags)
+        return ending.code, ending.out + ending.err
 
     def file(self, *manifests):
         path = self.directory / "further.yaml"

@@ -70,11 +70,16 @@ def line_up(body: Object, live: Object) -> Iterator[Field]:
 
 
 def with_value(tree: Any, location: tuple[str | int, ...], value: Any) -> Any:
-    """A copy with that value, or without the field for `ABSENT`. A position in a list gets a new item."""
+    """A copy with that value, or for `ABSENT` without the field and the maps that it empties.
+
+    A position in a list gets a new item.
+    """
     key, *rest = location
     copied = tree.copy()
     if rest:
         copied[key] = with_value(tree[key], tuple(rest), value)
+        if copied[key] == {} and isinstance(key, str):
+            del copied[key]
     elif value is ABSENT:
         del copied[key]
     elif isinstance(key, int):

@@ -83,8 +83,10 @@ async def test_nothing_is_deleted_before_the_grace_period_ends(world, cloud, swe
     assert [len(cloud.calls(action)) for action in ("TerminateInstances", "ReleaseHosts")] == [1, 1]
 
 
-@pytest.mark.parametrize("interruption", ["the owner", "403", "500", "a missed sweep"])
-async def test_anything_but_a_404_starts_the_grace_period_again(world, cloud, sweeps, interruption):
+@pytest.mark.parametrize("interruption", ["the owner", "403", "404", "500", "a missed sweep"])
+async def test_anything_but_the_servers_word_that_the_pool_is_absent_starts_the_grace_period_again(
+    world, cloud, sweeps, interruption
+):
     await leave_behind(owner_tags(world.namespace))
     await sweeps.at(0)
     if interruption == "the owner":
