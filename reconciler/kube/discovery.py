@@ -12,10 +12,10 @@ from typing import TypeVar
 import anyio
 import msgspec
 
-from reconciler.kube.cache.subscribers import Subscribers
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import KubeError, NotFound, expecting_json
 from reconciler.kube.kinds import Kind, KindName
+from reconciler.kube.subscribers import Subscribers
 
 POLL_SECONDS = 2.0
 _PAUSES = (0.05, 0.2, 0.5)

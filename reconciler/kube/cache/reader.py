@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from reconciler.kube.cache.cache import Cache
-from reconciler.kube.cache.subscribers import Subscribers, Wake
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
+from reconciler.kube.subscribers import Subscribers, Wake
 
 
 class _Subscription(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 
 import anyio
 
-from reconciler.kube.cache.subscribers import Subscribers
 from reconciler.kube.errors import Forbidden, KindNotServed, KubeError, Unauthorized
 from reconciler.kube.items import Item
 from reconciler.kube.kinds import Kind, ObjectKey
+from reconciler.kube.subscribers import Subscribers
 
 
 class Source(ABC):
