@@ -151,7 +151,7 @@ def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_repo
             ]:
                 (pid,) = (pid for pid, command in components_in(tmp_path).items() if program in command)
                 os.kill(pid, signal.SIGKILL)
-                until(lambda pid=pid: not alive(pid))
+                os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
                 with pytest.raises(LocalClusterError, match=message):
                     cluster.wait()
     assert components_in(tmp_path) == {}
