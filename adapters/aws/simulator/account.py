@@ -109,9 +109,12 @@ class Account:
         root_device: str = "/dev/xvda",
         root_size: int = 8,
         state: str = "available",
+        volumes: Mapping[str, bool] | None = None,
+        licensed: bool = False,
     ) -> str:
+        """`volumes` has the DeleteOnTermination of each volume besides the root, by device."""
         image = {"architecture": architecture, "root_device": root_device, "root_size": root_size, "state": state}
-        return str(self._send("add_image", **image))
+        return str(self._send("add_image", **image, volumes=dict(volumes or {}), licensed=licensed))
 
     def add_subnet(self, zone: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
         return str(self._send("add_subnet", zone=zone, vpc=vpc, tags=dict(tags or {})))

@@ -5,6 +5,7 @@ Each public method is a command. A ValueError goes back to the caller.
 
 from collections.abc import Collection
 from dataclasses import asdict
+from typing import Any
 
 from adapters.aws.simulator.api.actions import ACTIONS
 from adapters.aws.simulator.api.hosts import create_host, validate_allocation
@@ -65,9 +66,8 @@ class Control:
             raise ValueError(error.message) from None
         return create_host(self._region, request, tags, self._region.horizon, state).id
 
-    def add_image(self, architecture: str, root_device: str, root_size: int, state: str) -> str:
-        image = Image(architecture=architecture, root_device=root_device, root_size=root_size, state=state)
-        return self._region.add(image).id
+    def add_image(self, **fields: Any) -> str:
+        return self._region.add(Image(**fields)).id
 
     def add_subnet(self, zone: str, vpc: str | None, tags: Tags) -> str:
         _check_choice("zone", zone, ZONES)

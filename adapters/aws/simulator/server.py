@@ -12,6 +12,7 @@ import anyio
 from aiohttp import web
 
 from adapters.aws.simulator.api.actions import answer
+from adapters.aws.simulator.api.identity import caller_identity
 from adapters.aws.simulator.control import Control
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.protocol.errors import Ec2Error
@@ -51,7 +52,9 @@ class _Server:
             key = _ACCESS_KEY.search(request.headers.get("Authorization", ""))
             if key is None:
                 raise Ec2Error("AuthFailure", "AWS was not able to validate the provided access credentials")
-            return web.Response(body=answer(self._regions[key[1]], fields), content_type="text/xml")
+            is_sts = fields.get("Action") == "GetCallerIdentity"
+            body = caller_identity(key[1]) if is_sts else answer(self._regions[key[1]], fields)
+            return web.Response(body=body, content_type="text/xml")
         except Ec2Error as error:
             return web.Response(status=error.status, body=error.body(), content_type="text/xml")
 

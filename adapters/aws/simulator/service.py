@@ -29,6 +29,7 @@ class Ec2Simulator:
         "AWS_SESSION_TOKEN",
         "AWS_SECURITY_TOKEN",
         "AWS_ENDPOINT_URL_EC2",
+        "AWS_ENDPOINT_URL_STS",
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
     )
 

@@ -93,3 +93,5 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Register a Ready Node for each running instance, in the cluster that the simulator was given."""
     node_delay: _Seconds = 0
     """How long an instance runs before its Node appears."""
+    tags_in_metadata: bool = False
+    """The account shows instance tags in the metadata unless a launch says not to, which restricts their keys."""

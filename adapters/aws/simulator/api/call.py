@@ -59,7 +59,11 @@ class Call:
             if isinstance(resource, Instance):
                 own |= instance_context(resource.launch.request)
             self.authorize(kind.arn(resource_id), {**context, **own})
-        elif region.switches.authorize_unknown_ids or (self.dry_run and not region.switches.dry_run_validates):
+        elif (
+            region.switches.authorize_unknown_ids
+            or (self.dry_run and not region.switches.dry_run_validates)
+            or (region.policy and region.policy.never_allows(f"ec2:{self.action}"))
+        ):
             self.authorize(kind.arn(resource_id), context)
 
     def end_dry_run_if_unvalidated(self) -> None:

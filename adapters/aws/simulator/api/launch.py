@@ -5,7 +5,7 @@ import re
 
 from adapters.aws.simulator.api.call import Call, instance_context
 from adapters.aws.simulator.api.tags import check_specifications, specified_tags
-from adapters.aws.simulator.model.catalogue import OWNER, TYPES, InstanceType
+from adapters.aws.simulator.model.catalogue import OWNER, REGION, TYPES, InstanceType
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import (
     Disk,
@@ -41,7 +41,10 @@ def authorize_launch(call: Call) -> None:
     tags = specified_tags(request)
     call.authorize_new(Instance, tags.get(Instance.kind, {}), instance_context(request))
     call.authorize_new(NetworkInterface, tags.get(NetworkInterface.kind, {}), {})
-    for ebs in _mappings(request, region.get(Image, request.get("ImageId", ""))).values():
+    image = region.get(Image, request.get("ImageId", ""))
+    if image and image.licensed:
+        call.authorize(f"arn:aws:license-manager:{REGION}:{OWNER}:license-configuration:lic-{image.id[4:]}", {})
+    for ebs in _mappings(request, image).values():
         encrypted = str(ebs.get("Encrypted", False)).lower()
         call.authorize_new(Volume, tags.get(Volume.kind, {}), {"ec2:Encrypted": [encrypted]})
     call.authorize_existing(Image, request.get("ImageId", "*"), {})
@@ -62,7 +65,8 @@ def validate_launch(region: Region, request: Document) -> Launch:
     check_specifications(request, (Instance.kind, Volume.kind, NetworkInterface.kind))
     tags = specified_tags(request)
     _check_user_data(request.get("UserData", ""))
-    _check_metadata(request.get("MetadataOptions", {}), tags.get(Instance.kind, {}))
+    defaults = {"InstanceMetadataTags": "enabled"} if region.switches.tags_in_metadata else {}
+    _check_metadata(defaults | request.get("MetadataOptions", {}), tags.get(Instance.kind, {}))
 
     name = request.get("InstanceType", "m1.small")
     if name not in TYPES:
@@ -161,14 +165,14 @@ def _placement(
 def _mappings(request: Document, image: Image | None) -> dict[str, Document]:
     """The Ebs settings by device. A mapping that misses the image's root device adds a volume beside it."""
     given = {each.get("DeviceName", ""): each.get("Ebs", {}) for each in request.get("BlockDeviceMappings", ())}
-    return {image.root_device: {}, **given} if image else given or {"": {}}
+    return {device: {} for device in (image.root_device, *image.volumes)} | given if image else given or {"": {}}
 
 
 def _disk(device: str, ebs: Document, image: Image) -> Disk:
     if not device:
         raise missing("DeviceName")
     is_root = device == image.root_device
-    if not is_root and "VolumeSize" not in ebs:
+    if not is_root and device not in image.volumes and "VolumeSize" not in ebs:
         raise missing("size or snapshotId")
     size, kind = ebs.get("VolumeSize", image.root_size), ebs.get("VolumeType", "gp3" if is_root else "gp2")
     if is_root and size < image.root_size:
@@ -192,7 +196,8 @@ def _disk(device: str, ebs: Document, image: Image) -> Disk:
         _check_range("throughput", ebs["Throughput"], 125, 2000)
     if "KmsKeyId" in ebs and not ebs.get("Encrypted"):
         raise Ec2Error("InvalidParameterDependency", "The parameter KmsKeyId requires the parameter Encrypted.")
-    return Disk(device, size, kind, ebs.get("Encrypted", False), ebs.get("DeleteOnTermination", True))
+    deleted = ebs.get("DeleteOnTermination", image.volumes.get(device, True))
+    return Disk(device, size, kind, ebs.get("Encrypted", False), deleted)
 
 
 def _check_cpu(region: Region, options: Document, instance_type: InstanceType) -> None:

@@ -95,7 +95,6 @@ def describe_images(call: Call) -> Document:
             "VolumeSize": image.root_size,
             "VolumeType": "gp3",
             "Encrypted": False,
-            "DeleteOnTermination": True,
         }
         return {
             "ImageId": image.id,
@@ -105,7 +104,10 @@ def describe_images(call: Call) -> Document:
             "RootDeviceName": image.root_device,
             "RootDeviceType": "ebs",
             "VirtualizationType": "hvm",
-            "BlockDeviceMappings": [{"DeviceName": image.root_device, "Ebs": root_volume}],
+            "BlockDeviceMappings": [
+                {"DeviceName": device, "Ebs": root_volume | {"DeleteOnTermination": deleted}}
+                for device, deleted in {image.root_device: True, **image.volumes}.items()
+            ],
         }
 
     return _IMAGES.reply(call, "Images", describe)

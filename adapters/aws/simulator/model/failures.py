@@ -13,7 +13,10 @@ from adapters.aws.simulator.protocol.errors import Ec2Error
 Phase = Literal["arrival", "supply", "host"]
 Unit = Literal["requests", "instances"]
 
-_SHORTAGES = ("Insufficient", "Unsupported", "HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded")
+_SHORTAGES = (
+    *("Insufficient", "Unsupported", "UnavailableHostRequirements", "VolumeTypeNotAvailableInZone"),
+    *("HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded"),
+)
 
 
 @dataclass

@@ -84,6 +84,12 @@ class Policy:
             return "denied"
         return "allowed" if effects else "not allowed"
 
+    def never_allows(self, action: str) -> bool:
+        """Whether the action is refused on every resource, whatever its tags."""
+        named = [each for each in self._statements if any(matches(pattern, action.lower()) for pattern in each.actions)]
+        denied = any(each.effect == "Deny" and "*" in each.resources and not each.conditions for each in named)
+        return denied or all(each.effect == "Deny" for each in named)
+
 
 def _statement(source: Mapping[str, Any]) -> _Statement:
     _check_keys(source, required={"Effect", "Action", "Resource"}, optional={"Sid", "Condition"})

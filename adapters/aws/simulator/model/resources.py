@@ -75,6 +75,9 @@ class Image(Resource):
     root_device: str
     root_size: int
     state: str = "available"
+    volumes: dict[str, bool] = field(default_factory=dict)
+    """By device, each volume besides the root, and whether it is deleted with the instance."""
+    licensed: bool = False
 
 
 @dataclass(kw_only=True, eq=False)
