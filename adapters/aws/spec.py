@@ -143,6 +143,13 @@ class CpuOptions(Model):
     """Whether the instances may run hypervisors of their own. Only some types can."""
 
 
+class MetadataOptions(Model):
+    """The instance metadata service. IMDSv2 is always required."""
+
+    hop_limit: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Pods that are not on the host's network need 2 to reach it. By default, the account's or the AMI's."""
+
+
 class DedicatedHost(Model):
     """A host of yours."""
 
@@ -201,6 +208,8 @@ class AwsPlatform(Model):
     """For instances, their root volumes and interfaces, and dynamic hosts. A change is made in place."""
     cpu_options: CpuOptions | None = None
     """Processor options."""
+    metadata_options: MetadataOptions | None = None
+    """The instance metadata service."""
     host_placement: HostPlacement | None = None
     """Without this, instances run on shared hardware."""
 
@@ -217,6 +226,10 @@ class AwsPlatform(Model):
     @property
     def supplied_hosts(self) -> list[str]:
         return [host.id for host in (self.host_placement and self.host_placement.dedicated_host) or ()]
+
+    @property
+    def hop_limit(self) -> int | None:
+        return self.metadata_options.hop_limit if self.metadata_options else None
 
     @property
     def nested_virtualization(self) -> str | None:

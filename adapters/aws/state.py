@@ -72,6 +72,12 @@ class Instance:
         return self.tags.get(tags.LAUNCH, "").partition("+")[0]
 
     @property
+    def is_copy(self) -> bool:
+        """Whether someone else launched the instance, with a pool's tags."""
+        signed = tags.SIGNED in self.tags.get(tags.LAUNCH, "")
+        return not tags.is_our_token(self.token, self.tags.get(tags.OWNER, "") if signed else "")
+
+    @property
     def must_register(self) -> bool:
         """Whether the instance was launched to become a Node."""
         return self.tags.get(tags.LAUNCH, "").endswith("+node")
@@ -92,6 +98,7 @@ class Host:
     slots: Mapping[str, Slots] = field(default_factory=dict)
     """By instance type. A host that is still pending may have none yet."""
     occupants: frozenset[str] = frozenset()
+    allocated: datetime | None = None
     token: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
 
@@ -108,6 +115,7 @@ class Host:
                 each["InstanceType"]: Slots(each["AvailableCapacity"], each["TotalCapacity"]) for each in capacities
             },
             occupants=frozenset(each["InstanceId"] for each in described.get("Instances") or ()),
+            allocated=described.get("AllocationTime"),
             token=described.get("ClientToken", ""),
             tags=_tags(described),
         )
@@ -152,6 +160,8 @@ class Node:
     """The digest of the owner that started the drain."""
     pods: tuple[Pod, ...] = ()
     """The Pods that a drain must wait for. Filled in only while the Node is being drained."""
+    volumes: int = 0
+    """How many volumes have yet to detach. Filled in only once those Pods have gone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,11 +185,20 @@ class ObservedPool(Observation):
 
     place: str
     """The journal entry, such as `ec2/us-east-1`."""
-    owner_tags: Mapping[str, str]
+    owner_tags: Mapping[str, str] = field(default_factory=dict)
+    account: str = ""
+    """Where the machines were looked for, as `ACCOUNT/CLUSTER-ID`."""
+    uid: str = ""
+    generation: int = 0
+    notes: frozenset[str] = frozenset()
     instances: Sequence[Instance] = ()
     hosts: Sequence[Host] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
     """By instance id."""
+    copies: Sequence[str] = ()
+    """The ids of instances that have the pool's tags, and that it did not launch."""
+    keep: bool = False
+    """The pool is being deleted, and its machines are to stay."""
     failures: Sequence[CreateFailure] = ()
     drain_timeout: float = 0.0
     """Seconds; 0 for no limit."""
@@ -204,6 +223,8 @@ class Pool:
     max_surge: int = 1
     max_unavailable: int = 0
     auto_repair: bool = False
+    max_unhealthy: int | None = None
+    """With more unhealthy instances than this, none is repaired."""
     registration_timeout: float | None = None
     """Seconds for an instance to become a Ready Node. With None, running is ready."""
 
@@ -218,8 +239,12 @@ class ResolvedRefs:
     """What a pool's references stand for in this account."""
 
     subnets: Sequence[Subnet]
+    matches: Sequence[tuple[int, str]] = ()
+    """The position of each subnet reference in the spec, with the id of each subnet that it stands for."""
     security_groups: Sequence[str] = ()
     root_device: str = ""
+    lasting_devices: Sequence[str] = ()
+    """The AMI's other volumes that it would have outlive the instance."""
     supplied_hosts: Sequence[Host] = ()
 
 

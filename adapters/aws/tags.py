@@ -2,13 +2,18 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 
 PREFIX = "reconciler.dev/"
 CLUSTER = f"{PREFIX}cluster"
 OWNER = f"{PREFIX}owner"
 LAUNCH = f"{PREFIX}launch"
-"""A digest of the settings that an instance was launched with."""
+"""A digest of the settings that an instance was launched with, then `SIGNED`, then `+node` if it is to register."""
+SIGNED = "+signed"
+"""The instance's client token starts with its owner's digest. Those of the first release are random throughout."""
+KEPT = "kept:"
+"""Stands before the owner tag's value once the pool has been deleted and has left its machines running."""
 KEYS = f"{PREFIX}tag-keys"
 """Which other tags the operator set and may remove, as a short digest of each key: whole keys would not fit."""
 
@@ -29,6 +34,15 @@ def dropped_keys(live: Mapping[str, str], wanted: Iterable[str]) -> tuple[str, .
     ours = {recorded[start : start + _WIDTH] for start in range(0, len(recorded), _WIDTH)}
     others = (key for key in live.keys() - set(wanted) if not key.startswith((PREFIX, "aws:")))
     return tuple(sorted(key for key in others if _key_digest(key) in ours))
+
+
+def is_our_token(token: str, identity: str = "") -> bool:
+    """Whether the engine could have made this client token, and for this owner if one is given.
+
+    Whatever copies an instance's tags does not copy its token, and nothing can change the token.
+    """
+    start = hashlib.sha256(identity.removeprefix(KEPT).encode()).hexdigest()[:12] if identity else ""
+    return bool(re.fullmatch("[0-9a-f]{32}", token)) and token.startswith(start)
 
 
 def _key_digest(key: str) -> str:

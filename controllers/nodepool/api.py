@@ -1,6 +1,7 @@
 """The NodePool kind."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -17,6 +18,10 @@ Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern
 _NO_TIME = "timeout must be longer than 0, or every instance would be replaced as soon as it starts"
 _AN_AMOUNT = "type({0}) == string ? {0}.matches('" + _PERCENTAGE + "') : {0} >= 0"
 _IS_ZERO = "(type({0}) == string ? {0} == '0%' : {0} == 0)"
+
+
+def _number(amount: int | str, replicas: int, rounded: Callable[[float], int]) -> int:
+    return amount if isinstance(amount, int) else rounded(replicas * int(amount[:-1]) / 100)
 
 
 class RollingUpdate(CelModel):
@@ -39,10 +44,8 @@ class RollingUpdate(CelModel):
 
     def bounds(self, replicas: int) -> tuple[int, int]:
         """Surge and unavailability as numbers. As for a Deployment, rounding cannot bring both to 0."""
-        surge, unavailable = (
-            each if isinstance(each, int) else rounded(replicas * int(each[:-1]) / 100)
-            for each, rounded in ((self.max_surge, math.ceil), (self.max_unavailable, math.floor))
-        )
+        surge = _number(self.max_surge, replicas, math.ceil)
+        unavailable = _number(self.max_unavailable, replicas, math.floor)
         return surge, unavailable if surge else max(unavailable, 1)
 
 
@@ -55,13 +58,26 @@ class Replace(Model):
     """The bounds of a rolling replacement."""
 
 
-class Management(Model):
+class Management(CelModel):
     """How instances are replaced."""
+
+    model_config = cel_rules(
+        {
+            "maxUnhealthy must be a number from 0 up, or a percentage": (
+                f"!has(self.maxUnhealthy) || ({_AN_AMOUNT.format('self.maxUnhealthy')})"
+            )
+        }
+    )
 
     auto_repair: bool = False
     """Replace instances that are stopped, on a failed host, or whose Node is not Ready for nodeRegistration.timeout."""
+    max_unhealthy: Amount | None = Field(default=None, json_schema_extra={"maxLength": 4})
+    """While more instances than this are unhealthy, none is repaired. A percentage is rounded up."""
     replace: Replace = Field(default_factory=Replace)
     """What happens to instances when their launch settings change."""
+
+    def most_unhealthy(self, replicas: int) -> int | None:
+        return None if self.max_unhealthy is None else _number(self.max_unhealthy, replicas, math.ceil)
 
 
 class NodeRegistration(CelModel):

@@ -2,7 +2,7 @@
 
 import base64
 
-from adapters.aws.planning.planner import VALIDATION_FAILED
+from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.pool.adapter import Machines
 from adapters.aws.state import Pool
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
@@ -35,6 +35,7 @@ async def machines(pool: NodePool, context: Context) -> Pool:
         max_surge=surge,
         max_unavailable=unavailable,
         auto_repair=spec.management.auto_repair,
+        max_unhealthy=spec.management.most_unhealthy(spec.replicas),
         registration_timeout=parse_duration(spec.node_registration.timeout) if spec.node_registration else None,
     )
 

@@ -34,7 +34,9 @@ def destroy(
                 typer.echo(f"{kind:<9}{each.id:<21}{each.state:<15}{each.zone:<13}{each.tags.get(tags.OWNER, '')}")
             for host in destroyer.supplied:
                 typer.echo(f"Keeping {host.id}: it has no {tags.OWNER} tag, so no NodePool allocated it.")
-            if not found and not destroyer.supplied and not destroyer.failures:
+            for copy in destroyer.copies:
+                typer.echo(f"Keeping {copy.id}: its client token shows that no NodePool launched it.")
+            if not found and not destroyer.supplied and not destroyer.copies and not destroyer.failures:
                 typer.echo(f"Nothing in {ec2.region} is tagged {tags.CLUSTER}={cluster_id}.")
             if found and not dry_run:
                 if not yes and not _confirmed(f"Terminate and release these {len(found)} in {ec2.region}?"):

@@ -151,7 +151,7 @@ class Converger(Loop):
     async def _execute_with_intent(self, action: Action) -> Outcome:
         open_intents = self.journal.intents
         previous = intents.matching(open_intents[action.adapter], action.step)
-        sent = intents.sending(previous, action.step, datetime.now(UTC))
+        sent = intents.sending(previous, action.step, datetime.now(UTC), self.current.owner.digest)
         open_intents[action.adapter] = intents.with_intent(open_intents[action.adapter], sent.token, sent)
         outcome: Outcome = Refused("not sent")
         try:

@@ -27,13 +27,12 @@ def matching(intents: Sequence[Intent], step: Step) -> Intent | None:
     return next((each for each in intents if (each.kind, each.name, without_nulls(each.parameters)) == key), None)
 
 
-def sending(previous: Intent | None, step: Step, now: datetime) -> Intent:
-    """The intent to journal before this send."""
+def sending(previous: Intent | None, step: Step, now: datetime, owner_digest: str = "") -> Intent:
+    """The intent to journal before this send. A new token starts with 12 digits of the owner's digest."""
     if previous:
         return replace(previous, sent=now)
-    return Intent(
-        secrets.token_hex(16), step.component, step.target.kind, step.target.name, _as_stored(step.intent), now
-    )
+    token = (owner_digest[:12] + secrets.token_hex(16))[:32]
+    return Intent(token, step.component, step.target.kind, step.target.name, _as_stored(step.intent), now)
 
 
 def answered(previous: Intent | None, sent: Intent, outcome: Outcome) -> Intent | None:

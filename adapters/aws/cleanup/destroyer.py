@@ -44,6 +44,8 @@ class Destroyer:
     """The cause, by the id of a machine that could not be removed or by a Describe action that failed."""
     supplied: list[Host] = field(default_factory=list)
     """Hosts with the cluster tag and no owner tag. The operator always sets both, so these are the user's own."""
+    copies: list[Instance] = field(default_factory=list)
+    """Instances with the cluster tag that no NodePool launched."""
     _terminating: set[str] = field(default_factory=set)
     _last_refusal: dict[str, str] = field(default_factory=dict)
 
@@ -81,7 +83,9 @@ class Destroyer:
     async def _read(self) -> OwnedMachines:
         owned = OwnedMachines()
         try:
-            owned.instances = await read_instances(self.ec2, self.cluster)
+            instances = await read_instances(self.ec2, self.cluster)
+            owned.instances = [each for each in instances if not each.is_copy]
+            self.copies = [each for each in instances if each.is_copy and not each.terminating]
         except Ec2Error as error:
             self._record_denied(error)
         try:

@@ -23,14 +23,18 @@ class NotConfigured(TerminalError):
     pass
 
 
+class NoRegion(NotConfigured):
+    """Unlike credentials, a region cannot turn up while the process runs."""
+
+
 def literal(text: str) -> str:
     """A filter value that matches this text and nothing else."""
     return text.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
 
 
 class Ec2:
-    def __init__(self, sdk: Any, before_write: Callable[[], None]) -> None:
-        self._sdk = sdk
+    def __init__(self, session: Any, sdk: Any, before_write: Callable[[], None]) -> None:
+        self._session, self._sdk = session, sdk
         self._before_write = before_write
         self._launches_paid_until = 0.0
         self.region: str = sdk.meta.region_name
@@ -42,7 +46,7 @@ class Ec2:
     @classmethod
     @asynccontextmanager
     async def connect(cls, region: str = "", before_write: Callable[[], None] = lambda: None) -> AsyncIterator[Self]:
-        """Raises `NotConfigured`, having made no call, if there is no region or the AWS configuration is broken."""
+        """Raises `NotConfigured`, having made no call, without a region, credentials or a sound AWS configuration."""
         # Imported late: the SDK takes half a second and 40 MiB, which only users of AWS should pay.
         from botocore.exceptions import BotoCoreError
         from botocore.session import Session
@@ -52,19 +56,31 @@ class Ec2:
                 # Other AWS tools read AWS_REGION, and botocore does not.
                 region = region or os.environ.get("AWS_REGION") or Session().get_config_variable("region")
                 if not region:
-                    raise NotConfigured("no AWS region is configured; set AWS_REGION or pass --aws-region")
-                sdk = await _sdk_client(region).__aenter__()
+                    raise NoRegion("no AWS region is configured; set AWS_REGION or pass --aws-region")
+                session = _session(region)
+                # A client that is made without credentials never looks for them again.
+                if await session.get_credentials() is None:
+                    raise NotConfigured("no AWS credentials were found")
+                sdk = await _client(session, "ec2").__aenter__()
             except (BotoCoreError, ValueError) as error:
                 raise NotConfigured(f"the AWS configuration cannot be used: {error}") from None
             stack.push_async_callback(_close, sdk)
             if "NestedVirtualization" not in sdk.meta.service_model.shape_for("CpuOptionsRequest").members:
                 raise NotConfigured(f"botocore did not load {_OVERLAY}; reinstall the package")
-            yield cls(sdk, before_write)
+            yield cls(session, sdk, before_write)
 
     def _before_send(self, request: Any, **_: Any) -> None:
         # A dry run is not a write. Values are percent-encoded, so no value can be mistaken for this parameter.
         if "&DryRun=true" not in str(request.body):
             self._before_write()
+
+    async def account_id(self) -> str:
+        """Whose credentials these are. This needs no permission."""
+        try:
+            async with _client(self._session, "sts") as sts:
+                return str((await sts.get_caller_identity())["Account"])
+        except Exception as error:
+            raise _as_ec2_error("sts:GetCallerIdentity", error) from None
 
     async def instances(self, filters: Filters) -> AsyncIterator[Object]:
         # Parsing blocks the event loop for 0.4 ms per instance, so pages are kept small.
@@ -99,11 +115,13 @@ class Ec2:
     async def dry_run_launch(self, request: Object) -> None:
         """Raises the error that the real launch would get."""
         await self._pace_launches()
-        try:
-            await self._call("RunInstances", **request, DryRun=True)
-        except Ec2Error as error:
-            if error.kind is not ErrorKind.DRY_RUN_PASSED:
-                raise
+        await self._dry_run("RunInstances", **request)
+
+    async def dry_run_terminate(self, id: str) -> None:
+        await self._dry_run("TerminateInstances", InstanceIds=[id])
+
+    async def dry_run_tag(self, id: str, tags: Mapping[str, str]) -> None:
+        await self._dry_run("CreateTags", Resources=[id], Tags=[{"Key": k, "Value": v} for k, v in tags.items()])
 
     async def terminate(self, ids: Sequence[str]) -> None:
         await self._write("TerminateInstances", InstanceIds=list(ids))
@@ -145,6 +163,13 @@ class Ec2:
                 return
             parameters["NextToken"] = page["NextToken"]
 
+    async def _dry_run(self, action: str, **parameters: Any) -> None:
+        try:
+            await self._call(action, **parameters, DryRun=True)
+        except Ec2Error as error:
+            if error.kind is not ErrorKind.DRY_RUN_PASSED:
+                raise
+
     async def _write(self, action: str, **parameters: Any) -> Object:
         self._before_write()
         return await self._call(action, **parameters)
@@ -167,7 +192,12 @@ def _as_ec2_error(action: str, error: Any) -> Ec2Error:
 
     if isinstance(error, exceptions.ClientError):
         body, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
-        return Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status)
+        failure = Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status)
+        if error.operation_name.startswith("AssumeRole") and not failure.transient:
+            # The SDK was renewing the credentials, and never reached EC2.
+            advice = "the operator cannot assume its role; check the role's trust policy"
+            return Ec2Error(f"sts:{error.operation_name}", failure.code, advice, ErrorKind.CREDENTIALS)
+        return failure
     if isinstance(error, exceptions.NoCredentialsError):
         return Ec2Error(action, "NoCredentials", str(error), ErrorKind.CREDENTIALS)
     if isinstance(error, exceptions.ParamValidationError):
@@ -175,15 +205,20 @@ def _as_ec2_error(action: str, error: Any) -> Ec2Error:
     return Ec2Error(action, type(error).__name__, str(error), ErrorKind.UNKNOWN)
 
 
-def _sdk_client(region: str) -> Any:
+def _session(region: str) -> Any:
     import aioboto3
-    from aiobotocore.config import AioConfig
     from aiobotocore.session import AioSession
 
     core = AioSession()
     core.register_component("data_loader", _loader())
+    return aioboto3.Session(botocore_session=core, region_name=region)
+
+
+def _client(session: Any, service: str) -> Any:
+    from aiobotocore.config import AioConfig
+
     config = AioConfig(retries={"total_max_attempts": 1}, connect_timeout=5, read_timeout=30, max_pool_connections=20)
-    return aioboto3.Session(botocore_session=core).client("ec2", region_name=region, config=config)
+    return session.client(service, config=config)
 
 
 @cache

@@ -13,7 +13,8 @@ class ErrorKind(enum.Enum):
     INVALID = enum.auto()
     NOT_FOUND = enum.auto()
     CAPACITY = enum.auto()
-    ADDRESSES = enum.auto()
+    SUBNET = enum.auto()
+    """The subnet, or its zone, lacks something that no host there could make up for."""
     QUOTA = enum.auto()
     THROTTLED = enum.auto()
     ALREADY_RAN = enum.auto()
@@ -32,15 +33,28 @@ _CODES = {
         "InsufficientInstanceCapacity",
         "InsufficientHostCapacity",
         "InsufficientCapacityOnHost",
+        "InsufficientCapacity",
+        "UnavailableHostRequirements",
         "Unsupported",
+        "UnsupportedHostConfiguration",
     ),
-    ErrorKind.ADDRESSES: ("InsufficientFreeAddressesInSubnet",),
+    ErrorKind.SUBNET: (
+        "InsufficientFreeAddressesInSubnet",
+        "InsufficientVolumeCapacity",
+        "VolumeTypeNotAvailableInZone",
+    ),
     ErrorKind.QUOTA: ("HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded", "VolumeLimitExceeded"),
     ErrorKind.THROTTLED: ("RequestLimitExceeded", "Throttling"),
     ErrorKind.ALREADY_RAN: ("IdempotentInstanceTerminated",),
     ErrorKind.OCCUPIED: ("InvalidHost.Occupied",),
     ErrorKind.TOO_EARLY: ("HostMinAllocationPeriodUnexpired",),
     ErrorKind.UNKNOWN: ("InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable", "RequestTimeout"),
+}
+_DENIERS = {
+    "service control policy": "by a service control policy, which only the AWS organization can change",
+    "permissions boundary": "by the permissions boundary of the operator's role",
+    "VPC endpoint policy": "by the policy of the VPC endpoint",
+    "explicit deny": "by a Deny statement, which no Allow overrides",
 }
 _KIND_OF = {code: kind for kind, codes in _CODES.items() for code in codes}
 
@@ -51,12 +65,14 @@ class Ec2Error(ReconcileError):
         self.kind = kind
         # One call can need several permissions, and EC2 names the one that is missing.
         denied = re.search(r"not authorized to perform:? (\w+:\w+)", message)
-        self.action = denied[1] if denied else f"ec2:{action}"
+        action = action if ":" in action else f"ec2:{action}"
+        self.action = denied[1] if denied else action
         if kind is ErrorKind.PERMISSION:
             # The rest of EC2's message differs on every call, and would make every pass rewrite status.
-            super().__init__(f"{self.action} is denied; allow it in the operator's IAM policy")
+            deniers = (f" {text}" for sign, text in _DENIERS.items() if sign in message)
+            super().__init__(f"{self.action} is denied" + next(deniers, "; allow it in the operator's IAM policy"))
         else:
-            super().__init__(f"ec2:{action} failed with {code}: {message}")
+            super().__init__(f"{action} failed with {code}: {message}")
 
     @classmethod
     def from_code(cls, action: str, code: str, message: str, status: int = 400) -> "Ec2Error":

@@ -5,20 +5,28 @@ Assumptions: all calls come from one event loop.
 Caveats: EC2's reads lag. A machine that this process has just terminated, released or tagged is shown with that write
 applied. A live machine that drops out of the listing is kept, and reported as missing. Both corrections last for one
 settle window, and neither survives a restart.
+
+EC2 lists an instance for an hour after its end. Only the first listing reads those. Later ones ask for the instances
+that are not terminated, and then by id or token for those that they have reason to expect and did not get.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import anyio
 
 from adapters.aws import tags
-from adapters.aws.ec2.client import Ec2, literal
+from adapters.aws.ec2.client import Ec2, Filters, literal
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.state import Host, Instance
 
 Machine = TypeVar("Machine", Instance, Host)
+
+_NOT_TERMINATED = {"instance-state-name": ["pending", "running", "shutting-down", "stopping", "stopped"]}
+_TERMINATED_KEPT_SECONDS = 3600.0
+_MOST_FILTER_VALUES = 190
 
 
 @dataclass
@@ -29,6 +37,14 @@ class OwnedMachines:
     hosts: list[Host] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     """The ids of those that EC2 has stopped listing without showing them terminated or released."""
+    copies: list[Instance] = field(default_factory=list)
+    """Instances that have the tag, and that someone else launched."""
+
+    def add(self, machine: Instance | Host) -> None:
+        if isinstance(machine, Host):
+            self.hosts.append(machine)
+        else:
+            self.instances.append(machine)
 
     @property
     def live(self) -> list[Instance | Host]:
@@ -40,8 +56,9 @@ class _TagWrite(NamedTuple):
     tags: Mapping[str, str]
 
 
-async def read_instances(ec2: Ec2, cluster: str) -> list[Instance]:
-    instances = [Instance.parse(each) async for each in ec2.instances({f"tag:{tags.CLUSTER}": [literal(cluster)]})]
+async def read_instances(ec2: Ec2, cluster: str, filters: Filters | None = None) -> list[Instance]:
+    filters = {f"tag:{tags.CLUSTER}": [literal(cluster)], **(filters or {})}
+    instances = [Instance.parse(each) async for each in ec2.instances(filters)]
     return [each for each in instances if each.tags.get(tags.CLUSTER) == cluster]
 
 
@@ -55,7 +72,7 @@ class Inventory:
     def __init__(self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None]) -> None:
         """`changed` is called with the identity of each owner whose machines differ from the last listing."""
         self.cluster = cluster
-        self.read_at = float("-inf")
+        self.read_at = -math.inf
         self.cost = 0.0
         """How many seconds the last listing took."""
         self.by_owner: Mapping[str, OwnedMachines] = {}
@@ -68,6 +85,30 @@ class Inventory:
         self._ended: dict[str, float] = {}
         self._retagged: dict[str, _TagWrite] = {}
         self._missing_since: dict[str, float] = {}
+        self._forget_at: dict[str, float] = {}
+        """For each terminated instance."""
+        self._expected_ids, self._expected_tokens = set[str](), set[str]()
+
+    def expect(self, ids: Iterable[str], tokens: Iterable[str]) -> None:
+        """Have the next listing find these instances, even if they are terminated or have lost their tags."""
+        self._expected_ids.update(ids)
+        self._expected_tokens.update(tokens)
+
+    def of(self, identity: str, known: Collection[str]) -> OwnedMachines:
+        """One owner's machines, by their client tokens where tags mislead. It has had those in `known` before."""
+        result = OwnedMachines()
+        for tag, owned in self.by_owner.items():
+            if tag.removeprefix(tags.KEPT) == identity:
+                result.instances += [*owned.instances, *(each for each in owned.copies if each.id in known)]
+                result.copies += (each for each in owned.copies if each.id not in known)
+                result.hosts += owned.hosts
+                result.missing += owned.missing
+                continue
+            for each in list[Instance | Host](owned.copies if tag else [*owned.instances, *owned.hosts]):
+                if tags.is_our_token(each.token, "" if each.id in known and not tag else identity):
+                    result.add(each)
+                    result.missing += [each.id] if each.id in owned.missing else []
+        return result
 
     async def as_of(self, time: float) -> Mapping[str, OwnedMachines]:
         async with self._reading:
@@ -87,7 +128,7 @@ class Inventory:
     async def _read(self) -> None:
         started = anyio.current_time()
         try:
-            instances, hosts = await read_instances(self._ec2, self.cluster), await read_hosts(self._ec2, self.cluster)
+            instances, hosts = await self._read_instances(started), await read_hosts(self._ec2, self.cluster)
         except Ec2Error as error:
             self._error, self._failed_at = error, anyio.current_time()
             raise
@@ -109,15 +150,41 @@ class Inventory:
                     owned_with(each).missing.append(each.id)
                     instances += [each] if isinstance(each, Instance) else []
                     hosts += [each] if isinstance(each, Host) else []
-        for instance in sorted(instances, key=lambda each: each.id):
-            owned_with(instance).instances.append(self._with_own_writes(instance, "shutting-down"))
-        for host in sorted(hosts, key=lambda each: each.id):
-            owned_with(host).hosts.append(self._with_own_writes(host, "released"))
+        for instance in (self._with_own_writes(each, "shutting-down") for each in sorted(instances, key=_by_id)):
+            if instance.tags.get(tags.CLUSTER, self.cluster) == self.cluster:
+                owned = owned_with(instance)
+                (owned.copies if instance.is_copy else owned.instances).append(instance)
+        for host in (self._with_own_writes(each, "released") for each in sorted(hosts, key=_by_id)):
+            owned_with(host).hosts.append(host)
 
         self.by_owner, self.read_at, self.cost = after, started, anyio.current_time() - started
         for owner in before.keys() | after.keys():
             if before.get(owner) != after.get(owner):
                 self._changed(owner)
+
+    async def _read_instances(self, now: float) -> list[Instance]:
+        ids, tokens = set(self._expected_ids), set(self._expected_tokens)
+        known = {each.id: each for owned in self.by_owner.values() for each in (*owned.instances, *owned.copies)}
+        found = {id: each for id, each in known.items() if self._forget_at.get(id, now) > now}
+        states = {} if self.read_at == -math.inf else _NOT_TERMINATED
+        # An end is final, whatever a lagging read shows afterwards.
+        found = {each.id: each for each in await read_instances(self._ec2, self.cluster, states)} | found
+        unlisted = {
+            "instance-id": sorted({*ids, *(id for id, each in known.items() if not each.gone)} - found.keys()),
+            "client-token": sorted(tokens - {each.token for each in found.values()}),
+        }
+        for name, values in unlisted.items():
+            for start in range(0, len(values), _MOST_FILTER_VALUES):
+                batch = [literal(value) for value in values[start : start + _MOST_FILTER_VALUES]]
+                async for described in self._ec2.instances({name: batch}):
+                    each = Instance.parse(described)
+                    # A terminated instance can lose its tags before it leaves the listing.
+                    found[each.id] = replace(each, tags=known.get(each.id, each).tags) if each.gone else each
+        self._expected_ids -= ids
+        self._expected_tokens -= tokens
+        later = now + _TERMINATED_KEPT_SECONDS
+        self._forget_at = {id: self._forget_at.get(id, later) for id, each in found.items() if each.gone}
+        return list(found.values())
 
     def _with_own_writes(self, machine: Machine, ended_state: str) -> Machine:
         """The machine as EC2 will show it once it has caught up with our own writes."""
@@ -129,3 +196,7 @@ class Inventory:
                 del self._retagged[machine.id]
             return replace(machine, tags=write.tags)
         return machine
+
+
+def _by_id(machine: Instance | Host) -> str:
+    return machine.id

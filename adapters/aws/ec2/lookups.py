@@ -32,9 +32,10 @@ async def look_up(ec2: Ec2, pool: Pool) -> LookupResult:
     image = next(iter(await _or_nothing(ec2.image(aws.ami))), {})
     errors += _image_errors(pool, image)
 
-    subnets, unmatched = await _resolve(ec2.subnets, aws.subnets, "subnets", "subnet-id", {})
+    matches, unmatched = await _resolve(ec2.subnets, aws.subnets, "subnets", "subnet-id", {})
+    subnets = [each for _, each in matches]
     vpcs = sorted({each["VpcId"] for each in subnets})
-    groups: list[Object] = []
+    groups: list[tuple[int, Object]] = []
     if len(vpcs) > 1:
         errors.append(f"{PATH}.subnets: they are in different VPCs ({', '.join(vpcs)}); choose subnets of one")
     elif vpcs:
@@ -44,7 +45,14 @@ async def look_up(ec2: Ec2, pool: Pool) -> LookupResult:
         errors += (f"{problem} in {vpcs[0]}, the subnets' VPC" for problem in missing)
     refs = ResolvedRefs(
         subnets=list(dict.fromkeys(Subnet(each["SubnetId"], each["AvailabilityZone"]) for each in subnets)),
-        security_groups=sorted({each["GroupId"] for each in groups}),
+        matches=[(index, each["SubnetId"]) for index, each in matches],
+        security_groups=sorted({each["GroupId"] for _, each in groups}),
+        lasting_devices=[
+            each["DeviceName"]
+            for each in image.get("BlockDeviceMappings", ())
+            if "Ebs" in each and not each["Ebs"].get("DeleteOnTermination")
+            if each["DeviceName"] != image.get("RootDeviceName")
+        ],
         root_device=image.get("RootDeviceName", "") if image.get("RootDeviceType", "ebs") == "ebs" else "",
     )
     return LookupResult(None if unmatched else refs, [*errors, *unmatched])
@@ -60,10 +68,12 @@ async def with_supplied_hosts(ec2: Ec2, pool: Pool, lookup: LookupResult, cluste
         # One unknown id fails the whole call.
         described = [host for id in ids for host in await _or_nothing(ec2.hosts_by_id([id]))]
     hosts = {host.id: host for host in map(Host.parse, described)}
+    # A host that has failed is no reason to stop launching on the others.
+    passed_over = {id for id, host in hosts.items() if not host.usable} if any(h.usable for h in hosts.values()) else ()
     errors = [
         f"{PATH}.hostPlacement.dedicatedHost[{index}]: {id} {problem}"
         for index, id in enumerate(ids)
-        if (problem := _host_error(hosts.get(id), pool, refs, cluster))
+        if id not in passed_over and (problem := _host_error(hosts.get(id), pool, refs, cluster))
     ]
     supplied = [hosts[id] for id in ids if id in hosts]
     return LookupResult(replace(refs, supplied_hosts=supplied), [*lookup.errors, *errors])
@@ -106,8 +116,10 @@ async def _resolve(
     field: str,
     id_filter: str,
     within: Filters,
-) -> tuple[list[Object], list[str]]:
-    found, errors = [], []
+) -> tuple[list[tuple[int, Object]], list[str]]:
+    """What each reference matches, with the reference's position, and why any matches nothing."""
+    found: list[tuple[int, Object]] = []
+    errors = []
     for index, reference in enumerate(references):
         by_filter = {each.name: each.values for each in reference.filters or ()}
         filters = {id_filter: [reference.id]} if reference.id else by_filter
@@ -118,7 +130,7 @@ async def _resolve(
                 raise
             errors.append(f"{PATH}.{field}[{index}]: {error}")
             continue
-        found += sorted(matches, key=lambda each: each.get("SubnetId", ""))
+        found += ((index, each) for each in sorted(matches, key=lambda each: each.get("SubnetId", "")))
         if not matches:
             problem = f"there is no {reference.id}" if reference.id else "nothing matches the filters"
             errors.append(f"{PATH}.{field}[{index}]: {problem}")

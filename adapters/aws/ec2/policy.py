@@ -23,6 +23,7 @@ def iam_policy(*, cluster_id: str = "", dynamic_hosts: bool = False, instance_ro
         _allow("Read", [f"ec2:Describe{each}" for each in _READS], ["*"]),
         _allow("LaunchTagged", ["ec2:RunInstances"], launched, tagged("RequestTag")),
         _allow("LaunchWith", ["ec2:RunInstances"], _arns("image", "snapshot", "subnet", "security-group")),
+        _allow("LaunchLicensed", ["ec2:RunInstances"], ["arn:*:license-manager:*:*:license-configuration:*"]),
         _allow("TagOnCreate", ["ec2:CreateTags"], launched + hosts, {"StringEquals": {"ec2:CreateAction": creating}}),
         _allow("RetagOurs", ["ec2:CreateTags", "ec2:DeleteTags"], launched + hosts, tagged("ResourceTag")),
         _allow("TerminateOurs", ["ec2:TerminateInstances"], _arns("instance"), tagged("ResourceTag")),

@@ -52,6 +52,8 @@ def plan_creates(
     decision: RolloutDecision,
     failures: Sequence[CreateFailure],
     now: datetime,
+    *,
+    may_allocate: bool,
 ) -> Creates:
     active = [each for each in failures if each.until > now]
     # Throttling is no reason to give up a host or to try another zone.
@@ -62,7 +64,8 @@ def plan_creates(
     staying = [each for each in members if not each.draining and each.id not in decision.to_remove]
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
     if pool.aws.dynamic_hosts:
-        placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, unavailable)
+        full_zones = unavailable if may_allocate else {each.zone for each in refs.subnets}
+        placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, full_zones)
     elif pool.aws.supplied_hosts:
         hosts = [host for host in refs.supplied_hosts if host.id not in unavailable]
         placement = packing.onto_supplied(constraints, hosts, decision.launch)

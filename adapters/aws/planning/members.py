@@ -1,9 +1,10 @@
 """A pool's instances, each assessed as ready or not, up to date or not, and healthy or not."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import requests
+from adapters.aws.planning import notes, requests
 from adapters.aws.state import Instance, Node, ObservedPool, Pool, ResolvedPool
 
 
@@ -19,6 +20,10 @@ class Member:
     repairable: bool = False
     unhealthy_at: datetime | None = None
     """When the instance will count as unhealthy, if nothing changes."""
+    nodeless_since: datetime | None = None
+    """When it was first seen without the Node that it should have."""
+    subnet_unmatched: bool = False
+    """Its subnet has stopped matching a filter that is still in the spec."""
 
     @property
     def id(self) -> str:
@@ -40,25 +45,47 @@ class Member:
 
 def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: datetime) -> list[Member]:
     """Every instance that is not terminating."""
-    settings = target_settings(observed, desired.pool) if desired else ""
-    failed_hosts = {host.id for host in observed.hosts if host.state == "permanent-failure"}
-    members = []
-    for instance in observed.instances:
-        if instance.terminating:
-            continue
+    instances = [each for each in observed.instances if not each.terminating]
+    if desired is None:
+        return [Member(each, observed.nodes.get(each.id)) for each in instances]
+    pool, refs, settings = desired.pool, desired.refs, target_settings(observed, desired.pool)
+    hosts = (*observed.hosts, *(refs.supplied_hosts if refs else ()))
+    failed_hosts = {host.id for host in hosts if host.state == "permanent-failure"}
+    elsewhere = {each.subnet for each in instances} - {each.id for each in refs.subnets} if refs else set()
+    unmatched = elsewhere & {id for _, id in notes.matched_subnets(observed, desired)}
+    supplied, removed = pool.aws.supplied_hosts, elsewhere - unmatched
+    outdated = {
+        each.id
+        for each in instances
+        if each.settings != settings or each.subnet in removed or (supplied and each.host not in supplied)
+    }
+    missed, members = notes.nodeless_since(observed), []
+    for instance in instances:
         node = observed.nodes.get(instance.id)
-        if desired is None:
-            members.append(Member(instance, node))
-            continue
-        pool = desired.pool
-        ready = instance.state == "running" and (pool.registration_timeout is None or bool(node and node.ready))
-        unhealthy, unhealthy_at = _health(instance, node, pool, now, host_failed=instance.host in failed_hosts)
-        # An instance that never became a Node is a failed launch, which is retried even without autoRepair.
-        repairable = pool.auto_repair or (instance.must_register and instance.state == "running" and node is None)
-        current = instance.settings == settings and _is_well_placed(instance, desired)
-        outdated = "" if current else "its launch settings are out of date"
-        members.append(Member(instance, node, ready and not unhealthy, outdated, unhealthy, repairable, unhealthy_at))
-    return members
+        since = None if node or pool.registration_timeout is None else missed.get(instance.id, now)
+        running = instance.state == "running"
+        unhealthy, unhealthy_at = _health(instance, node, since, pool, now, host_failed=instance.host in failed_hosts)
+        member = Member(
+            instance,
+            node,
+            ready=running and not unhealthy and (pool.registration_timeout is None or bool(node and node.ready)),
+            outdated="its launch settings are out of date" if instance.id in outdated else "",
+            unhealthy=unhealthy,
+            # An instance that never became a Node is a failed launch, which is retried even without autoRepair.
+            repairable=pool.auto_repair or (instance.must_register and running and node is None),
+            unhealthy_at=unhealthy_at,
+            nodeless_since=since,
+            subnet_unmatched=instance.subnet in unmatched,
+        )
+        members.append(member)
+    return node_for_node(pool, members)
+
+
+def node_for_node(pool: Pool, members: Sequence[Member]) -> list[Member]:
+    """While a Node is to be replaced, only a Ready Node is ready, whether or not the spec asks for registration."""
+    if not (pool.rolling and any(each.outdated and each.node for each in members)):
+        return list(members)
+    return [each if each.node and each.node.ready else replace(each, ready=False) for each in members]
 
 
 def target_settings(observed: ObservedPool, pool: Pool) -> str:
@@ -70,14 +97,14 @@ def target_settings(observed: ObservedPool, pool: Pool) -> str:
     return newest.settings if newest else ""
 
 
-def _is_well_placed(instance: Instance, desired: ResolvedPool) -> bool:
-    supplied = desired.pool.aws.supplied_hosts
-    in_subnet = desired.refs is None or any(subnet.id == instance.subnet for subnet in desired.refs.subnets)
-    return in_subnet and (not supplied or instance.host in supplied)
-
-
 def _health(
-    instance: Instance, node: Node | None, pool: Pool, now: datetime, *, host_failed: bool
+    instance: Instance,
+    node: Node | None,
+    nodeless_since: datetime | None,
+    pool: Pool,
+    now: datetime,
+    *,
+    host_failed: bool,
 ) -> tuple[str, datetime | None]:
     """Why the instance is unhealthy or, if it is not, when it will be."""
     if instance.state in ("stopping", "stopped"):
@@ -86,7 +113,8 @@ def _health(
         return f"is on {instance.host}, which has failed", None
     if pool.registration_timeout is None or (node and node.ready):
         return "", None
-    waiting_since = max(node.since, instance.launched) if node else instance.launched
+    # A start resets the launch time, so the time that an instance was stopped does not count.
+    waiting_since = max(node.since if node else nodeless_since or now, instance.launched)
     deadline = waiting_since + timedelta(seconds=pool.registration_timeout)
     if now < deadline:
         return "", deadline

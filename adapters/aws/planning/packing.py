@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from adapters.aws.planning.members import Member
+from adapters.aws.planning.members import Member, node_for_node
 from adapters.aws.planning.pending import PendingCreate, PendingCreates
 from adapters.aws.state import Host, Launch, ObservedPool, Pool, Subnet
 
@@ -110,6 +110,10 @@ def consolidate(pool: Pool, observed: ObservedPool, members: Sequence[Member], p
 
     Replacements are launched on the fullest hosts, so those stay the fullest until the other hosts are empty.
     """
+    if not (pool.aws.dynamic_hosts and pool.rolling) or any(
+        each.unhealthy or each.subnet_unmatched for each in members
+    ):
+        return list(members)
     load = Counter(each.instance.host for each in members if each.current and not each.draining)
     for create in pending.launches:
         load[create.launch.host] += create.unseen
@@ -123,9 +127,10 @@ def consolidate(pool: Pool, observed: ObservedPool, members: Sequence[Member], p
     if room < pool.replicas or not fullest:
         return list(members)
     reason = "the pool fits on its other hosts"
-    return [
+    marked = [
         each if each.outdated or each.instance.host in fullest else replace(each, outdated=reason) for each in members
     ]
+    return node_for_node(pool, marked)
 
 
 def _subnet_for(constraints: Constraints, host: Host) -> Subnet | None:

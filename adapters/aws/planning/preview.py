@@ -21,8 +21,7 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     if desired is None or observed.unknown or not desired.validation.holds:
         return []
     pool, members = desired.pool, assess_members(observed, desired, now)
-    if pool.aws.dynamic_hosts and pool.rolling and not any(each.unhealthy for each in members):
-        members = packing.consolidate(pool, observed, members, PendingCreates())
+    members = packing.consolidate(pool, observed, members, PendingCreates())
     terminated = {each.id for step in plan.steps if step.verb == TERMINATE for each in step.target.data}
     drained = {step.target.data.id for step in plan.steps if step.verb == CORDON}
     drained |= {each.id for each in members if each.draining} - terminated
@@ -87,7 +86,8 @@ def _waiting(member: Member | None, desired: ResolvedPool | None) -> str:
     node = member.node
     if member.draining and node:
         pods = ", ".join(f"{pod.namespace}/{pod.name}" for pod in node.pods[:5])
-        return f"waiting for Pods to leave its Node: {pods}" if pods else "drained, and waiting to be terminated"
+        drained = "waiting for its volumes to detach" if node.volumes else "drained, and waiting to be terminated"
+        return f"waiting for Pods to leave its Node: {pods}" if pods else drained
     if member.unhealthy:
         return member.unhealthy
     if member.instance.state == "pending":

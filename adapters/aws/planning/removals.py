@@ -48,8 +48,13 @@ def plan_removals(
             removals.waits.append(f"draining Node {node.name}, which has {pods} Pod{'s' * (pods > 1)} left")
             for pod in (each for each in node.pods if not each.terminating):
                 add(EVICT, "Pod", f"{pod.namespace}/{pod.name}", pod, f"Node {node.name} is being drained")
+        elif node and not member.stopped and node.volumes and not _drain_expired(observed, node, now):
+            removals.draining = True
+            removals.waits.append(f"waiting for volumes to detach from Node {node.name}")
         else:
-            drained = "its Node's drain timed out" if node and _blocking(node) else "its Node is drained"
+            drained = (
+                "its Node's drain timed out" if node and (_blocking(node) or node.volumes) else "its Node is drained"
+            )
             by_reason.setdefault(to_remove.get(member.id, drained), []).append(member)
     for reason, group in by_reason.items():
         size = 1 if observed.terminate_singly else _MAX_BATCH

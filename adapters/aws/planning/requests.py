@@ -34,6 +34,7 @@ def settings_digest(pool: Pool) -> str:
         "nested": aws.nested_virtualization,
         "placement": aws.host_placement and [aws.host_placement.affinity, aws.host_placement.allocation_strategy],
         "userData": pool.user_data,
+        "hopLimit": aws.hop_limit,
     }
     return digest({name: value for name, value in settings.items() if value})
 
@@ -47,9 +48,12 @@ def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str]
     aws, volume = pool.aws, pool.aws.root_volume or RootVolume()
     disk = {"VolumeSize": volume.size, "VolumeType": volume.type, "Iops": volume.iops, "Encrypted": volume.encrypted}
     disk = {name: value for name, value in disk.items() if value is not None}
-    launch_tag = settings_digest(pool) + ("" if pool.registration_timeout is None else "+node")
+    launch_tag = settings_digest(pool) + tags.SIGNED + ("" if pool.registration_timeout is None else "+node")
     all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: launch_tag}
     profile = aws.instance_profile
+    disks = {refs.root_device: disk, **{device: {} for device in refs.lasting_devices}}
+    # An account may show tags in the metadata by default, and a key with a slash, as ours have, then fails the launch.
+    metadata = {"HttpEndpoint": "enabled", "HttpTokens": "required", "InstanceMetadataTags": "disabled"}
     request = {
         "ImageId": aws.ami,
         "InstanceType": aws.instance_type,
@@ -57,10 +61,11 @@ def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str]
         "MinCount": 1,
         "MaxCount": launch.size,
         "SubnetId": launch.subnet.id,
-        "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required"},
+        "MetadataOptions": metadata | ({"HttpPutResponseHopLimit": aws.hop_limit} if aws.hop_limit else {}),
         "TagSpecifications": [_tagged(kind, all_tags) for kind in ("instance", "volume", "network-interface")],
-        "BlockDeviceMappings": refs.root_device
-        and [{"DeviceName": refs.root_device, "Ebs": {**disk, "DeleteOnTermination": True}}],
+        "BlockDeviceMappings": [
+            {"DeviceName": name, "Ebs": {**ebs, "DeleteOnTermination": True}} for name, ebs in disks.items() if name
+        ],
         "SecurityGroupIds": list(refs.security_groups),
         "IamInstanceProfile": profile and {"Arn" if profile.startswith("arn:") else "Name": profile},
         "CpuOptions": aws.nested_virtualization and {"NestedVirtualization": aws.nested_virtualization},

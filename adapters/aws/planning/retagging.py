@@ -30,7 +30,18 @@ def plan_retagging(
         if machine.state != "pending" and not wanted.items() <= machine.tags.items():
             by_dropped.setdefault(tags.dropped_keys(machine.tags, wanted), []).append(machine)
     for dropped, group in by_dropped.items():
-        for batch in (group[start : start + _MAX_BATCH] for start in range(0, len(group), _MAX_BATCH)):
-            name = name_of([each.id for each in batch])
-            target = Resource(COMPONENT, "Machines", name, place=observed.place, data=Retag(batch, wanted, dropped))
-            yield Step(UNTAG if dropped else TAG, target, "the tags differ from the spec", stage=2)
+        yield from _steps(observed, Retag(group, wanted, dropped), "the tags differ from the spec")
+
+
+def plan_keeping(observed: ObservedPool) -> Iterator[Step]:
+    """Let go of the machines by changing their owner tag, so that the sweeper leaves them too."""
+    kept = {tags.OWNER: tags.KEPT + observed.owner_tags[tags.OWNER]}
+    return _steps(observed, Retag([each.data for each in observed.resources], kept, ()), "they outlive the pool")
+
+
+def _steps(observed: ObservedPool, retag: Retag, reason: str) -> Iterator[Step]:
+    for start in range(0, len(retag.machines), _MAX_BATCH):
+        batch = retag._replace(machines=retag.machines[start : start + _MAX_BATCH])
+        name = name_of([each.id for each in batch.machines])
+        target = Resource(COMPONENT, "Machines", name, place=observed.place, data=batch)
+        yield Step(UNTAG if retag.dropped else TAG, target, reason, stage=2)

@@ -2,6 +2,7 @@
 
 Guarantees: launches never take the pool past `replicas + max_surge`, counting pending and draining instances.
 A ready instance is removed for being outdated only while `replicas - max_unavailable` others are ready.
+While replacements fail, repair goes on replacing those, and takes no further instance.
 Assumptions: `max_surge + max_unavailable` is at least 1.
 Caveats: a pool that cannot launch treats `max_unavailable` as 0 and repairs nothing, but still scales down.
 """
@@ -37,7 +38,7 @@ def decide(
     kept = [each for each in kept if each.id not in to_remove]
     floor = max(pool.replicas - (pool.max_unavailable if can_launch else 0), 0)
     to_remove |= {each.id: each.outdated for each in _replaceable(outdated, kept, staying, floor)}
-    if can_launch:
+    if can_launch and (pool.max_unhealthy is None or sum(bool(e.unhealthy) for e in members) <= pool.max_unhealthy):
         rest = [each for each in members if each.id not in to_remove]
         to_remove |= {each.id: f"it {each.unhealthy}" for each in _to_repair(pool, rest, in_flight)}
 
@@ -59,10 +60,9 @@ def _to_repair(pool: Pool, members: Sequence[Member], in_flight: int) -> list[Me
     recovering = in_flight + sum(each.draining or not (each.ready or each.unhealthy) for each in members)
     short = max(pool.replicas - len(members) - in_flight, 0)
     allowance = max(max(pool.max_unavailable, 1) - recovering - short, 0)
-    unready = sorted(
-        (each for each in unhealthy if not each.stopped), key=lambda each: (each.instance.launched, each.id)
-    )
-    return [each for each in unhealthy if each.stopped] + unready[:allowance]
+    # The newest go first, so a replacement that has not joined uses up the allowance again.
+    unhealthy.sort(key=lambda each: (each.instance.launched, each.id), reverse=True)
+    return [each for each in unhealthy if each.stopped] + [each for each in unhealthy if not each.stopped][:allowance]
 
 
 def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) -> list[Member]:
@@ -83,6 +83,7 @@ def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) ->
         # Replacements are packed beside up-to-date instances, so an outdated instance there frees a useful slot.
         beside_new = 0 if member.current else current_on_host[host]
         by_host = (-beside_new, on_host[host], host) if host else (0, 0, "")
-        return (not member.unhealthy, member.ready, member.current, *by_host, -rank[member.id], member.id)
+        serving = bool(member.node and member.node.ready)
+        return (not member.unhealthy, member.ready, serving, member.current, *by_host, -rank[member.id], member.id)
 
     return sorted(candidates, key=key)

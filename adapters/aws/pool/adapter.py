@@ -1,8 +1,8 @@
 """The `Machines` adapter: one pool of instances, and its hosts, per owner."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,11 +11,13 @@ import structlog
 
 from adapters.aws import tags
 from adapters.aws.cleanup.sweeper import Sweeper, key_of
-from adapters.aws.ec2.client import Ec2, NotConfigured
+from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import Inventory, OwnedMachines
 from adapters.aws.planning import planner, preview
-from adapters.aws.pool import nodes
+from adapters.aws.planning.conditions import DEGRADED
+from adapters.aws.planning.pending import INSTANCES
+from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
 from adapters.aws.pool.executor import Executor
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, Pool, ResolvedPool
@@ -40,6 +42,8 @@ from reconciler import (
 # A pass reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is more,
 # unless the pool has written to EC2 since.
 _MAX_LISTING_AGE = 1.0
+_RECONNECT_SECONDS = 5.0
+_PRUNE = "reconciler.dev/prune"
 
 log = structlog.get_logger()
 
@@ -73,63 +77,73 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
     async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
         self._runtime, self._nodes = runtime, nodes.Nodes(runtime, self._node_changed)
         self._inventory: Inventory | None = None
-        self._ec2: Ec2 | NotConfigured
-        async with AsyncExitStack() as stack:
-            try:
-                self._ec2 = await stack.enter_async_context(Ec2.connect(self.settings.region, runtime.check_leadership))
-            except NotConfigured as error:
-                # The operator's other controllers do not need AWS.
-                log.info("AWS is off", reason=str(error))
-                self._ec2 = error
-            else:
-                self._register_metrics(self._ec2)
+        self._ec2: Ec2 | NotConfigured | None = None
+        self._connecting, self._reconnect_at, self._account = anyio.Lock(), 0.0, ""
+        async with AsyncExitStack() as self._connections:
+            # The operator's other controllers do not need AWS.
+            with suppress(NotConfigured):
+                await self._client()
             yield
 
     async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
-        self._wake, settings = wake, self.settings
-        if isinstance(self._ec2, NotConfigured):
-            return
-        sweeper = Sweeper(
-            self._runtime, self._ec2, self._owner_kind, settings.orphan_grace_period, delete=settings.sweep_orphans
-        )
-        while True:
+        self._wake, settings, sweeper = wake, self.settings, None
+        while not isinstance(self._ec2, NoRegion):
             try:
-                _, inventory = await self._connected()
+                ec2, inventory = await self._connected()
+                sweeper = sweeper or Sweeper(
+                    self._runtime, ec2, self._owner_kind, settings.orphan_grace_period, delete=settings.sweep_orphans
+                )
                 await sweeper.sweep(await inventory.as_of(anyio.current_time() - settings.poll_interval / 2))
+            except NotConfigured:
+                pass
             except (ReconcileError, KubeError) as error:
                 log.warning("cannot poll EC2", error=str(error))
-                sweeper.start_over()
+                if sweeper:
+                    sweeper.start_over()
             await anyio.sleep(settings.poll_interval)
 
     async def observe(self, scope: Scope) -> ObservedPool:
-        ec2, inventory = await self._connected()
-        owner, cache = scope.owner, PoolCache.of(scope)
-        owner_tags = {tags.CLUSTER: inventory.cluster, tags.OWNER: owner.identity}
-        observed = ObservedPool(place=f"ec2/{ec2.region}", owner_tags=owner_tags)
-        for entry in sorted(scope.kinds - {observed.place}):
-            message = f"this pool has machines in {entry.removeprefix('ec2/')}, and the operator runs in {ec2.region}"
-            return replace(observed, unknown={entry: message})
         try:
-            owned = await self._owned_machines(scope, inventory, cache)
-        except Ec2Error as error:
-            return replace(observed, unknown={observed.place: str(error)}, denied="" if error.transient else str(error))
-        found = await self._nodes.of((each.id for each in owned.instances), owner.digest)
-        resources = [
-            Resource(COMPONENT, type(each).__name__, each.id, place=observed.place, data=each) for each in owned.live
+            return await self._observe(scope)
+        except (ReconcileError, KubeError) as error:
+            place = min(scope.kinds, default="ec2")
+            denied = str(error) if isinstance(error, Ec2Error) and not error.transient else ""
+            # Status goes on naming the machines, so that they are still looked for afterwards.
+            return ObservedPool(ownership.last_reported(scope), {place: str(error)}, place=place, denied=denied)
+
+    async def _observe(self, scope: Scope) -> ObservedPool:
+        ec2, inventory = await self._connected()
+        owner, place = scope.owner, f"ec2/{ec2.region}"
+        ownership.check_region(scope, place)
+        self._account = self._account or f"{await ec2.account_id()}/{inventory.cluster}"
+        cache = PoolCache.of(scope)
+        owned = await self._owned_machines(scope, inventory, cache)
+        ownership.check_account(scope, self._account, owned)
+        keep = owner.deleting and owner.annotations.get(_PRUNE) == "disabled"
+        let_go = {tags.KEPT + owner.identity} if keep else ()
+        held = [
+            each for each in owned.live if each.tags.get(tags.OWNER) not in let_go and not (keep and each.terminating)
         ]
         conditions = {each.get("type"): each.get("status") for each in owner.status.get("conditions") or ()}
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
-        return replace(
-            observed,
-            resources=resources,
-            unknown={observed.place: missing} if owned.missing else {},
+        return ObservedPool(
+            resources=[Resource(COMPONENT, type(each).__name__, each.id, place=place, data=each) for each in held],
+            unknown={place: missing} if owned.missing else {},
+            place=place,
+            owner_tags={tags.CLUSTER: inventory.cluster, tags.OWNER: owner.identity},
+            account=self._account,
+            uid=owner.uid,
+            generation=owner.generation,
+            notes=scope.notes,
             instances=owned.instances,
             hosts=owned.hosts,
-            nodes=found,
+            nodes=await self._nodes.of((each.id for each in owned.instances), owner.digest),
+            copies=[each.id for each in owned.copies if not each.terminating],
+            keep=keep,
             failures=cache.failures,
             drain_timeout=self._drain_timeout(owner.object),
             terminate_singly=cache.terminate_singly,
-            was_degraded=conditions.get(planner.DEGRADED) == "True",
+            was_degraded=conditions.get(DEGRADED) == "True",
         )
 
     async def resolve(self, scope: Scope, component: str, rendered: Any, observed: ObservedPool) -> ResolvedPool:
@@ -171,6 +185,10 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         return [preview.document(rendered)]
 
     async def _owned_machines(self, scope: Scope, inventory: Inventory, cache: PoolCache) -> OwnedMachines:
+        known = {each.name for each in ownership.last_reported(scope)}
+        known.update(id for intent in scope.intents for id in (intent.result or {}).get("ids", ()))
+        unanswered = (each.token for each in scope.intents if each.kind == INSTANCES and not each.result)
+        inventory.expect((id for id in known if id.startswith("i-")), unanswered)
         now = anyio.current_time()
         max_age = 0 if scope.fresh else max(_MAX_LISTING_AGE, 4 * inventory.cost)
         try:
@@ -180,16 +198,37 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             oldest_usable = max(cache.wrote_at, now - 4 * self.settings.poll_interval)
             if scope.fresh or not error.transient or inventory.read_at <= oldest_usable:
                 raise
-        return inventory.by_owner.get(scope.owner.identity, OwnedMachines())
+        return inventory.of(scope.owner.identity, known)
 
-    async def _connected(self) -> tuple[Ec2, Inventory]:
+    async def _client(self) -> Ec2:
+        """Credentials can arrive after the process has started, so a failure to connect is tried again."""
+        if not isinstance(self._ec2, Ec2):
+            async with self._connecting:
+                if not isinstance(self._ec2, Ec2 | NoRegion) and anyio.current_time() >= self._reconnect_at:
+                    await self._connect()
+        assert self._ec2
         if isinstance(self._ec2, NotConfigured):
             raise self._ec2.with_traceback(None)
+        return self._ec2
+
+    async def _connect(self) -> None:
+        connection = Ec2.connect(self.settings.region, self._runtime.check_leadership)
+        try:
+            self._ec2 = await self._connections.enter_async_context(connection)
+        except NotConfigured as error:
+            if str(error) != str(self._ec2):
+                log.info("AWS is off", reason=str(error))
+            self._ec2, self._reconnect_at = error, anyio.current_time() + _RECONNECT_SECONDS
+        else:
+            self._register_metrics(self._ec2)
+
+    async def _connected(self) -> tuple[Ec2, Inventory]:
+        ec2 = await self._client()
         if self._inventory is None:
             cluster = self.settings.cluster_id or await self._default_cluster_id()
             window = self._runtime.settings.settle_window
-            self._inventory = self._inventory or Inventory(self._ec2, cluster, window, self._wake_owner)
-        return self._ec2, self._inventory
+            self._inventory = self._inventory or Inventory(ec2, cluster, window, self._wake_owner)
+        return ec2, self._inventory
 
     async def _default_cluster_id(self) -> str:
         namespace = await self._runtime.client.get("v1/Namespace", "kube-system")
@@ -198,7 +237,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         return str(namespace["metadata"]["uid"])
 
     def _wake_owner(self, identity: str) -> None:
-        if key := key_of(identity, self._owner_kind):
+        if key := key_of(identity.removeprefix(tags.KEPT), self._owner_kind):
             self._wake(key)
 
     def _node_changed(self, instance: str) -> None:

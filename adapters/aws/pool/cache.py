@@ -33,6 +33,8 @@ class PoolCache:
     wrote_at: float = field(default_factory=anyio.current_time)
     """Listings from before this time are stale. It starts at now, since another process may have just written."""
     terminate_singly: bool = False
+    removable: set[str] = field(default_factory=set)
+    """The verbs whose purchases the policy is known to let us undo."""
     _failures: dict[_FailureKey, CreateFailure] = field(default_factory=dict)
 
     @staticmethod

@@ -7,10 +7,10 @@ import anyio
 
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
-from adapters.aws.ec2.inventory import Inventory, OwnedMachines
+from adapters.aws.ec2.inventory import Inventory
 from adapters.aws.planning import creates, removals, retagging
 from adapters.aws.planning.members import Member
-from adapters.aws.pool import nodes
+from adapters.aws.pool import nodes, removability
 from adapters.aws.pool.cache import Backoff, PoolCache
 from adapters.aws.pool.validation import with_field_path
 from adapters.aws.state import Instance
@@ -43,22 +43,40 @@ class Executor:
 
     async def _create(self, step: Step, token: str) -> Outcome:
         assert step.intent
+        try:
+            obstacle = await self._obstacle_to_removal(step.verb)
+        except Ec2Error as error:
+            # Whatever became of the check, the create itself was not sent.
+            self.cache.record_failure(step.verb, "", str(error), _THROTTLED if error.transient else _INVALID)
+            return Refused(str(error), replan=True)
+        if obstacle:
+            self.cache.record_failure(step.verb, "", obstacle, _INVALID)
+            return Refused(obstacle, replan=True)
         ids = await (self.ec2.launch if step.verb == creates.LAUNCH else self.ec2.allocate)(step.target.data, token)
         self.cache.record_success(step.verb, *(step.intent.get(name, "") for name in ("zone", "subnet", "host")))
         return Done({"ids": ids})
+
+    async def _obstacle_to_removal(self, verb: str) -> str:
+        owner, hosts = self.scope.owner, verb == creates.ALLOCATE
+        owned = self.inventory.of(owner.identity, ())
+        has_bought = owned.hosts if hosts else owned.instances
+        if has_bought or verb in self.cache.removable or owner.annotations.get(removability.SKIP) == "true":
+            return ""
+        if not (obstacle := await removability.obstacle(self.ec2, hosts=hosts)):
+            self.cache.removable |= {verb, creates.LAUNCH}
+        return obstacle
 
     def _create_refused(self, step: Step, error: Ec2Error) -> Outcome:
         assert step.intent
         if error.kind is ErrorKind.ALREADY_RAN:
             return Done()
         host, record = step.intent.get("host", ""), partial(self.cache.record_failure, step.verb)
-        owned = self.inventory.by_owner.get(self.scope.owner.identity, OwnedMachines())
-        own_host = any(each.id == host for each in owned.hosts)
+        own_host = any(each.id == host for each in self.inventory.of(self.scope.owner.identity, ()).hosts)
         # EC2 is eventually consistent: RunInstances may not know a host that DescribeHosts has just listed.
         host_too_new = own_host and error.kind is ErrorKind.NOT_FOUND and "Host" in error.code
         if error.kind is ErrorKind.THROTTLED or host_too_new:
             record("", str(error), _THROTTLED)
-        elif error.kind is ErrorKind.ADDRESSES:
+        elif error.kind is ErrorKind.SUBNET and "subnet" in step.intent:
             record(step.intent["subnet"], f"{step.intent['subnet']}: {error}", _NO_CAPACITY)
         elif error.kind is ErrorKind.CAPACITY and not own_host:
             location = host or step.intent["zone"]

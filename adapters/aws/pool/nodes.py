@@ -1,6 +1,6 @@
 """The cluster's Nodes, by the instance that each runs on, and the writes that a drain makes to them."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -17,8 +17,11 @@ RULES = (
     Rule("", "nodes", ("get", "list", "watch", "patch", "delete")),
     Rule("", "pods", ("list",)),
     Rule("", "pods/eviction", ("create",)),
+    Rule("", "persistentvolumeclaims", ("get",)),
+    Rule("storage.k8s.io", "volumeattachments", ("list",)),
 )
 NODE = "v1/Node"
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class Nodes:
@@ -41,15 +44,27 @@ class Nodes:
         # An instance that registered again under another name has two Nodes. The later one runs its Pods.
         for node in sorted(ours, key=lambda each: (bool(each.drain_started), each.created, each.name)):
             draining = node.drain_started and node.instance in ids
-            found[node.instance] = replace(node, pods=await self._pods_on(node)) if draining else node
+            found[node.instance] = await self._with_drain_progress(node) if draining else node
         return found
 
-    async def _pods_on(self, node: Node) -> tuple[Pod, ...]:
+    async def _with_drain_progress(self, node: Node) -> Node:
         pods = await self._runtime.client.list("v1/Pod", fields=f"spec.nodeName={node.name}")
-        return tuple(
+        running = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
+        leaving = tuple(
             Pod(meta["namespace"], meta["name"], meta["uid"], "deletionTimestamp" in meta)
-            for meta in (pod["metadata"] for pod in pods if _must_move(pod))
+            for meta in (pod["metadata"] for pod in running if _must_move(pod))
         )
+        # With no kubelet to unmount them, volumes detach sooner if the instance is terminated.
+        if leaving or not node.ready:
+            return replace(node, pods=leaving)
+        attachments = await self._runtime.client.list("storage.k8s.io/v1/VolumeAttachment")
+        sources = (each["spec"]["source"] for each in attachments if each["spec"]["nodeName"] == node.name)
+        attached = {each.get("persistentVolumeName") for each in sources}
+        # The volumes of the Pods that stay never detach.
+        for namespace, name in {claim for pod in running for claim in _claims(pod)} if attached else ():
+            if claim := await self._runtime.client.get("v1/PersistentVolumeClaim", name, namespace):
+                attached.discard(claim["spec"].get("volumeName"))
+        return replace(node, volumes=len(attached - {None}))
 
     def _update(self, obj: Object, exists: bool) -> None:
         name, new = obj["metadata"]["name"], _parse(obj) if exists else None
@@ -69,13 +84,27 @@ async def cordon(client: Client, node: Node, owner_digest: str) -> None:
 
 
 def _must_move(pod: Object) -> bool:
-    """As in `kubectl drain`: a DaemonSet would put its Pod straight back, and a static Pod cannot be evicted."""
+    """A static Pod cannot be evicted. A DaemonSet's Pod, or any that tolerates the cordon, would come straight back."""
     metadata = pod["metadata"]
     return not (
-        pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-        or "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        "kubernetes.io/config.mirror" in metadata.get("annotations", {})
         or any(each["kind"] == "DaemonSet" and each.get("controller") for each in metadata.get("ownerReferences", ()))
+        or any(map(_tolerates_cordon, pod["spec"].get("tolerations", ())))
     )
+
+
+def _tolerates_cordon(toleration: Object) -> bool:
+    applies = toleration.get("key", _CORDON_TAINT) == _CORDON_TAINT and not toleration.get("value")
+    return bool(applies and toleration.get("effect", "NoSchedule") == "NoSchedule")
+
+
+def _claims(pod: Object) -> Iterator[tuple[str, str]]:
+    metadata = pod["metadata"]
+    for volume in pod["spec"].get("volumes", ()):
+        if "persistentVolumeClaim" in volume:
+            yield metadata["namespace"], volume["persistentVolumeClaim"]["claimName"]
+        elif "ephemeral" in volume:
+            yield metadata["namespace"], f"{metadata['name']}-{volume['name']}"
 
 
 def _parse(obj: Object) -> Node | None:

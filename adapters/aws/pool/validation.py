@@ -16,6 +16,7 @@ from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
 from adapters.aws.ec2.lookups import LookupResult, look_up, with_supplied_hosts
 from adapters.aws.planning import planner, requests
+from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import LAUNCH
 from adapters.aws.spec import PATH
 from adapters.aws.state import Launch, ObservedPool, Pool, ResolvedPool, ResolvedRefs
@@ -87,9 +88,7 @@ class Validator:
         self._expires = min(self._expires, now + self._retry)
         if renewing:
             self._retry = min(self._retry * 2, _MAX_RETRY)
-        return ResolvedPool(
-            pool, refs, Verdict(False, planner.VALIDATION_FAILED, "; ".join(errors)), self._expires - now
-        )
+        return ResolvedPool(pool, refs, Verdict(False, VALIDATION_FAILED, "; ".join(errors)), self._expires - now)
 
     async def _check(self, ec2: Ec2, pool: Pool, observed: ObservedPool, intents: Sequence[Intent]) -> LookupResult:
         if len(observed.owner_tags[tags.OWNER]) > tags.MAX_VALUE_LENGTH:
@@ -111,7 +110,7 @@ def _next_request(pool: Pool, refs: ResolvedRefs, observed: ObservedPool, intent
         if step.verb == LAUNCH:
             request: Object = step.target.data
             return request
-    host = next(iter(refs.supplied_hosts), None)
+    host = next((each for each in refs.supplied_hosts if each.usable), None)
     subnet = next(each for each in refs.subnets if host is None or each.zone == host.zone)
     return requests.launch_request(pool, refs, observed.owner_tags, Launch(subnet, 1, host.id if host else ""))
 
@@ -123,6 +122,6 @@ async def _dry_run(ec2: Ec2, request: Object) -> list[str]:
         if error.transient:
             raise
         # A lack of capacity or quota does not make the request invalid.
-        if error.kind not in (ErrorKind.CAPACITY, ErrorKind.ADDRESSES, ErrorKind.QUOTA):
+        if error.kind not in (ErrorKind.CAPACITY, ErrorKind.SUBNET, ErrorKind.QUOTA):
             return [with_field_path(error)]
     return []

@@ -1,5 +1,7 @@
 """The `reconciler` command as a user runs it, and machines that no operator looks after."""
 
+import hashlib
+import secrets
 import sys
 from subprocess import DEVNULL, CompletedProcess
 from unittest.mock import patch
@@ -14,6 +16,7 @@ from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Launch, Pool, ResolvedRefs, Subnet
 from reconciler.cli.app import run_app
+from tests.controllers.invoking import invoke_shipped
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, SUBNETS, ZONES, spec
 from tests.world import ROOT
 
@@ -41,15 +44,23 @@ def owner_tags(namespace="acme", name="w", cluster=CLUSTER):
     return {tags.CLUSTER: cluster, tags.OWNER: f"NodePool.reconciler.dev/{namespace}/{name}"}
 
 
-async def leave_behind(tagged, *, size=1, host=""):
+async def leave_behind(tagged, *, size=1, host="", token=None):
     """Launch instances with these tags in the environment's account, as an operator would, and return their ids."""
     placement = {"hostPlacement": DYNAMIC} if host else {}
     pool = Pool(name="w", replicas=size, aws=AwsPlatform.model_validate(spec(size, **placement)["platform"]["aws"]))
     launch = Launch(Subnet(SUBNETS[0], ZONES[0]), size, host)
     request = requests.launch_request(pool, ResolvedRefs(subnets=[]), tagged, launch)
     async with Ec2.connect() as ec2:
-        return await ec2.launch(request, requests.digest(request))
+        owner = hashlib.sha256(tagged.get(tags.OWNER, "").encode()).hexdigest()
+        return await ec2.launch(request, owner[:12] + secrets.token_hex(10) if token is None else token)
 
 
 def ids(records):
     return {each["id"] for each in records}
+
+
+def enforce(cloud, *flags):
+    ending = invoke_shipped("iam-policy", *flags)
+    assert ending.code == 0, ending.err
+    cloud.configure(policy=ending.out)
+    return {action for statement in ending.json["Statement"] for action in statement["Action"]}

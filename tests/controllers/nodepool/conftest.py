@@ -12,6 +12,8 @@ def short_timers(monkeypatch):
     monkeypatch.setattr(client, "_LAUNCHES_PER_SECOND", 50)
     monkeypatch.setattr(planner, "_REQUEUE_CHANGING", 0.3)
     monkeypatch.setattr(adapter, "_MAX_LISTING_AGE", 0.15)
+    monkeypatch.setattr(adapter, "_RECONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(executor, "_RETRY_LATER", 1)
     monkeypatch.setattr(validation, "_FIRST_RETRY", 1)
     monkeypatch.setattr(executor, "_THROTTLED", executor._THROTTLED._replace(first=0.2))
     monkeypatch.setattr(executor, "_INVALID", executor._INVALID._replace(first=1))

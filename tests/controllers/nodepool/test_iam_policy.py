@@ -10,18 +10,11 @@ from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Pool
 from tests.controllers.invoking import invoke_shipped
-from tests.controllers.nodepool.commands import leave_behind, owner_tags
+from tests.controllers.nodepool.commands import enforce, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 
 ROLE = "arn:aws:iam::123456789012:role/workers"
 EVERYTHING = ("--dynamic-hosts", f"--instance-role={ROLE}", f"--cluster-id={CLUSTER}")
-
-
-def enforce(cloud, *flags):
-    ending = invoke_shipped("iam-policy", *flags)
-    assert ending.code == 0, ending.err
-    cloud.configure(policy=ending.out)
-    return {action for statement in ending.json["Statement"] for action in statement["Action"]}
 
 
 def needed(calls):

@@ -2,22 +2,26 @@
 
 import pytest
 
-from tests.controllers.nodepool.pools import spec
-from tests.fixtures.widgets import DAEMON_SET, manifest, workload
+from tests.controllers.nodepool.commands import enforce
+from tests.controllers.nodepool.pools import aws, spec
+from tests.fixtures.widgets import CLAIM, DAEMON_SET, manifest, workload
 from tests.world import condition, eventually
 
 NODE, POD, BUDGET = "v1/Node", "v1/Pod", "policy/v1/PodDisruptionBudget"
+ATTACHMENT = "storage.k8s.io/v1/VolumeAttachment"
 REGISTERS = {"nodeRegistration": {"timeout": "15m"}}
 
 
 @pytest.fixture(autouse=True)
 def _nodes_register(cloud):
     cloud.configure(register_nodes=True)
+    enforce(cloud)
 
 
-async def occupy(world, node, *, protected):
+async def occupy(world, node, *, protected, **fields):
     """Put a Pod on the node, under a budget that allows no disruption if `protected`."""
     pod = manifest(POD, "tenant", spec={"nodeName": node, "containers": [{"name": "main", "image": "example.com/app"}]})
+    pod["spec"] |= fields
     pod["metadata"]["labels"] = {"app": "tenant"}
     await eventually(lambda: world.get("v1/ServiceAccount", "default"))
     await world.apply(pod)
@@ -111,3 +115,55 @@ async def test_a_node_is_removed_even_after_ec2_has_forgotten_its_instance(world
     cloud.advance_clock(2 * 3600)
     async with cloud.operator():
         await world.gone(NODE, cloud.instances()[0]["node_name"])
+
+
+async def test_a_roll_whose_replacement_never_joins_stalls_though_the_spec_asks_for_no_registration(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(2))
+        await world.ready()
+        for instance in cloud.instances():
+            await world.exists(NODE, instance["node_name"])
+        cloud.configure(register_nodes=False)
+        await world.edit(**aws(instanceType="m5.large"))
+        await world.reports("WaitingForRolloutComplete", "the roll waits for a Ready Node")
+        await world.settle()
+    assert [each["state"] for each in cloud.instances()] == ["running"] * 3
+
+
+async def test_when_a_node_was_first_missed_is_kept_across_a_restart(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(1), **REGISTERS)
+        await world.ready()
+    cloud.advance_clock(2 * 3600)
+    await world.delete(NODE, cloud.instances()[0]["node_name"])
+    notes = []
+    for _ in range(2):
+        async with cloud.operator():
+            await world.reports("WaitingForRolloutComplete", "0 of 1 instances are ready")
+            await world.settle()
+        notes.append((await world.owner())["status"]["journal"]["notes"]["aws"])
+    assert notes[0] == notes[1]
+    assert ([note.split()[0] for note in notes[0]], cloud.counts()) == (["account", "nodeless", "subnets"], (1, 0))
+
+
+async def test_a_drain_leaves_pods_that_tolerate_the_cordon_and_waits_for_the_other_volumes_to_detach(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(1), **REGISTERS)
+        await world.ready()
+        node = cloud.instances()[0]["node_name"]
+        for name in ("staying", "nfs"):
+            wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+            await world.apply(manifest(CLAIM, name, spec=wanted | {"volumeName": f"{node}-{name}"}))
+        volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in ("staying", "nfs")]
+        await occupy(world, node, protected=False, tolerations=[{"operator": "Exists"}], volumes=volumes)
+        names = [f"{node}-{each}" for each in ("staying", "leaving")]
+        for name in names:
+            attached = {"attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": name}}
+            await world.client.create(manifest(ATTACHMENT, name, spec=attached))
+        await world.edit(replicas=0)
+        await world.reports("WaitingForRolloutComplete", "waiting for volumes to detach")
+        assert cloud.instances()[0]["state"] == "running"
+        await world.client.delete(ATTACHMENT, names[1])
+        await world.ready()
+    assert (cloud.counts(), world.writes("pods")) == ((0, 0), [])
+    await world.client.delete(ATTACHMENT, names[0])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from adapters.aws.pool.removability import NO_HOST
 from reconciler.testing import DropReply, DropRequest, HoldReply, HoldRequest, Respond
 from tests.controllers.nodepool.pools import DYNAMIC, NODE_POOL, spec
 from tests.fixtures.widgets import secret
@@ -13,7 +14,7 @@ CREATES = ["AllocateHosts", "RunInstances"]
 
 
 def call(action):
-    return lambda request: request.verb == action and request.is_write
+    return lambda request: request.verb == action and request.is_write and NO_HOST not in request.query.values()
 
 
 def intents(owner):

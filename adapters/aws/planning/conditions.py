@@ -1,0 +1,76 @@
+"""What a plan says about the pool: its readiness, `Degraded`, and the conditions that only call for a look."""
+
+from collections.abc import Sequence
+
+from adapters.aws.planning.creates import Creates
+from adapters.aws.planning.members import Member
+from adapters.aws.planning.removals import Removals, name_of
+from adapters.aws.spec import PATH
+from adapters.aws.state import CreateFailure, ObservedPool, Pool, ResolvedPool
+from reconciler import Readiness, Verdict
+
+VALIDATION_SUCCEEDED, DEGRADED = "ValidationSucceeded", "Degraded"
+VALIDATION_FAILED = "ValidationFailed"
+
+
+def degraded(
+    pool: Pool,
+    observed: ObservedPool,
+    members: Sequence[Member],
+    failures: Sequence[CreateFailure],
+    creates: Creates,
+    removals: Removals,
+) -> Verdict | None:
+    """For a pool that is short. None leaves the condition true, so that retries do not flap it."""
+    unhealthy = [f"instance {each.id} {each.unhealthy}" for each in members if each.unhealthy]
+    if pool.max_unhealthy is not None and len(unhealthy) > pool.max_unhealthy:
+        count = f"{len(unhealthy)} instances are unhealthy, and management.maxUnhealthy allows {pool.max_unhealthy}"
+        return Verdict(True, "RepairStopped", "; ".join([count, *unhealthy[:5]]))
+    if messages := sorted(each.message for each in failures if not each.invalid and not each.transient):
+        return Verdict(True, "LaunchesFailing", "; ".join(dict.fromkeys(messages)))
+    if creates.no_room and not removals.steps and not removals.waits:
+        advice = "add a host, or allow maxUnavailable if this is a replacement"
+        message = f"{PATH}.hostPlacement.dedicatedHost: there is no room for {creates.no_room} more; {advice}"
+        return Verdict(True, "HostsFull", message)
+    if unhealthy:
+        return Verdict(True, "InstancesUnhealthy", "; ".join(unhealthy[:5]))
+    return None if observed.was_degraded else Verdict(False)
+
+
+def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member]) -> dict[str, Verdict | None]:
+    """Each is there only while it is true."""
+    unmatched = sorted({each.instance.subnet for each in members if each.subnet_unmatched})
+    supplied = desired.refs.supplied_hosts if desired.refs else ()
+    unusable = [f"{host.id} is {host.state}" for host in supplied if not host.usable]
+    messages = {
+        "ForeignInstances": observed.copies
+        and f"{name_of(observed.copies)}: tagged for this pool but not launched by it, and so left alone",
+        "SubnetsUnmatched": unmatched
+        and f"{PATH}.subnets no longer matches {', '.join(unmatched)}; instances there stay, and no new one goes there",
+        "HostsUnusable": unusable and f"{PATH}.hostPlacement.dedicatedHost: {', '.join(unusable[:5])}",
+    }
+    return {name: Verdict(True, name, str(message)) if message else None for name, message in messages.items()}
+
+
+def readiness(
+    pool: Pool, members: Sequence[Member], validation: Verdict, degraded: Verdict | None, removals: Removals
+) -> Readiness:
+    staying = [each for each in members if not each.draining]
+    ready, current = sum(each.ready for each in staying), sum(each.current for each in staying)
+    counted = f"{ready} of {pool.replicas} instances are ready"
+    replacing = pool.rolling and current < len(staying)
+    unjoined = [each.id for each in staying if each.current and each.instance.state == "running" and not each.ready]
+    progress = [
+        counted if ready < pool.replicas else "",
+        f"{current} of {pool.replicas} instances are up to date" if replacing else "",
+        f"the roll waits for a Ready Node from {name_of(unjoined)}" if replacing and unjoined else "",
+        degraded.message if degraded else "",
+        validation.message if validation.holds is None else "",
+        *removals.waits[:5],
+    ]
+    floor = max(pool.replicas - pool.max_unavailable, min(pool.replicas, 1))
+    return Readiness(
+        counted if ready < floor else "",
+        "; ".join(filter(None, progress)),
+        validation.message if validation.holds is False else "",
+    )

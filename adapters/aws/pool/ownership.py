@@ -1,0 +1,41 @@
+"""Whether this process is in the account and the cluster that a pool's machines are in, and what status last showed."""
+
+from adapters.aws.ec2.inventory import OwnedMachines
+from adapters.aws.planning import notes
+from adapters.aws.state import COMPONENT
+from reconciler import ReconcileError, Resource, Scope
+
+HAND_OVER = "reconciler.dev/aws-account"
+
+
+def last_reported(scope: Scope) -> list[Resource]:
+    """The machines in status. They are only a lead on where to look, and never count as existing."""
+    components = (each for each in scope.owner.status.get("components") or () if each.get("name") == COMPONENT)
+    references = [each for component in components for each in component.get("resources") or ()]
+    return [
+        Resource(COMPONENT, each["kind"], each["name"], place=min(scope.kinds)) for each in references if scope.kinds
+    ]
+
+
+def check_region(scope: Scope, place: str) -> None:
+    for entry in sorted(scope.kinds - {place}):
+        there, here = entry.removeprefix("ec2/"), place.removeprefix("ec2/")
+        raise ReconcileError(f"this pool has machines in {there}, and the operator runs in {here}")
+
+
+def check_account(scope: Scope, account: str, found: OwnedMachines) -> None:
+    """`account` is this process's `ACCOUNT/CLUSTER-ID`. A journal that has no place has no machines to strand."""
+    recorded, status = notes.accounts(scope.notes), scope.owner.status
+    if not scope.kinds or account in (*recorded, scope.owner.annotations.get(HAND_OVER)):
+        return
+    if recorded:
+        cause = f"this pool has machines under the account and cluster id {recorded[0]}"
+    elif found.instances or found.hosts or (status.get("replicas"), status.get("hosts")) == (0, 0):
+        # The first release wrote no account. Either the machines show that it is this one, or there are none.
+        return
+    else:
+        cause = "this pool has had machines, none of which can be found"
+    raise ReconcileError(
+        f"{cause}, and the operator runs as {account}; give it the right credentials and --cluster-id or, "
+        f"to leave those machines behind, annotate the pool with {HAND_OVER}={account}"
+    )
