@@ -636,11 +636,18 @@ spec:
               management:
                 description: How instances are replaced.
                 type: object
+                x-kubernetes-validations:
+                - message: maxUnhealthy must be a number from 0 up, or a percentage
+                  rule: '!has(self.maxUnhealthy) || (type(self.maxUnhealthy) == string ? self.maxUnhealthy.matches(''^(0|[1-9][0-9]?[0-9]?)%$'') : self.maxUnhealthy >= 0)'
                 properties:
                   autoRepair:
                     default: false
                     description: Replace instances that are stopped, on a failed host, or whose Node is not Ready for nodeRegistration.timeout.
                     type: boolean
+                  maxUnhealthy:
+                    x-kubernetes-int-or-string: true
+                    description: While more instances than this are unhealthy, none is repaired. A percentage is rounded up.
+                    maxLength: 4
                   replace:
                     description: What happens to instances when their launch settings change.
                     type: object
@@ -856,6 +863,15 @@ spec:
                             - disabled
                             type: string
                             description: Whether the instances may run hypervisors of their own. Only some types can.
+                      metadataOptions:
+                        description: The instance metadata service.
+                        type: object
+                        properties:
+                          hopLimit:
+                            maximum: 64
+                            minimum: 1
+                            type: integer
+                            description: Pods that are not on the host's network need 2 to reach it. By default, the account's or the AMI's.
                       hostPlacement:
                         description: Without this, instances run on shared hardware.
                         required:
@@ -1107,6 +1123,12 @@ rules:
   - nodepools/status
   verbs:
   - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - volumeattachments
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
