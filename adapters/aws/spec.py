@@ -13,6 +13,7 @@ from reconciler import Model, Object
 PATH = "spec.platform.aws"
 
 _VALIDATIONS = "x-kubernetes-validations"
+_KMS_KEY = "^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$"
 _SUPPLIED = "(self.affinity == 'DedicatedHost' && self.allocationStrategy == 'UserProvided')"
 
 
@@ -91,25 +92,46 @@ class SecurityGroupReference(Reference):
     """The group's id."""
 
 
-class RootVolume(CelModel):
-    """The root volume. It is deleted with its instance."""
-
+class _Volume(CelModel):
     model_config = cel_rules(
         {
             "iops is required for io1 and io2, and allowed only for those and gp3": (
-                "has(self.iops) ? has(self.type) && self.type != 'gp2' : !has(self.type) || !self.type.startsWith('io')"
-            )
+                "has(self.iops) ? has(self.type) && self.type in ['gp3', 'io1', 'io2']"
+                " : !has(self.type) || !self.type.startsWith('io')"
+            ),
+            "throughput needs type gp3": "!has(self.throughput) || (has(self.type) && self.type == 'gp3')",
+            "kmsKey cannot go with encrypted: false": "!has(self.kmsKey) || !has(self.encrypted) || self.encrypted",
         }
     )
+
+    iops: Annotated[int, Field(ge=100)] | None = None
+    """Required for io1 and io2, and optional for gp3."""
+    throughput: Annotated[int, Field(ge=125)] | None = None
+    """In MiB/s, for gp3."""
+    encrypted: bool | None = None
+    """Encrypt with kmsKey, or with the account's default key."""
+    kms_key: Annotated[str, Field(pattern=_KMS_KEY, max_length=2048)] | None = None
+    """The id, alias/NAME or ARN of the KMS key to encrypt with."""
+
+
+class RootVolume(_Volume):
+    """The root volume. It is deleted with its instance."""
 
     size: Annotated[int, Field(ge=8, le=65536)] | None = None
     """In GiB, at least 8. By default, the AMI's."""
     type: Literal["gp2", "gp3", "io1", "io2"] | None = None
     """By default, the AMI's."""
-    iops: Annotated[int, Field(ge=100)] | None = None
-    """Required for io1 and io2, and optional for gp3."""
-    encrypted: bool | None = None
-    """Encrypt with the account's default key."""
+
+
+class DataVolume(_Volume):
+    """A further EBS volume. It is deleted with its instance, and it is for the user data to format and mount."""
+
+    device_name: Annotated[str, Field(pattern=r"^(/dev/)?[a-z]+[0-9]*$", max_length=32)]
+    """Such as /dev/sdf."""
+    size: Annotated[int, Field(ge=1, le=65536)]
+    """In GiB."""
+    type: Literal["gp2", "gp3", "io1", "io2", "st1", "sc1"] = "gp3"
+    """The EBS volume type."""
 
 
 class ResourceTag(Model):
@@ -202,10 +224,12 @@ class AwsPlatform(Model):
     """The name or ARN of an IAM instance profile."""
     root_volume: RootVolume | None = None
     """By default, as in the AMI."""
+    data_volumes: Annotated[list[DataVolume], _keyed_by("deviceName")] = Field(default_factory=list, max_length=20)
+    """Further EBS volumes for each instance."""
     resource_tags: Annotated[list[ResourceTag], _keyed_by("key")] = Field(
         default_factory=list, max_length=tags.MAX_USER_TAGS
     )
-    """For instances, their root volumes and interfaces, and dynamic hosts. A change is made in place."""
+    """For instances, their volumes and interfaces, and dynamic hosts. A change is made in place."""
     cpu_options: CpuOptions | None = None
     """Processor options."""
     metadata_options: MetadataOptions | None = None
@@ -218,6 +242,16 @@ class AwsPlatform(Model):
     def _unique_keys(cls, value: list[ResourceTag]) -> list[ResourceTag]:
         _check_unique([tag.key for tag in value])
         return value
+
+    @field_validator("data_volumes")
+    @classmethod
+    def _unique_devices(cls, value: list[DataVolume]) -> list[DataVolume]:
+        _check_unique([volume.device_name for volume in value])
+        return value
+
+    @property
+    def encrypts_with_own_key(self) -> bool:
+        return any(volume and volume.kms_key for volume in (self.root_volume, *self.data_volumes))
 
     @property
     def dynamic_hosts(self) -> bool:

@@ -10,10 +10,19 @@ from adapters.aws.spec import AwsPlatform
 from reconciler import Object, Observation, Verdict
 
 COMPONENT = "machines"
+RETIRING = "about to be retired"
+"""A host's state that EC2 itself does not have."""
 
 
 def _tags(described: Object) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags") or ()}
+
+
+class Health(NamedTuple):
+    """What DescribeInstanceStatus holds against an instance."""
+
+    impaired_since: datetime | None = None
+    retires_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,11 +32,15 @@ class Instance:
     launched: datetime
     zone: str
     subnet: str = ""
+    address: str = ""
     host: str = ""
     token: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
     attachments: tuple[str, ...] = ()
     """The ids of the root volume and first interface, which are launched with the instance and carry its tags."""
+    other_volumes: tuple[tuple[str, str], ...] = ()
+    """The device and id of each other volume that ends with the instance."""
+    health: Health = Health()  # noqa: RUF009 - immutable
     failure_reason: str = ""
     """Why EC2 terminated the instance. Empty if the instance is alive, or if a user asked for its termination."""
 
@@ -35,11 +48,10 @@ class Instance:
     def parse(cls, described: Object) -> Self:
         state, reason = described["State"]["Name"], described.get("StateReason") or {}
         died = state in ("shutting-down", "terminated") and "UserInitiated" not in reason.get("Code", "UserInitiated")
-        volumes = (
-            each["Ebs"]["VolumeId"]
-            for each in described.get("BlockDeviceMappings") or ()
-            if each.get("DeviceName") == described.get("RootDeviceName") and "Ebs" in each
-        )
+        volumes = {
+            each["DeviceName"]: each["Ebs"] for each in described.get("BlockDeviceMappings") or () if "Ebs" in each
+        }
+        root = volumes.pop(described.get("RootDeviceName"), None)
         interfaces = (
             each["NetworkInterfaceId"]
             for each in described.get("NetworkInterfaces") or ()
@@ -51,10 +63,12 @@ class Instance:
             launched=described["LaunchTime"],
             zone=described["Placement"].get("AvailabilityZone", ""),
             subnet=described.get("SubnetId", ""),
+            address=described.get("PrivateIpAddress") or described.get("Ipv6Address", ""),
             host=described["Placement"].get("HostId", ""),
             token=described.get("ClientToken", ""),
             tags=_tags(described),
-            attachments=(*volumes, *interfaces),
+            attachments=(*([root["VolumeId"]] if root else []), *interfaces),
+            other_volumes=tuple((at, ebs["VolumeId"]) for at, ebs in volumes.items() if ebs.get("DeleteOnTermination")),
             failure_reason=(reason.get("Message") or reason["Code"]) if died else "",
         )
 
@@ -70,6 +84,9 @@ class Instance:
     @property
     def settings(self) -> str:
         return self.tags.get(tags.LAUNCH, "").partition("+")[0]
+
+    def launched_with(self, digest: str) -> bool:
+        return bool(digest) and digest in self.tags.get(tags.LAUNCH, "").split("+")
 
     @property
     def is_copy(self) -> bool:
@@ -146,6 +163,17 @@ class Pod(NamedTuple):
     terminating: bool
 
 
+class Taint(NamedTuple):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeMarks(NamedTuple):
+    labels: Mapping[str, str]
+    taints: frozenset[Taint] = frozenset()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:
     name: str
@@ -155,6 +183,9 @@ class Node:
     since: datetime
     """When `ready` last changed."""
     created: str = ""
+    marks: NodeMarks = field(default_factory=lambda: NodeMarks({}))
+    managed: str = ""
+    """Which of the labels and taints the operator has set."""
     drain_started: datetime | None = None
     drained_for: str = ""
     """The digest of the owner that started the drain."""
@@ -179,6 +210,13 @@ class CreateFailure:
     repeats: int = 0
 
 
+class Headroom(NamedTuple):
+    """How many more machines of one kind a flag of the operator allows."""
+
+    left: int
+    flag: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class ObservedPool(Observation):
     """One owner's machines. Terminated instances and released hosts are here for as long as EC2 lists them."""
@@ -195,6 +233,13 @@ class ObservedPool(Observation):
     hosts: Sequence[Host] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
     """By instance id."""
+    nodes_error: Verdict | None = None
+    """Why Nodes in another cluster are not known: false if the kubeconfig is at fault, unknown if the cluster is."""
+    health_error: str = ""
+    """Why status checks and scheduled events are not known."""
+    instance_headroom: Headroom | None = None
+    host_headroom: Headroom | None = None
+    deleted: datetime | None = None
     copies: Sequence[str] = ()
     """The ids of instances that have the pool's tags, and that it did not launch."""
     keep: bool = False
@@ -219,6 +264,9 @@ class Pool:
     user_data: bytes = field(default=b"", repr=False)
     user_data_error: Verdict | None = None
     """Why the user data could not be read: false if the Secret or key is missing, unknown if the API call failed."""
+    user_data_source: str = ""
+    """If set, instances are replaced when this changes, and not when the user data does."""
+    node_marks: NodeMarks = field(default_factory=lambda: NodeMarks({}))
     rolling: bool = True
     max_surge: int = 1
     max_unavailable: int = 0
@@ -227,6 +275,15 @@ class Pool:
     """With more unhealthy instances than this, none is repaired."""
     registration_timeout: float | None = None
     """Seconds for an instance to become a Ready Node. With None, running is ready."""
+
+
+class ObserveOptions(NamedTuple):
+    """What observing needs from the spec. It is read from the raw owner, since teardown never renders."""
+
+    drain_timeout: float
+    auto_repair: bool = False
+    kubeconfig: tuple[str, str] | None = None
+    """The Secret's name and key, if the Nodes are in another cluster."""
 
 
 class Subnet(NamedTuple):

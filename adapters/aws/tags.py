@@ -9,7 +9,10 @@ PREFIX = "reconciler.dev/"
 CLUSTER = f"{PREFIX}cluster"
 OWNER = f"{PREFIX}owner"
 LAUNCH = f"{PREFIX}launch"
-"""A digest of the settings that an instance was launched with, then `SIGNED`, then `+node` if it is to register."""
+"""A digest of the settings that an instance was launched with, then `SIGNED`, then `+node` if it is to register.
+
+If a change to the user data is to replace nothing, a second digest stands first: one that leaves its content out.
+"""
 SIGNED = "+signed"
 """The instance's client token starts with its owner's digest. Those of the first release are random throughout."""
 KEPT = "kept:"

@@ -13,8 +13,8 @@ from adapters.kubernetes import Manifests
 from controllers.controlplane import api as planes_api
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.nodepool import api as pools_api
-from controllers.nodepool.controller import machines
-from reconciler import Component, Controller, Operator, ReadContext, Runtime, TerminalError, parse_duration
+from controllers.nodepool.controller import machines, observe_options
+from reconciler import Component, Controller, Operator, ReadContext, Runtime, TerminalError
 
 GROUP_VARIABLE = "RECONCILER_DEMO_GROUP"
 EC2_VARIABLE = "RECONCILER_DEMO_EC2"
@@ -52,8 +52,7 @@ def build_operator(group: str) -> Operator:
             raise TerminalError(f"there is no Blueprint named {plane.spec.blueprint}")
         return CompiledBlueprint(Blueprint.model_validate(blueprint).spec).components(plane)
 
-    drain_timeout = parse_duration(pools_api.DEFAULT_DRAIN_TIMEOUT)
-    pools = Controller(NodePool, adapter=_SimulatedMachines(NodePool.definition.kind, lambda pool: drain_timeout))
+    pools = Controller(NodePool, adapter=_SimulatedMachines(NodePool.definition.kind, observe_options))
     pools.component()(machines.function)
     return Operator("reconciler-demo", planes, Controller(Blueprint), pools)
 

@@ -15,6 +15,11 @@ _PERCENTAGE = "^(0|[1-9][0-9]?[0-9]?)%$"
 Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$", max_length=32)]
 Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_PERCENTAGE)]
 
+_LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_LABEL_KEY = f"^({_DNS_LABEL}([.]{_DNS_LABEL})*/)?{_LABEL_NAME}$"
+LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_NAME})?$", max_length=63)]
+
 _NO_TIME = "timeout must be longer than 0, or every instance would be replaced as soon as it starts"
 _AN_AMOUNT = "type({0}) == string ? {0}.matches('" + _PERCENTAGE + "') : {0} >= 0"
 _IS_ZERO = "(type({0}) == string ? {0} == '0%' : {0} == 0)"
@@ -70,7 +75,7 @@ class Management(CelModel):
     )
 
     auto_repair: bool = False
-    """Replace instances that are stopped, on a failed host, or whose Node is not Ready for nodeRegistration.timeout."""
+    """Replace instances that are stopped, fail status checks, are about to be retired, or have no Ready Node."""
     max_unhealthy: Amount | None = Field(default=None, json_schema_extra={"maxLength": 4})
     """While more instances than this are unhealthy, none is repaired. A percentage is rounded up."""
     replace: Replace = Field(default_factory=Replace)
@@ -78,15 +83,6 @@ class Management(CelModel):
 
     def most_unhealthy(self, replicas: int) -> int | None:
         return None if self.max_unhealthy is None else _number(self.max_unhealthy, replicas, math.ceil)
-
-
-class NodeRegistration(CelModel):
-    """Instances are expected to join this cluster."""
-
-    model_config = cel_rules({_NO_TIME: "self.timeout.matches('[1-9]')"})
-
-    timeout: Duration = "15m"
-    """How long an instance may take to become a Ready Node."""
 
 
 class SecretKey(Model):
@@ -98,6 +94,39 @@ class SecretKey(Model):
     """The key within it."""
 
 
+class UserDataSecretKey(SecretKey):
+    """The key of a Secret in the NodePool's namespace that holds the user data."""
+
+    replace_on_change: bool = True
+    """With false, only new instances get changed content, so that a join token can rotate with no replacement."""
+
+
+class NodeRegistration(CelModel):
+    """Instances are expected to join a cluster."""
+
+    model_config = cel_rules({_NO_TIME: "self.timeout.matches('[1-9]')"})
+
+    timeout: Duration = "15m"
+    """How long an instance may take to become a Ready Node."""
+    kubeconfig_secret_ref: SecretKey | None = None
+    """The cluster that they join, if it is not this one. The credentials must be inline: no exec, and no file paths."""
+
+
+class Taint(CelModel):
+    """A taint for the pool's Nodes."""
+
+    model_config = cel_rules(
+        {"Kubernetes itself manages node.kubernetes.io/ taints": "!self.key.startsWith('node.kubernetes.io/')"}
+    )
+
+    key: Annotated[str, Field(pattern=_LABEL_KEY, max_length=253)]
+    """Such as dedicated or example.com/gpu."""
+    value: LabelValue = ""
+    """Up to 63 characters."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    """What happens to Pods that do not tolerate it."""
+
+
 class Platform(Model):
     """Where the instances run."""
 
@@ -105,17 +134,36 @@ class Platform(Model):
     """What to launch in EC2, and where."""
 
 
-class NodePoolSpec(Model):
+class NodePoolSpec(CelModel):
     """The instances that are wanted."""
+
+    model_config = cel_rules(
+        {
+            "a key of nodeLabels is not a label key, such as tier or example.com/tier": (
+                f"!has(self.nodeLabels) || self.nodeLabels.all(key, size(key) <= 253 && key.matches('{_LABEL_KEY}'))"
+            ),
+            "keys of nodeLabels that start with reconciler.dev/ are reserved": (
+                "!has(self.nodeLabels) || self.nodeLabels.all(key, !key.startsWith('reconciler.dev/'))"
+            ),
+            "taints has the same key and effect twice": (
+                "!has(self.taints)"
+                " || self.taints.all(a, self.taints.exists_one(b, a.key == b.key && a.effect == b.effect))"
+            ),
+        }
+    )
 
     replicas: Annotated[int, Field(ge=0, le=10_000, json_schema_extra={"format": "int32"})]
     """How many instances."""
     arch: Literal["amd64", "arm64"] = "amd64"
     """The architecture that the instance type and the AMI must have."""
-    user_data_secret_ref: SecretKey | None = None
-    """The instances' user data. A change to its content replaces them."""
+    user_data_secret_ref: UserDataSecretKey | None = None
+    """The instances' user data."""
     node_registration: NodeRegistration | None = None
-    """With this, ready means a Ready Node in this cluster, and not just running."""
+    """With this, ready means a Ready Node, and not just running."""
+    node_labels: dict[str, LabelValue] = Field(default_factory=dict, max_length=100)
+    """Kept on the Nodes in place, beside reconciler.dev/nodepool."""
+    taints: list[Taint] = Field(default_factory=list, max_length=50)
+    """Kept on the Nodes in place."""
     node_drain_timeout: Duration = DEFAULT_DRAIN_TIMEOUT
     """How long a Node's drain may take before its instance is terminated anyway. 0s is no limit."""
     management: Management = Field(default_factory=Management)

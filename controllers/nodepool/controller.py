@@ -3,17 +3,24 @@
 import base64
 
 from adapters.aws.planning.conditions import VALIDATION_FAILED
+from adapters.aws.planning.node_marks import pool_label
 from adapters.aws.pool.adapter import Machines
-from adapters.aws.state import Pool
+from adapters.aws.state import NodeMarks, ObserveOptions, Pool, Taint
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
 from reconciler import Context, Controller, KubeError, Object, Rule, Verdict, parse_duration
 
 
-def _drain_timeout(pool: Object) -> float:
-    return parse_duration(pool["spec"].get("nodeDrainTimeout", DEFAULT_DRAIN_TIMEOUT))
+def observe_options(pool: Object) -> ObserveOptions:
+    spec = pool["spec"]
+    secret = spec.get("nodeRegistration", {}).get("kubeconfigSecretRef")
+    return ObserveOptions(
+        parse_duration(spec.get("nodeDrainTimeout", DEFAULT_DRAIN_TIMEOUT)),
+        auto_repair=spec.get("management", {}).get("autoRepair", False),
+        kubeconfig=(secret["name"], secret.get("key", "value")) if secret else None,
+    )
 
 
-ec2 = Machines(NodePool.definition.kind, _drain_timeout)
+ec2 = Machines(NodePool.definition.kind, observe_options)
 node_pools = Controller(
     NodePool, adapter=ec2, rules=[Rule.for_kind("v1/Secret")], paused_until=lambda pool: pool.spec.paused_until
 )
@@ -22,7 +29,8 @@ node_pools = Controller(
 @node_pools.component()
 async def machines(pool: NodePool, context: Context) -> Pool:
     spec, replace = pool.spec, pool.spec.management.replace
-    user_data = await _user_data(spec.user_data_secret_ref, context)
+    source, taints = spec.user_data_secret_ref, (Taint(each.key, each.effect, each.value) for each in spec.taints)
+    user_data = await _user_data(source, context)
     surge, unavailable = replace.rolling_update.bounds(spec.replicas)
     return Pool(
         name=pool.metadata.name,
@@ -31,6 +39,8 @@ async def machines(pool: NodePool, context: Context) -> Pool:
         arch=spec.arch,
         user_data=user_data if isinstance(user_data, bytes) else b"",
         user_data_error=None if isinstance(user_data, bytes) else user_data,
+        user_data_source=f"Secret {source.name}/{source.key}" if source and not source.replace_on_change else "",
+        node_marks=NodeMarks(spec.node_labels | pool_label(pool.metadata.name), frozenset(taints)),
         rolling=replace.strategy == "RollingUpdate",
         max_surge=surge,
         max_unavailable=unavailable,

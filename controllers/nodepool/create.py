@@ -25,11 +25,22 @@ _FLAGS = {
     "securityGroups": "--securitygroup-id",
     "instanceProfile": "--instance-profile",
     "size": "--root-volume-size",
+    "kmsKey": "--root-volume-kms-key",
     "hostPlacement": "--dedicated-host",
+    "userDataSecretRef": "--user-data-secret",
+    "kubeconfigSecretRef": "--kubeconfig-secret",
+    "nodeRegistration": "--node-registration-timeout",
+    "nodeLabels": "--node-label",
+    "taints": "--taint",
 }
 _ID_PREFIXES = {"--ami": "ami", "--subnet-id": "subnet", "--securitygroup-id": "sg", "--dedicated-host": "h"}
 _FORMATS = {
     "--instance-type": "a family and a size, such as m5.large",
+    "--root-volume-kms-key": "a key's id or ARN, or alias/NAME",
+    "--node-registration-timeout": "a duration, such as 15m",
+    "--node-label": "KEY=VALUE, with a value of up to 63 letters, digits, dashes, dots and underscores",
+    "--taint": "KEY=VALUE:EFFECT or KEY:EFFECT, such as dedicated=gpu:NoSchedule",
+    **dict.fromkeys(("--user-data-secret", "--kubeconfig-secret"), "a Secret's name, or NAME:KEY"),
     **{flag: f"{prefix}- and 8 or 17 hex digits" for flag, prefix in _ID_PREFIXES.items()},
 }
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -50,6 +61,7 @@ def create_node_pool(
     instance_profile: Annotated[str | None, typer.Option(help="An IAM instance profile's name or ARN.")] = None,
     root_volume_size: Annotated[int | None, typer.Option(help="In GiB, at least 8. Default: the AMI's.")] = None,
     root_volume_type: Annotated[Literal["gp2", "gp3"] | None, typer.Option(help="Default: the AMI's.")] = None,
+    root_volume_kms_key: Annotated[str | None, typer.Option(help="Encrypt the root volume with this key.")] = None,
     nested_virtualization: Annotated[
         Literal["enabled", "disabled"] | None, typer.Option(help="Whether the instances may run hypervisors.")
     ] = None,
@@ -59,6 +71,25 @@ def create_node_pool(
     dynamic_hosts: Annotated[
         bool, typer.Option("--dynamic-hosts", help="Allocate and release Dedicated Hosts as needed.")
     ] = False,
+    user_data_secret: Annotated[
+        str | None, typer.Option(metavar="NAME[:KEY]", help="The Secret with the user data. The default key is value.")
+    ] = None,
+    replace_on_change: Annotated[
+        bool, typer.Option(help="Whether a change to the user data replaces the instances.")
+    ] = True,
+    node_registration_timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Count an instance as ready only once it is a Ready Node.")
+    ] = None,
+    kubeconfig_secret: Annotated[
+        str | None, typer.Option(metavar="NAME[:KEY]", help="The Secret for the cluster that they join, if another.")
+    ] = None,
+    node_label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label for the Nodes. Repeat it for more.")
+    ] = None,
+    taint: Annotated[
+        list[str] | None, typer.Option(metavar="KEY[=VALUE]:EFFECT", help="A taint for the Nodes. Repeat it for more.")
+    ] = None,
+    auto_repair: Annotated[bool, typer.Option("--auto-repair", help="Replace unhealthy instances.")] = False,
     render: Annotated[bool, typer.Option("--render", help="Print the NodePool. Needs no cluster and no AWS.")] = False,
     aws_region: Region = "",
     kubeconfig: Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG.")] = None,
@@ -74,6 +105,8 @@ def create_node_pool(
         raise ReconcileError(f"--namespace {namespace!r}: give up to 63 lower-case letters, digits and dashes")
     if dedicated_host and dynamic_hosts:
         raise ReconcileError("--dedicated-host supplies hosts and --dynamic-hosts allocates them; choose one")
+    if not replace_on_change and user_data_secret is None:
+        raise ReconcileError("--no-replace-on-change is about the user data; give --user-data-secret too")
     placement = {
         "affinity": "DedicatedHost",
         "allocationStrategy": "Dynamic" if dynamic_hosts else "UserProvided",
@@ -85,16 +118,26 @@ def create_node_pool(
         "subnets": _ids(subnet_id),
         "securityGroups": _ids(securitygroup_id),
         "instanceProfile": instance_profile,
-        "rootVolume": _given({"size": root_volume_size, "type": root_volume_type}),
+        "rootVolume": _given({"size": root_volume_size, "type": root_volume_type, "kmsKey": root_volume_kms_key}),
         "cpuOptions": _given({"nestedVirtualization": nested_virtualization}),
         "hostPlacement": _given(placement) if dedicated_host or dynamic_hosts else None,
+    }
+    user_data = _secret_key(user_data_secret)
+    nodes = {
+        "userDataSecretRef": user_data and user_data | ({} if replace_on_change else {"replaceOnChange": False}),
+        "nodeRegistration": _given(
+            {"timeout": node_registration_timeout, "kubeconfigSecretRef": _secret_key(kubeconfig_secret)}
+        ),
+        "nodeLabels": _labels(node_label or []) or None,
+        "taints": [_taint(each) for each in taint] if taint else None,
+        "management": {"autoRepair": True} if auto_repair else None,
     }
     kind = NodePool.definition.kind.name
     manifest = {
         "apiVersion": kind.api_version,
         "kind": kind.kind,
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {"replicas": replicas, "arch": arch, "platform": {"aws": _given(aws)}},
+        "spec": {"replicas": replicas, "arch": arch, **(_given(nodes) or {}), "platform": {"aws": _given(aws)}},
     }
     spec = _parsed(manifest)
     if render:
@@ -134,7 +177,8 @@ def _parsed(manifest: Object) -> NodePoolSpec:
 
 def _by_flag(error: Any) -> str:
     """A pydantic error, in terms of the flag that caused it."""
-    flag = next(flag for field, flag in _FLAGS.items() if field in error["loc"])
+    # A rule across fields has no location, and names its field in the message.
+    flag = next(flag for field, flag in _FLAGS.items() if field in (error["loc"] or error["msg"]))
     malformed = flag in _FORMATS and error["type"].startswith("string_")
     message = f"give {_FORMATS[flag]}" if malformed else error["msg"].removeprefix("Value error, ")
     return f"{flag} {error['input']!r}: {message}" if isinstance(error["input"], str | int) else f"{flag}: {message}"
@@ -144,6 +188,29 @@ def _refuse(errors: list[str]) -> None:
     if errors:
         message = "; ".join(errors).replace(f"{PATH}.instanceType", "--instance-type").replace("spec.arch", "--arch")
         raise ReconcileError(message.replace("remove hostPlacement", "drop --dedicated-host and --dynamic-hosts"))
+
+
+def _secret_key(reference: str | None) -> Object | None:
+    name, colon, key = (reference or "").partition(":")
+    return None if reference is None else {"name": name, **({"key": key} if colon else {})}
+
+
+def _labels(pairs: list[str]) -> Object:
+    labels: Object = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or key in labels:
+            raise ReconcileError(f"--node-label {pair!r}: give KEY=VALUE, once for each key")
+        labels[key] = value
+    return labels
+
+
+def _taint(text: str) -> Object:
+    pair, colon, effect = text.rpartition(":")
+    if not colon:
+        raise ReconcileError(f"--taint {text!r}: give {_FORMATS['--taint']}")
+    key, _, value = pair.partition("=")
+    return {"key": key, **({"value": value} if value else {}), "effect": effect}
 
 
 def _ids(ids: list[str] | None) -> list[Object] | None:

@@ -24,6 +24,12 @@ _ClusterId = Annotated[
     str | None,
     typer.Option(callback=checked_cluster_id, help="Tags this cluster's machines. Default: the UID of kube-system."),
 ]
+_MaxInstances = Annotated[
+    int | None, typer.Option(min=0, help="The most instances of all NodePools together. Default: no limit.")
+]
+_MaxHosts = Annotated[
+    int | None, typer.Option(min=0, help="The most Dedicated Hosts that NodePools may allocate. Default: no limit.")
+]
 
 
 def run_flags(
@@ -38,6 +44,8 @@ def run_flags(
     orphan_grace_period: Annotated[
         float, duration_option("How long a NodePool must be gone before its machines are swept.")
     ] = AwsSettings.orphan_grace_period,
+    max_instances: _MaxInstances = None,
+    max_hosts: _MaxHosts = None,
 ) -> None:
     ec2.settings = AwsSettings(
         region=aws_region,
@@ -45,6 +53,8 @@ def run_flags(
         poll_interval=aws_poll_interval,
         sweep_orphans=sweep_orphans,
         orphan_grace_period=orphan_grace_period,
+        max_instances=max_instances,
+        max_hosts=max_hosts,
     )
 
 
@@ -56,6 +66,8 @@ def install_flags(
         str | None, typer.Option(help="The IAM role that the service account assumes by web identity (IRSA).")
     ] = None,
     cluster_id: _ClusterId = None,
+    max_instances: _MaxInstances = None,
+    max_hosts: _MaxHosts = None,
 ) -> InstallOptions:
     if aws_region is not None and not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", aws_region):
         raise typer.BadParameter(f"{aws_region!r} is not a region such as us-east-1", param_hint="'--aws-region'")
@@ -65,8 +77,9 @@ def install_flags(
             param_hint="'--aws-role-arn'",
         )
     flags = {"--aws-region": aws_region, "--cluster-id": cluster_id}
+    limits = {"--max-instances": max_instances, "--max-hosts": max_hosts}
     return InstallOptions(
-        args=[f"{flag}={value}" for flag, value in flags.items() if value],
+        args=[f"{flag}={value}" for flag, value in {**flags, **limits}.items() if value is not None],
         service_account_annotations={"eks.amazonaws.com/role-arn": aws_role_arn} if aws_role_arn else {},
         sticky_flags=list(flags),
     )

@@ -583,6 +583,13 @@ spec:
             - replicas
             - platform
             type: object
+            x-kubernetes-validations:
+            - message: a key of nodeLabels is not a label key, such as tier or example.com/tier
+              rule: '!has(self.nodeLabels) || self.nodeLabels.all(key, size(key) <= 253 && key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+            - message: keys of nodeLabels that start with reconciler.dev/ are reserved
+              rule: '!has(self.nodeLabels) || self.nodeLabels.all(key, !key.startsWith(''reconciler.dev/''))'
+            - message: taints has the same key and effect twice
+              rule: '!has(self.taints) || self.taints.all(a, self.taints.exists_one(b, a.key == b.key && a.effect == b.effect))'
             properties:
               replicas:
                 description: How many instances.
@@ -598,7 +605,7 @@ spec:
                 - arm64
                 type: string
               userDataSecretRef:
-                description: The instances' user data. A change to its content replaces them.
+                description: The instances' user data.
                 required:
                 - name
                 type: object
@@ -614,8 +621,12 @@ spec:
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
+                  replaceOnChange:
+                    default: true
+                    description: With false, only new instances get changed content, so that a join token can rotate with no replacement.
+                    type: boolean
               nodeRegistration:
-                description: With this, ready means a Ready Node in this cluster, and not just running.
+                description: With this, ready means a Ready Node, and not just running.
                 type: object
                 x-kubernetes-validations:
                 - message: timeout must be longer than 0, or every instance would be replaced as soon as it starts
@@ -627,6 +638,63 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                  kubeconfigSecretRef:
+                    description: 'The cluster that they join, if it is not this one. The credentials must be inline: no exec, and no file paths.'
+                    required:
+                    - name
+                    type: object
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        default: value
+                        description: The key within it.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+              nodeLabels:
+                description: Kept on the Nodes in place, beside reconciler.dev/nodepool.
+                maxProperties: 100
+                type: object
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                  type: string
+              taints:
+                description: Kept on the Nodes in place.
+                maxItems: 50
+                type: array
+                items:
+                  description: A taint for the pool's Nodes.
+                  required:
+                  - key
+                  - effect
+                  type: object
+                  x-kubernetes-validations:
+                  - message: Kubernetes itself manages node.kubernetes.io/ taints
+                    rule: '!self.key.startsWith(''node.kubernetes.io/'')'
+                  properties:
+                    key:
+                      description: Such as dedicated or example.com/gpu.
+                      maxLength: 253
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      default: ""
+                      description: Up to 63 characters.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    effect:
+                      description: What happens to Pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
               nodeDrainTimeout:
                 default: 10m
                 description: How long a Node's drain may take before its instance is terminated anyway. 0s is no limit.
@@ -642,7 +710,7 @@ spec:
                 properties:
                   autoRepair:
                     default: false
-                    description: Replace instances that are stopped, on a failed host, or whose Node is not Ready for nodeRegistration.timeout.
+                    description: Replace instances that are stopped, fail status checks, are about to be retired, or have no Ready Node.
                     type: boolean
                   maxUnhealthy:
                     x-kubernetes-int-or-string: true
@@ -805,8 +873,28 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: iops is required for io1 and io2, and allowed only for those and gp3
-                          rule: 'has(self.iops) ? has(self.type) && self.type != ''gp2'' : !has(self.type) || !self.type.startsWith(''io'')'
+                          rule: 'has(self.iops) ? has(self.type) && self.type in [''gp3'', ''io1'', ''io2''] : !has(self.type) || !self.type.startsWith(''io'')'
+                        - message: throughput needs type gp3
+                          rule: '!has(self.throughput) || (has(self.type) && self.type == ''gp3'')'
+                        - message: 'kmsKey cannot go with encrypted: false'
+                          rule: '!has(self.kmsKey) || !has(self.encrypted) || self.encrypted'
                         properties:
+                          iops:
+                            minimum: 100
+                            type: integer
+                            description: Required for io1 and io2, and optional for gp3.
+                          throughput:
+                            minimum: 125
+                            type: integer
+                            description: In MiB/s, for gp3.
+                          encrypted:
+                            type: boolean
+                            description: Encrypt with kmsKey, or with the account's default key.
+                          kmsKey:
+                            maxLength: 2048
+                            pattern: ^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$
+                            type: string
+                            description: The id, alias/NAME or ARN of the KMS key to encrypt with.
                           size:
                             maximum: 65536
                             minimum: 8
@@ -820,15 +908,66 @@ spec:
                             - io2
                             type: string
                             description: By default, the AMI's.
-                          iops:
-                            minimum: 100
-                            type: integer
-                            description: Required for io1 and io2, and optional for gp3.
-                          encrypted:
-                            type: boolean
-                            description: Encrypt with the account's default key.
+                      dataVolumes:
+                        description: Further EBS volumes for each instance.
+                        maxItems: 20
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - deviceName
+                        x-kubernetes-list-type: map
+                        items:
+                          description: A further EBS volume. It is deleted with its instance, and it is for the user data to format and mount.
+                          required:
+                          - deviceName
+                          - size
+                          type: object
+                          x-kubernetes-validations:
+                          - message: iops is required for io1 and io2, and allowed only for those and gp3
+                            rule: 'has(self.iops) ? has(self.type) && self.type in [''gp3'', ''io1'', ''io2''] : !has(self.type) || !self.type.startsWith(''io'')'
+                          - message: throughput needs type gp3
+                            rule: '!has(self.throughput) || (has(self.type) && self.type == ''gp3'')'
+                          - message: 'kmsKey cannot go with encrypted: false'
+                            rule: '!has(self.kmsKey) || !has(self.encrypted) || self.encrypted'
+                          properties:
+                            iops:
+                              minimum: 100
+                              type: integer
+                              description: Required for io1 and io2, and optional for gp3.
+                            throughput:
+                              minimum: 125
+                              type: integer
+                              description: In MiB/s, for gp3.
+                            encrypted:
+                              type: boolean
+                              description: Encrypt with kmsKey, or with the account's default key.
+                            kmsKey:
+                              maxLength: 2048
+                              pattern: ^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$
+                              type: string
+                              description: The id, alias/NAME or ARN of the KMS key to encrypt with.
+                            deviceName:
+                              description: Such as /dev/sdf.
+                              maxLength: 32
+                              pattern: ^(/dev/)?[a-z]+[0-9]*$
+                              type: string
+                            size:
+                              description: In GiB.
+                              maximum: 65536
+                              minimum: 1
+                              type: integer
+                            type:
+                              default: gp3
+                              description: The EBS volume type.
+                              enum:
+                              - gp2
+                              - gp3
+                              - io1
+                              - io2
+                              - st1
+                              - sc1
+                              type: string
                       resourceTags:
-                        description: For instances, their root volumes and interfaces, and dynamic hosts. A change is made in place.
+                        description: For instances, their volumes and interfaces, and dynamic hosts. A change is made in place.
                         maxItems: 45
                         type: array
                         x-kubernetes-list-map-keys:

@@ -56,9 +56,9 @@ def locate_manifests(path: Path) -> list[tuple[str, Object]]:
     return [located for file in manifest_files(path) for located in _read_file(file, _manifests)]
 
 
-def read_document(file: Path) -> Object:
-    """The one mapping in a YAML or JSON file that is not a manifest."""
-    documents = [each for _, each in _read_file(file, lambda document, line: [] if document is None else [document])]
+def read_document(file: Path, data: bytes | None = None) -> Object:
+    """The one mapping in a YAML or JSON file that is not a manifest. `data` stands in for the file's contents."""
+    documents = [each for _, each in _read_file(file, lambda found, line: [] if found is None else [found], data)]
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise FileError(f"{file}: expected one document of keys and values")
     return documents[0]
@@ -73,10 +73,12 @@ class _Reader(yaml.reader.Reader):
         """JSON allows more characters than YAML does, so this check is left to the YAML parser."""
 
 
-def _read_file(file: Path, take: Callable[[Any, int], Iterable[Any]]) -> list[tuple[str, Any]]:
+def _read_file(
+    file: Path, take: Callable[[Any, int], Iterable[Any]], given: bytes | None = None
+) -> list[tuple[str, Any]]:
     """What `take` makes of each document and its first line, and where that is."""
     try:
-        data = file.read_bytes()
+        data = file.read_bytes() if given is None else given
         text = _Reader(data).prefix(len(data)).removesuffix("\0")
         # kubectl ends the last line, which a block scalar there shows. Files that were joined keep each one's BOM.
         text = re.sub(r"(?m)^\ufeff", "", text if text.endswith("\n") else f"{text}\n")

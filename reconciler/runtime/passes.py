@@ -2,8 +2,9 @@
 
 import math
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
@@ -18,6 +19,7 @@ from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.reader import Reader
 from reconciler.kube.cache.store import Change
 from reconciler.kube.client import Client
+from reconciler.kube.connection import Connection
 from reconciler.kube.errors import KubeError
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Object
@@ -52,6 +54,18 @@ class Runtime:
         informer = self.cache.informer(served, self.cache.namespace)
         informer.listen(listener)
         return informer.ready
+
+    @asynccontextmanager
+    async def in_cluster(self, kubeconfig: bytes) -> AsyncIterator["Runtime"]:
+        """The same for another cluster, with caches of its own, and with writes behind the same leadership check.
+
+        The kubeconfig may be a tenant's, so one that names a file or a plugin raises `ConfigurationError`.
+        """
+        async with Connection.open(kubeconfig, agent=self.client.field_manager) as connection:
+            client = Client(connection, self.client.field_manager)
+            client.before_write = self.check_leadership
+            async with Cache.open(client) as cache:
+                yield replace(self, cache=cache)
 
     @property
     def client(self) -> Client:

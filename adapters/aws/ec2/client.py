@@ -89,6 +89,9 @@ class Ec2:
             for instance in reservation["Instances"]:
                 yield instance
 
+    def instance_statuses(self, filters: Filters) -> AsyncIterator[Object]:
+        return self._pages("DescribeInstanceStatus", "InstanceStatuses", Filters=_filters(filters), MaxResults=1000)
+
     async def hosts(self, filters: Filters) -> list[Object]:
         return await self._list("Hosts", Filter=_filters(filters), MaxResults=500)
 

@@ -20,7 +20,8 @@ import anyio
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2, Filters, literal
 from adapters.aws.ec2.errors import Ec2Error
-from adapters.aws.state import Host, Instance
+from adapters.aws.ec2.health import read_health
+from adapters.aws.state import Health, Host, Instance
 
 Machine = TypeVar("Machine", Instance, Host)
 
@@ -69,13 +70,20 @@ async def read_hosts(ec2: Ec2, cluster: str) -> list[Host]:
 
 
 class Inventory:
-    def __init__(self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None]) -> None:
+    def __init__(
+        self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None], health_period: float = 60
+    ) -> None:
         """`changed` is called with the identity of each owner whose machines differ from the last listing."""
         self.cluster = cluster
         self.read_at = -math.inf
         self.cost = 0.0
         """How many seconds the last listing took."""
         self.by_owner: Mapping[str, OwnedMachines] = {}
+        self.health_wanted: set[str] = set()
+        """Status checks are read only while one of these owners has a running instance."""
+        self.health_error = ""
+        self._health: Mapping[str, Health] = {}
+        self._health_period, self._health_due = health_period, -math.inf
         self._ec2 = ec2
         self._window = settle_window
         self._changed = changed
@@ -132,6 +140,8 @@ class Inventory:
         except Ec2Error as error:
             self._error, self._failed_at = error, anyio.current_time()
             raise
+        health_error = self.health_error
+        await self._read_health(instances, started)
         self._ended = {id: until for id, until in self._ended.items() if until > started}
         self._retagged = {id: write for id, write in self._retagged.items() if write.expires > started}
         before, after = self.by_owner, dict[str, OwnedMachines]()
@@ -152,15 +162,29 @@ class Inventory:
                     hosts += [each] if isinstance(each, Host) else []
         for instance in (self._with_own_writes(each, "shutting-down") for each in sorted(instances, key=_by_id)):
             if instance.tags.get(tags.CLUSTER, self.cluster) == self.cluster:
-                owned = owned_with(instance)
-                (owned.copies if instance.is_copy else owned.instances).append(instance)
+                owned, health = owned_with(instance), self._health.get(instance.id, Health())
+                checked = instance if health == instance.health else replace(instance, health=health)
+                (owned.copies if instance.is_copy else owned.instances).append(checked)
         for host in (self._with_own_writes(each, "released") for each in sorted(hosts, key=_by_id)):
             owned_with(host).hosts.append(host)
 
         self.by_owner, self.read_at, self.cost = after, started, anyio.current_time() - started
         for owner in before.keys() | after.keys():
-            if before.get(owner) != after.get(owner):
+            if before.get(owner) != after.get(owner) or health_error != self.health_error:
                 self._changed(owner)
+
+    async def _read_health(self, instances: Iterable[Instance], now: float) -> None:
+        """A failure here stops only the repairs that depend on it."""
+        running = (each.tags.get(tags.OWNER) for each in instances if each.state == "running")
+        if now < self._health_due or self.health_wanted.isdisjoint(running):
+            return
+        self._health_due = now + self._health_period
+        try:
+            self._health, self.health_error = await read_health(self._ec2), ""
+        except Ec2Error as error:
+            # An instance may have recovered since the last answer. A retirement is hardly ever called off.
+            self._health = {id: Health(retires_at=each.retires_at) for id, each in self._health.items()}
+            self.health_error = self.health_error if error.transient else str(error)
 
     async def _read_instances(self, now: float) -> list[Instance]:
         ids, tokens = set(self._expected_ids), set(self._expected_tokens)

@@ -1,5 +1,6 @@
 """Looking up a pool's instance type, AMI, subnets, security groups and hosts, and checking that they fit it."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -103,11 +104,19 @@ def _image_errors(pool: Pool, image: Object) -> list[str]:
         return [f"{PATH}.ami: {ami} is {image['State']}"]
     if not image.get("Architecture", "").startswith(_ARCHITECTURES[pool.arch]):
         return [f"{PATH}.ami: {ami} is for {image.get('Architecture')}, and spec.arch is {pool.arch}"]
-    root = (each for each in image.get("BlockDeviceMappings", ()) if each["DeviceName"] == image.get("RootDeviceName"))
+    root_device = image.get("RootDeviceName", "")
+    if any(_drive(each.device_name) == _drive(root_device) for each in pool.aws.data_volumes):
+        return [f"{PATH}.dataVolumes: {root_device} is the root device of {ami}; use rootVolume, or another name"]
+    root = (each for each in image.get("BlockDeviceMappings", ()) if each["DeviceName"] == root_device)
     least = max((each.get("Ebs", {}).get("VolumeSize", 0) for each in root), default=0)
     if volume and volume.size and volume.size < least:
         return [f"{PATH}.rootVolume.size: {ami} needs at least {least} GiB"]
     return []
+
+
+def _drive(device: str) -> str:
+    """/dev/sda1, /dev/xvda and sda are one drive."""
+    return re.sub(r"^(/dev/)?(sd|xvd)|[0-9]+$", "", device)
 
 
 async def _resolve(

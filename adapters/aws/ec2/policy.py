@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from adapters.aws import tags
 from reconciler import Object
 
-_READS = ("Hosts", "Images", "InstanceTypes", "Instances", "SecurityGroups", "Subnets")
+_READS = ("Hosts", "Images", "InstanceStatus", "InstanceTypes", "Instances", "SecurityGroups", "Subnets")
 
 
-def iam_policy(*, cluster_id: str = "", dynamic_hosts: bool = False, instance_roles: Sequence[str] = ()) -> Object:
+def iam_policy(
+    *,
+    cluster_id: str = "",
+    dynamic_hosts: bool = False,
+    instance_roles: Sequence[str] = (),
+    kms_keys: Sequence[str] = (),
+) -> Object:
     """The policy allows creating only what carries the cluster tag, and changing or deleting only what has it."""
 
     def tagged(source: str) -> Object:
@@ -34,6 +40,11 @@ def iam_policy(*, cluster_id: str = "", dynamic_hosts: bool = False, instance_ro
     if instance_roles:
         to_ec2 = {"StringEquals": {"iam:PassedToService": "ec2.amazonaws.com"}}
         statements.append(_allow("PassInstanceRoles", ["iam:PassRole"], list(instance_roles), to_ec2))
+    if kms_keys:
+        uses = [f"kms:{each}" for each in ("Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncrypt*")]
+        by_ec2, for_aws = {"StringLike": {"kms:ViaService": "ec2.*"}}, {"Bool": {"kms:GrantIsForAWSResource": "true"}}
+        statements.append(_allow("EncryptVolumes", uses, list(kms_keys), by_ec2))
+        statements.append(_allow("GrantToEc2", ["kms:CreateGrant"], list(kms_keys), by_ec2 | for_aws))
     return {"Version": "2012-10-17", "Statement": statements}
 
 

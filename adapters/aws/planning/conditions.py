@@ -28,6 +28,11 @@ def degraded(
         return Verdict(True, "RepairStopped", "; ".join([count, *unhealthy[:5]]))
     if messages := sorted(each.message for each in failures if not each.invalid and not each.transient):
         return Verdict(True, "LaunchesFailing", "; ".join(dict.fromkeys(messages)))
+    if creates.limit and not removals.steps and not removals.waits:
+        advice = "raise it, shrink a pool, or allow maxUnavailable if this is a replacement"
+        return Verdict(
+            True, "LimitReached", f"the operator's {creates.limit} is reached by all pools together; {advice}"
+        )
     if creates.no_room and not removals.steps and not removals.waits:
         advice = "add a host, or allow maxUnavailable if this is a replacement"
         message = f"{PATH}.hostPlacement.dedicatedHost: there is no room for {creates.no_room} more; {advice}"
@@ -47,6 +52,8 @@ def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Mem
         and f"{name_of(observed.copies)}: tagged for this pool but not launched by it, and so left alone",
         "SubnetsUnmatched": unmatched
         and f"{PATH}.subnets no longer matches {', '.join(unmatched)}; instances there stay, and no new one goes there",
+        "HealthUnknown": observed.health_error
+        and f"failed status checks and retirements are not repaired: {observed.health_error}",
         "HostsUnusable": unusable and f"{PATH}.hostPlacement.dedicatedHost: {', '.join(unusable[:5])}",
     }
     return {name: Verdict(True, name, str(message)) if message else None for name, message in messages.items()}

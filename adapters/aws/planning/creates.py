@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from adapters.aws.planning import packing, requests
@@ -24,14 +24,16 @@ class Creates:
     steps: Sequence[Step] = ()
     needed_hosts: frozenset[str] = frozenset()
     no_room: int = 0
+    limit: str = ""
+    """The operator's flag that holds back a launch or an allocation."""
 
 
-def failure_after_launch(observed: ObservedPool, settings: str) -> CreateFailure | None:
+def failure_after_launch(observed: ObservedPool, pool: Pool, settings: str) -> CreateFailure | None:
     """A backoff for instances that EC2 accepted and then terminated, since the last one that started.
 
     EC2 keeps listing terminated instances, so this backoff needs no cache and survives a restart.
     """
-    same = [each for each in observed.instances if each.settings == settings]
+    same = [each for each in observed.instances if each.launched_with(settings)]
     started = (each.launched for each in same if not each.failure_reason and each.state != "pending")
     last_good = max(started, default=None)
     dead = [each for each in same if each.failure_reason and (last_good is None or each.launched >= last_good)]
@@ -40,6 +42,9 @@ def failure_after_launch(observed: ObservedPool, settings: str) -> CreateFailure
     last = max(dead, key=lambda each: (each.launched, each.id))
     delay = min(_FIRST_DELAY * 2.0 ** min(len({each.token for each in dead}) - 1, 16), _MAX_DELAY)
     message = f"instance {last.id} died: {last.failure_reason}"
+    # DryRun does not check a key, and this is all that EC2 says of one that cannot be used.
+    if pool.aws.encrypts_with_own_key and last.failure_reason.startswith(("Client.InternalError", "Client.InvalidKMS")):
+        message += " (check that kmsKey exists and is enabled, and that the policy has it: iam-policy --kms-key)"
     return CreateFailure("", message, last.launched + timedelta(seconds=delay))
 
 
@@ -62,13 +67,19 @@ def plan_creates(
     zones_matter = not pool.aws.dynamic_hosts
     subnets = [each for each in refs.subnets if not unavailable & {"", each.id, each.zone if zones_matter else ""}]
     staying = [each for each in members if not each.draining and each.id not in decision.to_remove]
+    limit, instances, hosts = "", observed.instance_headroom, observed.host_headroom
+    if instances and instances.left < decision.launch:
+        # No host is bought or kept for instances that may not be launched.
+        limit, decision = instances.flag, replace(decision, launch=instances.left, missing=instances.left)
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
     if pool.aws.dynamic_hosts:
         full_zones = unavailable if may_allocate else {each.zone for each in refs.subnets}
         placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, full_zones)
+        if hosts and hosts.left < len(placement.allocate):
+            limit, placement = hosts.flag, replace(placement, allocate=placement.allocate[: hosts.left])
     elif pool.aws.supplied_hosts:
-        hosts = [host for host in refs.supplied_hosts if host.id not in unavailable]
-        placement = packing.onto_supplied(constraints, hosts, decision.launch)
+        supplied = [host for host in refs.supplied_hosts if host.id not in unavailable]
+        placement = packing.onto_supplied(constraints, supplied, decision.launch)
     else:
         placement = packing.spread(constraints, decision.launch)
 
@@ -82,7 +93,8 @@ def plan_creates(
     new = itertools.chain(map(builder.launch, placement.launches), map(builder.allocate, placement.allocate))
     steps = [*replays, *itertools.islice(new, max(_MAX_PENDING - len(sent), 0))]
     throttled = any(each.transient for each in active)
-    return Creates(() if throttled else steps, frozenset(placement.needed), 0 if unavailable else placement.no_room)
+    no_room = 0 if unavailable else placement.no_room
+    return Creates(() if throttled else steps, frozenset(placement.needed), no_room, limit)
 
 
 def _launches_still_wanted(

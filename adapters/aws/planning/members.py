@@ -7,6 +7,9 @@ from datetime import datetime, timedelta
 from adapters.aws.planning import notes, requests
 from adapters.aws.state import Instance, Node, ObservedPool, Pool, ResolvedPool
 
+# A reboot fails the status checks for a while, and EC2's own recovery of an instance takes minutes.
+_IMPAIRMENT_TOLERATED = timedelta(minutes=5)
+
 
 @dataclass(frozen=True, slots=True)
 class Member:
@@ -54,10 +57,17 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     elsewhere = {each.subnet for each in instances} - {each.id for each in refs.subnets} if refs else set()
     unmatched = elsewhere & {id for _, id in notes.matched_subnets(observed, desired)}
     supplied, removed = pool.aws.supplied_hosts, elsewhere - unmatched
+    # Settings that differ only in whether a change to the user data counts are the same settings.
+    digests = {settings} if pool.user_data_error else {settings, requests.settings_digest(pool, exact=True)}
     outdated = {
-        each.id
+        each.id: "EC2 is about to retire it" for each in instances if pool.auto_repair and each.health.retires_at
+    }
+    outdated |= {
+        each.id: "its launch settings are out of date"
         for each in instances
-        if each.settings != settings or each.subnet in removed or (supplied and each.host not in supplied)
+        if not any(map(each.launched_with, digests))
+        or each.subnet in removed
+        or (supplied and each.host not in supplied)
     }
     missed, members = notes.nodeless_since(observed), []
     for instance in instances:
@@ -69,7 +79,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
             instance,
             node,
             ready=running and not unhealthy and (pool.registration_timeout is None or bool(node and node.ready)),
-            outdated="its launch settings are out of date" if instance.id in outdated else "",
+            outdated=outdated.get(instance.id, ""),
             unhealthy=unhealthy,
             # An instance that never became a Node is a failed launch, which is retried even without autoRepair.
             repairable=pool.auto_repair or (instance.must_register and running and node is None),
@@ -111,11 +121,15 @@ def _health(
         return "is stopped", None
     if host_failed:
         return f"is on {instance.host}, which has failed", None
-    if pool.registration_timeout is None or (node and node.ready):
-        return "", None
-    # A start resets the launch time, so the time that an instance was stopped does not count.
-    waiting_since = max(node.since if node else nodeless_since or now, instance.launched)
-    deadline = waiting_since + timedelta(seconds=pool.registration_timeout)
-    if now < deadline:
-        return "", deadline
-    return (f"has Node {node.name}, which is not Ready" if node else "did not register as a Node in time"), None
+    if pool.auto_repair and instance.health.retires_at and not pool.rolling:
+        return "is about to be retired by EC2", None
+    deadlines = []
+    if pool.auto_repair and (impaired_since := instance.health.impaired_since):
+        deadlines.append((max(impaired_since, instance.launched) + _IMPAIRMENT_TOLERATED, "fails EC2's status checks"))
+    if pool.registration_timeout is not None and not (node and node.ready):
+        # A start resets the launch time, so the time that an instance was stopped does not count.
+        waiting_since = max(node.since if node else nodeless_since or now, instance.launched)
+        reason = f"has Node {node.name}, which is not Ready" if node else "did not register as a Node in time"
+        deadlines.append((waiting_since + timedelta(seconds=pool.registration_timeout), reason))
+    deadline, reason = min(deadlines, default=(None, ""))
+    return (reason, None) if deadline and deadline <= now else ("", deadline)

@@ -4,6 +4,7 @@
     subnets known                       the subnets have been looked up since the journal was begun
     subnet FILTER SUBNET                a filter of the spec has matched this subnet
     nodeless UID TIME INSTANCE...       these instances have had no Node since then
+    retiring HOST TIME                  EC2 has scheduled this host's retirement
     unjoined SPEC COUNT TIME            so many replacements in a row were given up
     unused SPEC COUNT TIME              so many times in a row, a host was released because launches on it failed
 
@@ -65,6 +66,18 @@ def of_nodeless(observed: ObservedPool, since: Mapping[str, datetime]) -> set[st
     for id, time in sorted(since.items()):
         by_time.setdefault(time, []).append(id[-_ID_DIGITS:])
     return {" ".join(("nodeless", observed.uid, time.isoformat(), *ends)) for time, ends in by_time.items()}
+
+
+def retiring(observed: ObservedPool) -> dict[str, datetime]:
+    dates = {}
+    for rest in sorted(_read(observed.notes, "retiring")):
+        with suppress(ValueError, IndexError, OverflowError):
+            dates[rest[0]] = _time(rest[1])
+    return dates
+
+
+def of_retiring(dates: Mapping[str, datetime]) -> set[str]:
+    return {f"retiring {host} {time.isoformat()}" for host, time in dates.items()}
 
 
 class Streak(NamedTuple):

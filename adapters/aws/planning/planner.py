@@ -1,16 +1,18 @@
 """One plan for a pool's hosts and instances together, since each constrains the other."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from adapters.aws.planning import conditions, notes, packing, requests, rollout
+from adapters.aws.planning import conditions, notes, packing, rollout
 from adapters.aws.planning.breakers import Breakers
 from adapters.aws.planning.conditions import DEGRADED, VALIDATION_FAILED, VALIDATION_SUCCEEDED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
 from adapters.aws.planning.members import assess_members, target_settings
+from adapters.aws.planning.node_marks import plan_marks
 from adapters.aws.planning.pending import PendingCreates, read_pending
 from adapters.aws.planning.removals import RELEASE, Removals, plan_removals
 from adapters.aws.planning.retagging import plan_keeping, plan_retagging
+from adapters.aws.planning.retirement import retiring_hosts, with_retirements
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ResolvedPool
 from reconciler import Intent, Plan, Readiness, Verdict
 
@@ -26,7 +28,28 @@ def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence
     pending = read_pending(intents, observed)
     if observed.keep:
         return Plan(list(plan_keeping(observed)), seen=pending.seen, notes=notes.of_account(observed))
-    return _converge(desired, observed, pending, now) if desired else _tear_down(observed, pending, now)
+    if observed.nodes_error and (waiting := _wait_for_nodes(observed.nodes_error, observed, pending, now)):
+        return waiting
+    if desired is None:
+        return _tear_down(observed, pending, now)
+    return _converge(*with_retirements(desired, observed, now), pending, now)
+
+
+def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan | None:
+    """Unknown Nodes are not missing, so nothing changes. Only a deletion goes on, once no drain can be hoped for."""
+    message = error.message
+    if observed.deleted:
+        timed_out = observed.drain_timeout and observed.deleted + timedelta(seconds=observed.drain_timeout) <= now
+        if error.holds is False or timed_out or all(each.terminating for each in observed.instances):
+            return None
+        message += "; the instances are terminated without a drain after nodeDrainTimeout"
+    return Plan(
+        readiness={COMPONENT: Readiness(rolling_out=message) if observed.deleted else Readiness(error=message)},
+        seen=pending.seen,
+        recheck_after=_REQUEUE_CHANGING if observed.deleted else None,
+        conditions={VALIDATION_SUCCEEDED: error} if error.holds is False else {},
+        notes=observed.notes,
+    )
 
 
 def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan:
@@ -46,7 +69,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     pool = desired.pool
     settings, members = target_settings(observed, pool), assess_members(observed, desired, now)
     breakers = Breakers.read(observed, members, settings)
-    refused = [*observed.failures, *filter(None, [failure_after_launch(observed, settings)])]
+    refused = [*observed.failures, *filter(None, [failure_after_launch(observed, pool, settings)])]
     failures, may_allocate = [*refused, *breakers.failures(pool)], breakers.next_host_at <= now
     refusal = next((each for each in failures if each.invalid and each.until > now), None)
     validation = desired.validation
@@ -73,9 +96,10 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     in_use = {each.instance.host for each in staying} | creates.needed_hosts
     taggable: list[Instance | Host] = [each.instance for each in staying]
     taggable += (host for host in observed.hosts if host.id in in_use and host.id not in pool.aws.supplied_hosts)
-    retagging = plan_retagging(observed, taggable, {**requests.wanted_tags(pool), **observed.owner_tags})
+    retagging = plan_retagging(observed, taggable, pool)
 
     noted = notes.of_account(observed) | notes.of_subnets(observed, desired)
+    noted |= notes.of_retiring(retiring_hosts(desired, observed, now))
     noted |= notes.of_nodeless(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
@@ -89,11 +113,11 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     times = [each.until for each in failures] + [each.unhealthy_at for each in members if each.unhealthy_at]
     waits = [desired.revalidate_after, _recheck(observed, removals, times, now)]
     if decision.launch and validation.holds and all(each.until <= now for each in failures):
-        # Launches are due and no backoff holds them, so they are waiting for a slot on a host.
-        slow = (creates.no_room and not removals.waits) or _is_mac(pool.aws.instance_type)
+        # Launches are due and no backoff holds them, so they are waiting for a slot on a host, or under a limit.
+        slow = ((creates.no_room or creates.limit) and not removals.waits) or _is_mac(pool.aws.instance_type)
         waits.append(_REQUEUE_STUCK if slow else _REQUEUE_CHANGING)
     return Plan(
-        [*creates.steps, *retagging, *removals.steps],
+        [*plan_marks(observed, staying, pool.node_marks), *creates.steps, *retagging, *removals.steps],
         readiness={COMPONENT: conditions.readiness(pool, members, validation, degraded, removals)},
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),

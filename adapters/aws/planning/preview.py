@@ -7,6 +7,7 @@ from adapters.aws.planning.creates import LAUNCH
 from adapters.aws.planning.members import Member, assess_members
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
 from adapters.aws.planning.removals import CORDON, RELEASE, TERMINATE
+from adapters.aws.planning.retirement import with_retirements
 from adapters.aws.state import COMPONENT, Host, ObservedPool, Pool, ResolvedPool
 from reconciler import Description, Object, Plan, ReconcileError, Resource, Step
 
@@ -20,6 +21,9 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
         raise ReconcileError(f"it is not known yet whether this pool can launch: {desired.validation.message}")
     if desired is None or observed.unknown or not desired.validation.holds:
         return []
+    if observed.nodes_error:
+        raise ReconcileError(observed.nodes_error.message)
+    desired, observed = with_retirements(desired, observed, now)
     pool, members = desired.pool, assess_members(observed, desired, now)
     members = packing.consolidate(pool, observed, members, PendingCreates())
     terminated = {each.id for step in plan.steps if step.verb == TERMINATE for each in step.target.data}
@@ -48,6 +52,8 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
 
 
 def describe(desired: ResolvedPool | None, observed: ObservedPool, now: datetime) -> dict[Resource, Description]:
+    if desired:
+        desired, observed = with_retirements(desired, observed, now)
     members = {each.id: each for each in assess_members(observed, desired, now)}
     by_id = {resource.name: resource for resource in observed.resources}
     described = {by_id[host.id]: _host(host) for host in observed.hosts if host.id in by_id}
@@ -56,13 +62,14 @@ def describe(desired: ResolvedPool | None, observed: ObservedPool, now: datetime
             node, member = observed.nodes.get(instance.id), members.get(instance.id)
             details = [
                 f"{instance.state} in {instance.zone}",
+                instance.address,
                 f"on {instance.host}" if instance.host and instance.host not in by_id else "",
                 f"Node {node.name}" if node else "",
                 "outdated" if member and member.outdated else "",
             ]
             described[by_id[instance.id]] = Description(
                 summary=", ".join(filter(None, details)),
-                waiting=_waiting(member, desired),
+                waiting=observed.nodes_error.message if observed.nodes_error else _waiting(member, desired),
                 within=by_id.get(instance.host),
             )
     return described
@@ -76,6 +83,8 @@ def document(pool: Pool) -> Object:
         "launchSettings": requests.settings_digest(pool),
         "arch": pool.arch,
         "userDataBytes": len(pool.user_data),
+        "nodeLabels": dict(pool.node_marks.labels),
+        "taints": [each._asdict() for each in sorted(pool.node_marks.taints)],
         "aws": pool.aws.model_dump(mode="json", exclude_none=True),
     }
 

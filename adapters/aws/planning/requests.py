@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import msgspec
 
 from adapters.aws import tags
-from adapters.aws.spec import RootVolume
+from adapters.aws.spec import DataVolume, RootVolume
 from adapters.aws.state import Launch, Pool, ResolvedRefs
 from reconciler import Object
 
@@ -18,8 +18,8 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:16]
 
 
-def settings_digest(pool: Pool) -> str:
-    """An instance that was launched under another digest is out of date.
+def settings_digest(pool: Pool, *, exact: bool = False) -> str:
+    """An instance with neither this digest nor the `exact` one, which always covers the user data, is out of date.
 
     This is a stored format: changing the digest would replace every instance. Unset settings are left out, so that a
     release can add optional ones. Subnets and hosts are left out too, so that adding one to a pool replaces nothing.
@@ -33,7 +33,8 @@ def settings_digest(pool: Pool) -> str:
         "volume": aws.root_volume and aws.root_volume.model_dump(exclude_none=True),
         "nested": aws.nested_virtualization,
         "placement": aws.host_placement and [aws.host_placement.affinity, aws.host_placement.allocation_strategy],
-        "userData": pool.user_data,
+        "userData": pool.user_data_source if pool.user_data_source and not exact else pool.user_data,
+        "dataVolumes": {each.device_name: each.model_dump(exclude_none=True) for each in aws.data_volumes},
         "hopLimit": aws.hop_limit,
     }
     return digest({name: value for name, value in settings.items() if value})
@@ -45,13 +46,12 @@ def wanted_tags(pool: Pool) -> dict[str, str]:
 
 
 def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str], launch: Launch) -> Object:
-    aws, volume = pool.aws, pool.aws.root_volume or RootVolume()
-    disk = {"VolumeSize": volume.size, "VolumeType": volume.type, "Iops": volume.iops, "Encrypted": volume.encrypted}
-    disk = {name: value for name, value in disk.items() if value is not None}
-    launch_tag = settings_digest(pool) + tags.SIGNED + ("" if pool.registration_timeout is None else "+node")
+    aws, digests = pool.aws, dict.fromkeys([settings_digest(pool), settings_digest(pool, exact=True)])
+    launch_tag = "+".join(digests) + tags.SIGNED + ("" if pool.registration_timeout is None else "+node")
     all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: launch_tag}
     profile = aws.instance_profile
-    disks = {refs.root_device: disk, **{device: {} for device in refs.lasting_devices}}
+    disks = {refs.root_device: _ebs(aws.root_volume or RootVolume()), **{name: {} for name in refs.lasting_devices}}
+    disks |= {each.device_name: _ebs(each) for each in aws.data_volumes}
     # An account may show tags in the metadata by default, and a key with a slash, as ours have, then fails the launch.
     metadata = {"HttpEndpoint": "enabled", "HttpTokens": "required", "InstanceMetadataTags": "disabled"}
     request = {
@@ -111,6 +111,18 @@ def allocate_parameters(request: Object) -> Object:
         "zone": request["AvailabilityZone"],
         "request": digest(request),
     }
+
+
+def _ebs(volume: RootVolume | DataVolume) -> Object:
+    ebs = {
+        "VolumeSize": volume.size,
+        "VolumeType": volume.type,
+        "Iops": volume.iops,
+        "Throughput": volume.throughput,
+        "Encrypted": True if volume.kms_key else volume.encrypted,
+        "KmsKeyId": volume.kms_key,
+    }
+    return {name: value for name, value in ebs.items() if value is not None}
 
 
 def _tagged(kind: str, values: Mapping[str, str]) -> Object:

@@ -1,47 +1,63 @@
 """Bringing tags up to date in place."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from adapters.aws import tags
+from adapters.aws.planning import requests
 from adapters.aws.planning.removals import name_of
-from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool
+from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, Pool
 from reconciler import Resource, Step
 
 TAG, UNTAG = "tag", "untag"
 
-# Each instance brings a volume and an interface, and a call takes 1,000 ids.
-_MAX_BATCH = 300
+_MOST_IDS = 900
 
 
 class Retag(NamedTuple):
     machines: Sequence[Instance | Host]
     values: Mapping[str, str]
-    dropped: Sequence[str]
+    dropped: Sequence[str] = ()
+    devices: Collection[str] = ()
+    """The data volumes to tag too. Any other volume may be someone else's, which would fail the whole call."""
+
+    @property
+    def ids(self) -> list[str]:
+        instances = [each for each in self.machines if isinstance(each, Instance)]
+        volumes = (id for each in instances for device, id in each.other_volumes if device in self.devices)
+        return [*(each.id for each in self.machines), *(id for each in instances for id in each.attachments), *volumes]
 
 
-def plan_retagging(
-    observed: ObservedPool, machines: Sequence[Instance | Host], wanted: Mapping[str, str]
-) -> Iterator[Step]:
+def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], pool: Pool) -> Iterator[Step]:
     """Keys are deleted first, because setting the new tags overwrites the record of which keys the operator set."""
-    by_dropped: dict[tuple[str, ...], list[Instance | Host]] = {}
-    for machine in machines:
-        # A pending instance does not show its volume yet.
-        if machine.state != "pending" and not wanted.items() <= machine.tags.items():
-            by_dropped.setdefault(tags.dropped_keys(machine.tags, wanted), []).append(machine)
-    for dropped, group in by_dropped.items():
-        yield from _steps(observed, Retag(group, wanted, dropped), "the tags differ from the spec")
+    wanted = {**requests.wanted_tags(pool), **observed.owner_tags}
+    settings, exact = requests.settings_digest(pool), requests.settings_digest(pool, exact=True)
+    devices = tuple(each.device_name for each in pool.aws.data_volumes)
+    groups: dict[tuple[tuple[str, ...], str, bool], list[Instance | Host]] = {}
+    # A pending instance does not show its volumes yet.
+    for machine in (each for each in machines if each.state != "pending"):
+        launch_tag, current = "", isinstance(machine, Instance) and machine.launched_with(settings)
+        if not current and not pool.user_data_error and isinstance(machine, Instance) and machine.launched_with(exact):
+            # It has the present user data, and must still count as up to date once that has changed.
+            launch_tag = f"{settings}+{exact}{machine.tags[tags.LAUNCH].partition(exact)[2]}"
+        if launch_tag or not wanted.items() <= machine.tags.items():
+            groups.setdefault((tags.dropped_keys(machine.tags, wanted), launch_tag, current), []).append(machine)
+    for (dropped, launch_tag, current), group in groups.items():
+        values = wanted | ({tags.LAUNCH: launch_tag} if launch_tag else {})
+        retag = Retag(group, values, dropped, devices if current or launch_tag else ())
+        yield from _steps(observed, retag, "the tags differ from the spec")
 
 
 def plan_keeping(observed: ObservedPool) -> Iterator[Step]:
     """Let go of the machines by changing their owner tag, so that the sweeper leaves them too."""
     kept = {tags.OWNER: tags.KEPT + observed.owner_tags[tags.OWNER]}
-    return _steps(observed, Retag([each.data for each in observed.resources], kept, ()), "they outlive the pool")
+    return _steps(observed, Retag([each.data for each in observed.resources], kept), "they outlive the pool")
 
 
 def _steps(observed: ObservedPool, retag: Retag, reason: str) -> Iterator[Step]:
-    for start in range(0, len(retag.machines), _MAX_BATCH):
-        batch = retag._replace(machines=retag.machines[start : start + _MAX_BATCH])
+    size = _MOST_IDS // (3 + len(retag.devices))
+    for start in range(0, len(retag.machines), size):
+        batch = retag._replace(machines=retag.machines[start : start + size])
         name = name_of([each.id for each in batch.machines])
         target = Resource(COMPONENT, "Machines", name, place=observed.place, data=batch)
         yield Step(UNTAG if retag.dropped else TAG, target, reason, stage=2)

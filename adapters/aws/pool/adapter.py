@@ -16,11 +16,13 @@ from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import Inventory, OwnedMachines
 from adapters.aws.planning import planner, preview
 from adapters.aws.planning.conditions import DEGRADED
-from adapters.aws.planning.pending import INSTANCES
+from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
+from adapters.aws.pool.clusters import Clusters
 from adapters.aws.pool.executor import Executor
-from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, Pool, ResolvedPool
+from adapters.aws.pool.limits import Limits
+from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ObserveOptions, Pool, ResolvedPool
 from reconciler import (
     Adapter,
     Description,
@@ -37,6 +39,7 @@ from reconciler import (
     Runtime,
     Scope,
     Step,
+    Verdict,
 )
 
 # A pass reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is more,
@@ -56,6 +59,8 @@ class AwsSettings:
     poll_interval: float = 30.0
     sweep_orphans: bool = False
     orphan_grace_period: float = 900.0
+    max_instances: int | None = None
+    max_hosts: int | None = None
 
 
 class Machines(Adapter[ResolvedPool, ObservedPool]):
@@ -63,11 +68,10 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     name = "aws"
 
-    def __init__(self, owner_kind: Kind, drain_timeout: Callable[[Object], float]) -> None:
-        """`drain_timeout` reads the raw owner, since teardown never renders."""
+    def __init__(self, owner_kind: Kind, options: Callable[[Object], ObserveOptions]) -> None:
         self.settings = AwsSettings()
         self._owner_kind = owner_kind
-        self._drain_timeout = drain_timeout
+        self._options = options
         self._wake: Callable[[ObjectKey], None] = lambda key: None
 
     def rules(self) -> Sequence[Rule]:
@@ -75,15 +79,18 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     @asynccontextmanager
     async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
-        self._runtime, self._nodes = runtime, nodes.Nodes(runtime, self._node_changed)
+        self._runtime = runtime
         self._inventory: Inventory | None = None
         self._ec2: Ec2 | NotConfigured | None = None
         self._connecting, self._reconnect_at, self._account = anyio.Lock(), 0.0, ""
-        async with AsyncExitStack() as self._connections:
+        self._starting, self._observed = anyio.Lock(), set[str]()
+        async with AsyncExitStack() as self._connections, anyio.create_task_group() as tasks:
+            self._clusters = Clusters(runtime, tasks, self._node_changed, self._wake_owner)
             # The operator's other controllers do not need AWS.
             with suppress(NotConfigured):
                 await self._client()
             yield
+            tasks.cancel_scope.cancel()
 
     async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
         self._wake, settings, sweeper = wake, self.settings, None
@@ -94,6 +101,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                     self._runtime, ec2, self._owner_kind, settings.orphan_grace_period, delete=settings.sweep_orphans
                 )
                 await sweeper.sweep(await inventory.as_of(anyio.current_time() - settings.poll_interval / 2))
+                self._forget_empty_pools(inventory)
             except NotConfigured:
                 pass
             except (ReconcileError, KubeError) as error:
@@ -101,6 +109,13 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                 if sweeper:
                     sweeper.start_over()
             await anyio.sleep(settings.poll_interval)
+
+    def _forget_empty_pools(self, inventory: Inventory) -> None:
+        """Nothing tells an adapter that an owner has gone, so what is held for one ends with its machines."""
+        active = {owner for owner, owned in inventory.by_owner.items() if owned.live} | self._observed
+        self._observed = set()
+        self._clusters.keep_for(active)
+        inventory.health_wanted &= active
 
     async def observe(self, scope: Scope) -> ObservedPool:
         try:
@@ -116,7 +131,9 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         owner, place = scope.owner, f"ec2/{ec2.region}"
         ownership.check_region(scope, place)
         self._account = self._account or f"{await ec2.account_id()}/{inventory.cluster}"
-        cache = PoolCache.of(scope)
+        cache, options = PoolCache.of(scope), self._options(owner.object)
+        self._observed.add(owner.identity)
+        (inventory.health_wanted.add if options.auto_repair else inventory.health_wanted.discard)(owner.identity)
         owned = await self._owned_machines(scope, inventory, cache)
         ownership.check_account(scope, self._account, owned)
         keep = owner.deleting and owner.annotations.get(_PRUNE) == "disabled"
@@ -124,6 +141,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         held = [
             each for each in owned.live if each.tags.get(tags.OWNER) not in let_go and not (keep and each.terminating)
         ]
+        cluster = scope.scratch[nodes.Nodes] = await self._clusters.nodes_for(scope, options.kubeconfig)
+        ids, deleted = (each.id for each in owned.instances), owner.object["metadata"].get("deletionTimestamp")
         conditions = {each.get("type"): each.get("status") for each in owner.status.get("conditions") or ()}
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
         return ObservedPool(
@@ -137,11 +156,16 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             notes=scope.notes,
             instances=owned.instances,
             hosts=owned.hosts,
-            nodes=await self._nodes.of((each.id for each in owned.instances), owner.digest),
+            nodes={} if isinstance(cluster, Verdict) else await cluster.of(ids, owner.digest),
+            nodes_error=cluster if isinstance(cluster, Verdict) else None,
+            health_error=inventory.health_error if options.auto_repair else "",
+            instance_headroom=self._limits.headroom(INSTANCES),
+            host_headroom=self._limits.headroom(HOST),
+            deleted=datetime.fromisoformat(deleted) if deleted else None,
             copies=[each.id for each in owned.copies if not each.terminating],
             keep=keep,
             failures=cache.failures,
-            drain_timeout=self._drain_timeout(owner.object),
+            drain_timeout=options.drain_timeout,
             terminate_singly=cache.terminate_singly,
             was_degraded=conditions.get(DEGRADED) == "True",
         )
@@ -160,7 +184,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         return planner.plan(desired.get(COMPONENT), observed, intents, now)
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
-        return await Executor(*await self._connected(), scope, PoolCache.of(scope)).execute(step, token)
+        ec2, inventory = await self._connected()
+        return await Executor(ec2, inventory, self._limits, scope, PoolCache.of(scope)).execute(step, token)
 
     def _register_metrics(self, ec2: Ec2) -> None:
         def held(kind: type) -> int:
@@ -225,10 +250,19 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
     async def _connected(self) -> tuple[Ec2, Inventory]:
         ec2 = await self._client()
         if self._inventory is None:
-            cluster = self.settings.cluster_id or await self._default_cluster_id()
-            window = self._runtime.settings.settle_window
-            self._inventory = self._inventory or Inventory(ec2, cluster, window, self._wake_owner)
+            async with self._starting:
+                self._inventory = self._inventory or await self._start_inventory(ec2)
         return ec2, self._inventory
+
+    async def _start_inventory(self, ec2: Ec2) -> Inventory:
+        settings, window = self.settings, self._runtime.settings.settle_window
+        cluster = settings.cluster_id or await self._default_cluster_id()
+        inventory = Inventory(ec2, cluster, window, self._wake_owner, health_period=1.9 * settings.poll_interval)
+        self._limits = Limits({INSTANCES: settings.max_instances, HOST: settings.max_hosts}, inventory, window)
+        if self._limits:
+            owners = await self._runtime.client.list(self._owner_kind, self._runtime.settings.namespace)
+            self._limits.inherit(owners, self.name)
+        return inventory
 
     async def _default_cluster_id(self) -> str:
         namespace = await self._runtime.client.get("v1/Namespace", "kube-system")

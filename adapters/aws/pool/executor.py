@@ -8,12 +8,12 @@ import anyio
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
 from adapters.aws.ec2.inventory import Inventory
-from adapters.aws.planning import creates, removals, retagging
+from adapters.aws.planning import creates, node_marks, removals, retagging
 from adapters.aws.planning.members import Member
 from adapters.aws.pool import nodes, removability
 from adapters.aws.pool.cache import Backoff, PoolCache
+from adapters.aws.pool.limits import Limits
 from adapters.aws.pool.validation import with_field_path
-from adapters.aws.state import Instance
 from reconciler import ApiError, Done, Outcome, Refused, Scope, Step, Unknown
 
 _THROTTLED = Backoff(1.0, 16.0, transient=True)
@@ -26,11 +26,12 @@ _RETRY_SOON, _RETRY_LATER = 3.0, 30.0
 class Executor:
     ec2: Ec2
     inventory: Inventory
+    limits: Limits
     scope: Scope
     cache: PoolCache
 
     async def execute(self, step: Step, token: str) -> Outcome:
-        if step.verb in (removals.CORDON, removals.EVICT, removals.REMOVE):
+        if step.verb in (removals.CORDON, removals.EVICT, removals.REMOVE, node_marks.LABEL):
             return await self._in_cluster(step)
         try:
             return await (self._create(step, token) if step.intent else self._change(step))
@@ -52,7 +53,18 @@ class Executor:
         if obstacle:
             self.cache.record_failure(step.verb, "", obstacle, _INVALID)
             return Refused(obstacle, replan=True)
-        ids = await (self.ec2.launch if step.verb == creates.LAUNCH else self.ec2.allocate)(step.target.data, token)
+        kind, size, is_replay = step.target.kind, step.intent.get("count", 1), self.limits.is_recorded(token)
+        # Pools are planned at the same time, so another may have taken the room that this plan counted on.
+        if not is_replay and (headroom := self.limits.headroom(kind)) and headroom.left < size:
+            return Refused(f"the operator's {headroom.flag} is reached", replan=True)
+        self.limits.record(token, kind, size)
+        try:
+            ids = await (self.ec2.launch if step.verb == creates.LAUNCH else self.ec2.allocate)(step.target.data, token)
+        except Ec2Error as error:
+            if error.kind is not ErrorKind.UNKNOWN and not is_replay:
+                self.limits.record(token, kind, 0)
+            raise
+        self.limits.record(token, kind, len(ids))
         self.cache.record_success(step.verb, *(step.intent.get(name, "") for name in ("zone", "subnet", "host")))
         return Done({"ids": ids})
 
@@ -85,7 +97,7 @@ class Executor:
             # Back off everywhere. Avoiding just this host would buy another, where the launch may fail the same way.
             record("", str(error), _NO_CAPACITY)
         else:
-            record("", with_field_path(error), _INVALID)
+            record("", with_field_path(error, step.target.data), _INVALID)
             self.cache.validator.expire()
         return Refused(str(error), replan=True)
 
@@ -104,9 +116,7 @@ class Executor:
         return Done()
 
     async def _retag(self, retag: retagging.Retag) -> None:
-        ids = [each.id for each in retag.machines]
-        ids += (id for each in retag.machines if isinstance(each, Instance) for id in each.attachments)
-        await (self.ec2.untag(ids, retag.dropped) if retag.dropped else self.ec2.tag(ids, retag.values))
+        await (self.ec2.untag(retag.ids, retag.dropped) if retag.dropped else self.ec2.tag(retag.ids, retag.values))
         for machine in retag.machines:
             kept = {key: value for key, value in machine.tags.items() if key not in retag.dropped}
             self.inventory.retagged(machine.id, kept if retag.dropped else {**kept, **retag.values})
@@ -123,17 +133,19 @@ class Executor:
         return Refused(message, retry_after=_RETRY_SOON if error.kind is ErrorKind.NOT_FOUND else None)
 
     async def _in_cluster(self, step: Step) -> Outcome:
-        client, data = self.scope.reader.client, step.target.data
+        client, data = self.scope.scratch[nodes.Nodes].client, step.target.data
         try:
             if step.verb == removals.CORDON:
                 await nodes.cordon(client, data.node, self.scope.owner.digest)
                 self._record_if_unhealthy(data)
+            elif step.verb == node_marks.LABEL:
+                await nodes.mark(client, *data)
             elif step.verb == removals.EVICT:
                 await client.evict(data.name, data.namespace, uid=data.uid)
             else:
                 await client.delete(nodes.NODE, data.name, uid=data.uid)
         except ApiError as error:
-            # A disruption budget answers 429. 404 and 409 mean that the object has gone or been replaced.
+            # A disruption budget answers 429. 404 and 409 mean that the object has gone or changed.
             if error.code in (404, 409, 429):
                 return Refused(str(error), retry_after=_RETRY_SOON)
             return Refused(str(error)) if error.refused else Unknown(str(error))

@@ -1,4 +1,4 @@
-"""The cluster's Nodes, by the instance that each runs on, and the writes that a drain makes to them."""
+"""One cluster's Nodes, by the instance that each runs on, and the writes that a pool makes to them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 
 import anyio
 
-from adapters.aws.state import Node, Pod
+from adapters.aws.planning import node_marks
+from adapters.aws.state import Node, NodeMarks, Pod, Taint
 from reconciler import Client, Object, Rule, Runtime
 
-# The label finds a Node after EC2 has stopped listing its instance. The label and annotation are a stored format.
+# The label finds a Node after EC2 has stopped listing its instance. The label and annotations are a stored format.
 DRAINED_FOR = "reconciler.dev/drained-for"
 DRAIN_STARTED = "reconciler.dev/drain-started"
+MANAGED = "reconciler.dev/managed-keys"
 
 RULES = (
     Rule("", "nodes", ("get", "list", "watch", "patch", "delete")),
@@ -35,10 +37,22 @@ class Nodes:
         self._starting = anyio.Lock()
         self._ready: Callable[[], Awaitable[None]] | None = None
 
-    async def of(self, instances: Iterable[str], owner_digest: str) -> dict[str, Node]:
+    @property
+    def client(self) -> Client:
+        return self._runtime.client
+
+    async def check(self) -> None:
+        """Raise unless the server answers now, and the watch can be trusted."""
+        await self.client.get(NODE, "reconciler-probe")
+        await self._synced()
+
+    async def _synced(self) -> None:
         async with self._starting:
             self._ready = self._ready or await self._runtime.mirror(NODE, self._update)
         await self._ready()
+
+    async def of(self, instances: Iterable[str], owner_digest: str) -> dict[str, Node]:
+        await self._synced()
         ids, found = set(instances), {}
         ours = [each for each in self._by_name.values() if each.instance in ids or each.drained_for == owner_digest]
         # An instance that registered again under another name has two Nodes. The later one runs its Pods.
@@ -83,6 +97,26 @@ async def cordon(client: Client, node: Node, owner_digest: str) -> None:
     await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": True}})
 
 
+async def mark(client: Client, seen: Node, wanted: NodeMarks) -> None:
+    """Taints are one list, which others write too, so it is read again and written back under a precondition."""
+    obj = await client.get(NODE, seen.name)
+    if not obj or not (node := _parse(obj)) or node.uid != seen.uid:
+        return
+    labels, taints = node_marks.merged(node, wanted)
+    kept = [each for each in obj["spec"].get("taints", ()) if _taint(each) in taints]
+    metadata = {
+        "resourceVersion": obj["metadata"]["resourceVersion"],
+        "labels": {**dict.fromkeys(node.marks.labels.keys() - labels.keys()), **wanted.labels},
+        "annotations": {MANAGED: node_marks.managed_keys(wanted)},
+    }
+    added = [each._asdict() for each in sorted(taints - node.marks.taints)]
+    await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"taints": [*kept, *added]}})
+
+
+def _taint(taint: Object) -> Taint:
+    return Taint(taint["key"], taint["effect"], taint.get("value", ""))
+
+
 def _must_move(pod: Object) -> bool:
     """A static Pod cannot be evicted. A DaemonSet's Pod, or any that tolerates the cordon, would come straight back."""
     metadata = pod["metadata"]
@@ -123,6 +157,8 @@ def _parse(obj: Object) -> Node | None:
         ready=ready.get("status") == "True",
         since=datetime.fromisoformat(ready.get("lastTransitionTime") or metadata["creationTimestamp"]),
         created=metadata["creationTimestamp"],
+        marks=NodeMarks(metadata.get("labels", {}), frozenset(map(_taint, obj["spec"].get("taints", ())))),
+        managed=metadata.get("annotations", {}).get(MANAGED, ""),
         drain_started=started,
         drained_for=metadata.get("labels", {}).get(DRAINED_FOR, ""),
     )

@@ -40,12 +40,14 @@ _FIELD_HINTS = {
 }
 
 
-def with_field_path(error: Ec2Error) -> str:
+def with_field_path(error: Ec2Error, request: Object) -> str:
     """The error's text, prefixed with the spec field that it is most likely about."""
     text = str(error).lower()
     field = next((field for hint, field in _FIELD_HINTS.items() if hint in text), "")
     if error.kind in (ErrorKind.PERMISSION, ErrorKind.CREDENTIALS) or "failed with" not in text:
         return str(error)
+    if field == "rootVolume" and len(request.get("BlockDeviceMappings", ())) > 1:
+        field = "rootVolume or dataVolumes"
     return f"{PATH}.{field}: {error}" if field else f"{PATH}: {error}"
 
 
@@ -123,5 +125,5 @@ async def _dry_run(ec2: Ec2, request: Object) -> list[str]:
             raise
         # A lack of capacity or quota does not make the request invalid.
         if error.kind not in (ErrorKind.CAPACITY, ErrorKind.SUBNET, ErrorKind.QUOTA):
-            return [with_field_path(error)]
+            return [with_field_path(error, request)]
     return []

@@ -133,6 +133,16 @@ class Account:
         """The instance stays in `state`, but shutting-down goes on to terminated. `reason` is a StateReason code."""
         self._send("set_instance_state", instance_id=instance_id, state=state, reason=reason)
 
+    def fail_status_checks(self, instance_id: str, *checks: str) -> None:
+        """From now on these fail, of `system` and `instance`, and the others pass."""
+        self._send("fail_status_checks", instance_id=instance_id, checks=checks)
+
+    def schedule_event(
+        self, instance_id: str, code: str, *, seconds: float = 1_209_600, description: str = "Degraded hardware"
+    ) -> None:
+        """Announce an event, such as `instance-retirement`, for this many seconds from now. It is never carried out."""
+        self._send("schedule_event", instance_id=instance_id, code=code, seconds=seconds, description=description)
+
     def instances(self) -> list[_Record]:
         """Every instance ever launched, oldest first, with no lag."""
         return list(self._send("instances"))

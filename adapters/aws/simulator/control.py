@@ -10,6 +10,7 @@ from typing import Any
 from adapters.aws.simulator.api.actions import ACTIONS
 from adapters.aws.simulator.api.hosts import create_host, validate_allocation
 from adapters.aws.simulator.api.instances import USER_SHUTDOWN, shut_down
+from adapters.aws.simulator.api.status import CHECKS, EVENT_CODES
 from adapters.aws.simulator.model.catalogue import VPC, ZONES
 from adapters.aws.simulator.model.failures import Failure
 from adapters.aws.simulator.model.region import R, Region
@@ -95,6 +96,15 @@ class Control:
             reason = None if state in ("pending", "running") else reason or USER_SHUTDOWN
             instance.status.set(self._region.now, Status(state, reason))
 
+    def fail_status_checks(self, instance_id: str, checks: list[str]) -> None:
+        for check in checks:
+            _check_choice("check", check, CHECKS)
+        self._live(Instance, instance_id).impaired = dict.fromkeys(checks, self._region.now)
+
+    def schedule_event(self, instance_id: str, code: str, seconds: float, description: str) -> None:
+        _check_choice("code", code, EVENT_CODES)
+        self._live(Instance, instance_id).events[code] = (self._region.now + seconds, description)
+
     def instances(self) -> list[Document]:
         now = self._region.now
         return [
@@ -109,6 +119,7 @@ class Control:
                 "type": each.launch.type.name,
                 "image": each.launch.image.id,
                 "subnet": each.launch.subnet.id,
+                "address": each.interface.address,
                 "node_name": each.dns_name,
                 "volumes": [
                     {"id": volume.id, "tags": volume.tags.at(now), **asdict(volume.disk)} for volume in each.volumes

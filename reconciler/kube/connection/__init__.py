@@ -39,9 +39,12 @@ class Connection:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, kubeconfig: str | Path | None = None, context: str | None = None, *, agent: str = "reconciler"
+        cls, kubeconfig: str | Path | bytes | None = None, context: str | None = None, *, agent: str = "reconciler"
     ) -> AsyncIterator[Self]:
-        """Connect with `kubeconfig`, else `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`."""
+        """Connect with `kubeconfig`, else `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`.
+
+        Bytes are the contents of a kubeconfig that is not trusted, in which only inline credentials are accepted.
+        """
         # These import kubernetes-asyncio, which takes 0.4 s that `--help` should not.
         from reconciler.kube.connection.credentials import Credentials
         from reconciler.kube.connection.kubeconfig import load_profile

@@ -17,12 +17,14 @@ from yarl import URL
 
 from reconciler.kube.connection.proxies import choose_proxy
 from reconciler.kube.errors import ConfigurationError
+from reconciler.kube.files import read_document
 
 Fields = dict[str, Any]
 """A cluster's fields together with its user's, by their names in a kubeconfig."""
 
 PEM_FIELDS = ("certificate-authority", "client-certificate", "client-key")
 
+_NOT_INLINE = (*PEM_FIELDS, "tokenFile", "exec", "auth-provider")
 _SERVICE_ACCOUNT = Path(SERVICE_TOKEN_FILENAME).parent
 # The library checks no types, and would take `insecure-skip-tls-verify: "false"` for true.
 _TYPES: dict[str, dict[str, Any]] = {
@@ -78,7 +80,9 @@ class Profile:
         return self
 
 
-def load_profile(kubeconfig: str | Path | None, context: str | None) -> Profile:
+def load_profile(kubeconfig: str | Path | bytes | None, context: str | None) -> Profile:
+    if isinstance(kubeconfig, bytes):
+        return _from_contents(kubeconfig, context)
     given, home = str(kubeconfig or os.environ.get("KUBECONFIG") or ""), "~/.kube/config"
     in_pod = not given and not context and os.environ.get("KUBERNETES_SERVICE_HOST")
     # Unlike pathlib's, these functions do not raise for a home that is unknown or closed to us.
@@ -108,10 +112,24 @@ class _Merger(KubeConfigMerger):
         with failing_as(f"cannot use {path}: it cannot be read as a kubeconfig"):
             file = Path(path).absolute()
             if (document := yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))) is not None:
-                self.config_files[str(file)] = document
-                for section in ("clusters", "contexts", "users"):
-                    entries = [each | {"name": str(each["name"])} for each in document.get(section) or ()]
-                    self._merge(section, entries, str(file))
+                self.add(str(file), document)
+
+    def add(self, origin: str, document: Fields) -> None:
+        self.config_files[origin] = document
+        for section in ("clusters", "contexts", "users"):
+            self._merge(section, [each | {"name": str(each["name"])} for each in document.get(section) or ()], origin)
+
+
+def _from_contents(data: bytes, context: str | None) -> Profile:
+    """Someone else wrote this kubeconfig, so it may neither run a program here nor send one of our files away."""
+    origin, merger = "the kubeconfig", _Merger(os.devnull)
+    with failing_as(f"cannot use {origin}: it is not the YAML or JSON of one"):
+        merger.add(origin, read_document(Path(origin), data))
+    profile = _choose_context(merger, origin, context)
+    if refused := [name for name in _NOT_INLINE if name in profile.fields]:
+        inline = "token, certificate-authority-data, client-certificate-data and client-key-data"
+        raise ConfigurationError(f"cannot use {origin}: it has {refused[0]}, and only {inline} are accepted")
+    return replace(profile, files=())
 
 
 def _from_files(origin: str, context: str | None) -> Profile:
@@ -119,11 +137,15 @@ def _from_files(origin: str, context: str | None) -> Profile:
     merger = _Merger(f"{origin}{os.pathsep}{os.devnull}")
     if not merger.config_files:
         raise ConfigurationError(f"no cluster is configured: {origin} is missing or empty; pass --kubeconfig")
+    return _choose_context(merger, origin, context)
+
+
+def _choose_context(merger: _Merger, origin: str, context: str | None) -> Profile:
     # As in kubectl, the first file to name one wins. The library would take the last.
     named = (str(name) for document in merger.config_files.values() if (name := document.get("current-context")))
     context = context or next(named, None)
     if not context:
-        raise ConfigurationError(f"cannot use {origin}: it has no current-context; pass --context")
+        raise ConfigurationError(f"cannot use {origin}: it has no current-context; set one, or pass --context")
 
     def entry(section: str, name: str) -> Fields:
         assert merger.config

@@ -28,6 +28,7 @@ from reconciler.kube.kinds import Object
 
 _ANNOTATION = "reconciler.dev/simulate"
 _NODE = "local"
+_LABELS = {"kubernetes.io/hostname": _NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _CONCURRENT_WRITES = 8
 _RETRY_SECONDS = 0.5
 _JSON = {"Content-Type": "application/json"}
@@ -116,8 +117,7 @@ class _Simulator:
     async def _register_node(self) -> None:
         node = await self._client.get("v1/Node", _NODE)
         if node is None:
-            labels = {"kubernetes.io/hostname": _NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-            metadata = {"name": _NODE, "labels": labels}
+            metadata = {"name": _NODE, "labels": _LABELS}
             node = await self._client.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
         status = node.get("status", {})
         conditions = _with_conditions(status, {"Ready": True}, _now())
@@ -132,7 +132,8 @@ class _Simulator:
 
         if not spec.get("nodeName"):
             if not deleting and not spec.get("schedulingGates"):
-                binding = {"metadata": {"name": name, "uid": metadata["uid"]}, "target": {"name": _node_for(spec)}}
+                node = _pinned_node(spec) or await self._selected_node(spec.get("nodeSelector", {}))
+                binding = {"metadata": {"name": name, "uid": metadata["uid"]}, "target": {"name": node}}
                 await self._send(f"bind Pod {namespace}/{name}", "POST", f"{path}/binding", binding)
         elif changes := _status_changes(pod, _now()):
             patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": changes}
@@ -141,12 +142,20 @@ class _Simulator:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             await self._send(f"delete Pod {namespace}/{name}", "DELETE", path, options)
 
+    async def _selected_node(self, labels: dict[str, str]) -> str:
+        """Our own Node, unless only another one matches and is not cordoned. Other constraints are ignored."""
+        if labels.items() <= _LABELS.items():
+            return _NODE
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        nodes = await self._client.list("v1/Node", selector=selector, fields="spec.unschedulable=false")
+        return min((each["metadata"]["name"] for each in nodes), default=_NODE)
+
     async def _send(self, action: str, method: str, path: str, body: Object) -> None:
         await self._client.connection.request(action, method, path, body=msgspec.json.encode(body), headers=_JSON)
 
 
-def _node_for(spec: Object) -> str:
-    """The Node that a DaemonSet pinned this Pod to, or else our own. Other constraints are ignored."""
+def _pinned_node(spec: Object) -> str:
+    """The Node that a DaemonSet pinned this Pod to, if any."""
     required = (
         spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution", {})
     )
@@ -154,7 +163,7 @@ def _node_for(spec: Object) -> str:
         for field in term.get("matchFields", ()):
             if field["key"] == "metadata.name" and field["operator"] == "In":
                 return str(field["values"][0])
-    return _NODE
+    return ""
 
 
 def _status_changes(pod: Object, now: str) -> Object:

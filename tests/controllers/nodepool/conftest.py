@@ -11,6 +11,7 @@ def short_timers(monkeypatch):
     """For operators in this process. An operator in a process of its own keeps the real timers."""
     monkeypatch.setattr(client, "_LAUNCHES_PER_SECOND", 50)
     monkeypatch.setattr(planner, "_REQUEUE_CHANGING", 0.3)
+    monkeypatch.setattr(planner, "_REQUEUE_STUCK", 1)
     monkeypatch.setattr(adapter, "_MAX_LISTING_AGE", 0.15)
     monkeypatch.setattr(adapter, "_RECONNECT_SECONDS", 0.3)
     monkeypatch.setattr(executor, "_RETRY_LATER", 1)

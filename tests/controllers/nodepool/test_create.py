@@ -166,3 +166,36 @@ def test_the_built_in_list_stands_in_when_ec2_will_not_say(create, target, accou
     assert "m5.large does not support" in refusal
     assert "ec2:DescribeInstanceTypes is denied" in refusal
     assert create(f"{target} {NESTED} --instance-type r8i.large")[0] == 0
+
+
+def test_flags_for_user_data_registration_labels_and_taints(create):
+    flags = """--user-data-secret join:script --no-replace-on-change --kubeconfig-secret guest --auto-repair
+        --node-registration-timeout 5m --node-label a=true --node-label example.com/b= --root-volume-kms-key alias/ebs
+        --taint example.com/gpu=a:NoSchedule --taint b:NoExecute --render"""
+    spec = yaml.safe_load(create(flags)[1])["spec"]
+    assert spec.pop("platform")["aws"]["rootVolume"] == {"kmsKey": "alias/ebs"}
+    assert spec == {
+        "replicas": 1,
+        "arch": "amd64",
+        "userDataSecretRef": {"name": "join", "key": "script", "replaceOnChange": False},
+        "nodeRegistration": {"timeout": "5m", "kubeconfigSecretRef": {"name": "guest"}},
+        "nodeLabels": {"a": "true", "example.com/b": ""},
+        "taints": [
+            {"key": "example.com/gpu", "value": "a", "effect": "NoSchedule"},
+            {"key": "b", "effect": "NoExecute"},
+        ],
+        "management": {"autoRepair": True},
+    }
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("--node-label a", "--node-label a=1 --node-label a=2", "--node-label 'a b=c'", "--node-label 'a=b c'"),
+        *("--taint a=b", "--taint a:Never", "--taint :NoSchedule", "--taint a:NoSchedule --taint a=b:NoSchedule"),
+        *("--user-data-secret ''", "--kubeconfig-secret a:", "--no-replace-on-change", "--root-volume-kms-key ebs"),
+        *("--node-registration-timeout 5", "--node-registration-timeout 0s"),
+    ],
+)
+def test_a_wrong_flag_for_nodes_is_named(create, flags):
+    assert one_line(create(f"{flags} --render")).startswith(f"error: {flags.split()[0]}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from adapters.aws.simulator.api import hosts, instances, lookups, tags
+from adapters.aws.simulator.api import hosts, instances, lookups, status, tags
 from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Subnet
@@ -40,6 +40,7 @@ ACTIONS: dict[str, tuple[Callable[[Call], Document], set[str]]] = {
     "RunInstances": (instances.run_instances, _LAUNCH),
     "TerminateInstances": (instances.terminate_instances, {"DryRun", "InstanceIds"}),
     "DescribeInstances": (instances.describe_instances, _DESCRIBE | {"InstanceIds"}),
+    "DescribeInstanceStatus": (status.describe_instance_status, _DESCRIBE),
     "AllocateHosts": (hosts.allocate_hosts, _ALLOCATION),
     "ReleaseHosts": (hosts.release_hosts, {"HostIds"}),
     "DescribeHosts": (hosts.describe_hosts, _PAGED | _members("HostIds Filter.Name Filter.Values")),

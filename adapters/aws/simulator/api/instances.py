@@ -5,7 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from adapters.aws.simulator.api.call import Call
-from adapters.aws.simulator.api.launch import authorize_launch, validate_launch
+from adapters.aws.simulator.api.launch import authorize_launch, may_use_keys, validate_launch
 from adapters.aws.simulator.api.listing import Listing
 from adapters.aws.simulator.api.supply import place_instances
 from adapters.aws.simulator.model.catalogue import OWNER
@@ -148,6 +148,8 @@ def _create(region: Region, launch: Launch, reservation: str, index: int, host: 
         shut_down(region, instance, booted, switches.launches_die)
         if switches.launches_die_times is not None:
             region.switches = replace(switches, launches_die_times=switches.launches_die_times - 1)
+    elif not may_use_keys(region, launch):
+        shut_down(region, instance, booted, "Client.InternalError")
     else:
         status.set(booted, Status("running"))
     return region.add(instance)

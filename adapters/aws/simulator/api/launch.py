@@ -56,6 +56,17 @@ def authorize_launch(call: Call) -> None:
         call.authorize(role, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
 
 
+def may_use_keys(region: Region, launch: Launch) -> bool:
+    """EC2 tries a launch's KMS keys only after it has accepted the launch. An alias stands for the key of that id."""
+    keys = (each.kms_key.rpartition("/")[2] for each in launch.disks if each.kms_key)
+    context = {"kms:ViaService": [f"ec2.{REGION}.amazonaws.com"], "kms:GrantIsForAWSResource": ["true"]}
+    return region.policy is None or all(
+        region.policy.decide(f"kms:{action}", f"arn:aws:kms:{REGION}:{OWNER}:key/{key}", context) == "allowed"
+        for key in keys
+        for action in ("CreateGrant", "Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncryptTo")
+    )
+
+
 def validate_launch(region: Region, request: Document) -> Launch:
     if request["MinCount"] < 1:
         raise invalid_value("minCount", request["MinCount"], "It must be at least 1.")
@@ -197,7 +208,7 @@ def _disk(device: str, ebs: Document, image: Image) -> Disk:
     if "KmsKeyId" in ebs and not ebs.get("Encrypted"):
         raise Ec2Error("InvalidParameterDependency", "The parameter KmsKeyId requires the parameter Encrypted.")
     deleted = ebs.get("DeleteOnTermination", image.volumes.get(device, True))
-    return Disk(device, size, kind, ebs.get("Encrypted", False), deleted)
+    return Disk(device, size, kind, ebs.get("Encrypted", False), deleted, ebs.get("KmsKeyId"))
 
 
 def _check_cpu(region: Region, options: Document, instance_type: InstanceType) -> None:

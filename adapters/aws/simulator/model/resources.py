@@ -119,6 +119,7 @@ class Disk:
     type: str
     encrypted: bool
     delete_on_termination: bool
+    kms_key: str | None
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,10 @@ class Instance(Resource):
     status: Timeline[Status]
     volumes: list[Volume]
     interface: NetworkInterface
+    impaired: dict[str, float] = field(default_factory=dict)
+    """Since when each status check has failed."""
+    events: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """The date and description of each scheduled event, by code."""
 
     @property
     def zone(self) -> str:

@@ -1,0 +1,98 @@
+"""The clusters that pools' Nodes are in: the operator's own, and others through a kubeconfig in a Secret.
+
+Each other cluster has one task, which holds its connection and its Node watch, and which all its pools share. A pass
+waits for it only briefly, so a cluster that does not answer holds no worker.
+"""
+
+import base64
+import contextvars
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup
+
+from adapters.aws.planning.conditions import VALIDATION_FAILED
+from adapters.aws.pool.nodes import Nodes
+from reconciler import ConfigurationError, KubeError, Runtime, Scope, Verdict
+
+FIELD = "spec.nodeRegistration.kubeconfigSecretRef"
+
+_FIRST_ANSWER_SECONDS = 3.0
+_PROBE_SECONDS = 10.0
+_RETRY_SECONDS = 3.0
+
+
+@dataclass
+class _Remote:
+    state: Nodes | Verdict = field(default=Verdict(None, message=f"{FIELD}: the cluster has not answered yet"))
+    answered: anyio.Event = field(default_factory=anyio.Event)
+    lifetime: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+
+class Clusters:
+    def __init__(
+        self, runtime: Runtime, tasks: TaskGroup, node_changed: Callable[[str], None], wake: Callable[[str], None]
+    ) -> None:
+        """`node_changed` is called with an instance id, and `wake` with an owner's identity."""
+        self._runtime, self._tasks, self._node_changed, self._wake = runtime, tasks, node_changed, wake
+        self._own = Nodes(runtime, node_changed)
+        self._remotes: dict[bytes, _Remote] = {}
+        self._kubeconfigs: dict[str, bytes] = {}
+        """By owner."""
+
+    async def nodes_for(self, scope: Scope, secret: tuple[str, str] | None) -> Nodes | Verdict:
+        """The Nodes of a pool's cluster, or why they are not known."""
+        self._kubeconfigs.pop(scope.owner.identity, None)
+        if secret is None:
+            return self._own
+        (name, key), secrets = secret, await self._runtime.client.kind("v1/Secret")
+        found = await scope.reader.get(secrets, secrets.key(scope.owner.key.namespace, name))
+        if found is None or key not in found.get("data", {}):
+            problem = f"Secret {name} has no key {key}" if found else f"there is no Secret {name}"
+            return Verdict(False, VALIDATION_FAILED, f"{FIELD}: {problem}")
+        kubeconfig = self._kubeconfigs[scope.owner.identity] = base64.b64decode(found["data"][key])
+        if not (remote := self._remotes.get(kubeconfig)):
+            remote = self._remotes[kubeconfig] = _Remote()
+            # The task serves every pool, so it must not inherit the context of the pass that happened to start it.
+            contextvars.Context().run(self._tasks.start_soon, self._hold, kubeconfig, remote)
+        with anyio.move_on_after(_FIRST_ANSWER_SECONDS):
+            await remote.answered.wait()
+        return remote.state
+
+    def keep_for(self, owners: Collection[str]) -> None:
+        """Close the connections that none of these owners uses."""
+        self._kubeconfigs = {owner: each for owner, each in self._kubeconfigs.items() if owner in owners}
+        for unused in self._remotes.keys() - self._kubeconfigs.values():
+            self._remotes.pop(unused).lifetime.cancel()
+
+    async def _hold(self, kubeconfig: bytes, remote: _Remote) -> None:
+        def become(state: Nodes | Verdict) -> None:
+            changed, remote.state = state != remote.state, state
+            remote.answered.set()
+            for owner in (owner for owner, each in self._kubeconfigs.items() if changed and each == kubeconfig):
+                self._wake(owner)
+
+        with remote.lifetime:
+            while True:
+                try:
+                    async with self._runtime.in_cluster(kubeconfig) as runtime:
+                        nodes = Nodes(runtime, self._node_changed)
+                        # A watch that has lost its server only looks quiet, so the server is asked something too.
+                        while True:
+                            await nodes.check()
+                            become(nodes)
+                            await anyio.sleep(_PROBE_SECONDS)
+                except Exception as error:
+                    # The server is a tenant's. Whatever it answers must not end the operator.
+                    become(_as_verdict(error))
+                await anyio.sleep(_RETRY_SECONDS)
+
+
+def _as_verdict(error: BaseException) -> Verdict:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConfigurationError):
+        return Verdict(False, VALIDATION_FAILED, f"{FIELD}: {error}")
+    cause = str(error)[:300] if isinstance(error, KubeError) else f"its answer gave a {type(error).__name__}"
+    return Verdict(None, message=f"{FIELD}: the Nodes cannot be read: {cause}")
