@@ -2,19 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-# Nothing that make starts may reach a real AWS account or the user's own cluster.
+# A variable's value if it was given on the command line, so that none in the environment counts.
+given = $(if $(filter command line,$(origin $1)),$($1))
+aws_option = $(if $(call given,$1),'--aws-$2=$($1)')
+
+# Nothing that make starts may reach the user's own cluster or, but for a confirmed test-aws, a real AWS account.
+ifneq ($(MAKECMDGOALS) $(call given,I_ACCEPT_THE_COST),test-aws yes)
 export AWS_EC2_METADATA_DISABLED := true
 export AWS_ACCESS_KEY_ID := testing
 export AWS_SECRET_ACCESS_KEY := testing
 export AWS_ENDPOINT_URL := http://127.0.0.1:9
 export AWS_CONFIG_FILE := /dev/null
 export AWS_SHARED_CREDENTIALS_FILE := /dev/null
+unexport AWS_PROFILE AWS_SESSION_TOKEN AWS_REGION AWS_DEFAULT_REGION
+endif
 export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
-unexport AWS_PROFILE AWS_SESSION_TOKEN AWS_REGION AWS_DEFAULT_REGION
 
-.PHONY: install demo test test-unit test-slow crashtest kind bench soak ec2-calls lint format constraints
+.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls lint format constraints
 
 install: $(READY)
 
@@ -36,6 +42,13 @@ test-unit: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 3 -m slow
+
+# Short tracebacks, because long ones show arguments, and some of those are credentials.
+test-aws: $(READY)
+	$(BIN)/pytest tests/aws -vv -ra --tb=short $(strip \
+		$(call aws_option,ACCOUNT,account) $(call aws_option,I_ACCEPT_THE_COST,i-accept-the-cost) \
+		$(call aws_option,REGION,region) $(call aws_option,AMI,ami) $(call aws_option,SUBNET,subnet) \
+		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag))
 
 crashtest: $(READY)
 	$(BIN)/reconciler crashtest examples/crashtests/*.yaml --jobs 4

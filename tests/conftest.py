@@ -4,7 +4,8 @@ import gc
 import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
+from unittest.mock import patch
 
 import anyio
 import pytest
@@ -15,6 +16,8 @@ from reconciler.install.crds import crd_for, install_crds
 from reconciler.testing import FaultProxy
 from tests.fixtures import widgets
 from tests.world import World, grant, remove_owners
+
+_OWN_AWS = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
 
 # At import, so that it also covers collection and every process that a test starts.
 os.environ.update(
@@ -52,6 +55,20 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"local_cluster", "shared_cluster"} & {*item.fixturenames}:
             item.add_marker("cluster")
+
+
+@pytest.fixture(scope="session")
+def own_aws_environment(pytestconfig):
+    """Puts the user's AWS variables back for a `with` block. Only for a confirmed run of tests/aws."""
+
+    @contextmanager
+    def restored():
+        assert "--aws-i-accept-the-cost=yes" in pytestconfig.invocation_params.args
+        others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        with patch.dict(os.environ, others | _OWN_AWS, clear=True):
+            yield
+
+    return restored
 
 
 @pytest.fixture(scope="session")
