@@ -72,7 +72,8 @@ async def test_without_aws_a_plan_is_an_error(world, tmp_path):
 
 async def test_each_example_gets_its_placement(world, cloud):
     supplied, shared = cloud.add_host("c8i.2xlarge"), cloud.add_host("c8i.2xlarge", auto_placement=True)
-    pools = {each["metadata"]["name"]: each["spec"] for each in read_manifests(ROOT / "examples/nodepools")}
+    examples = [each for each in read_manifests(ROOT / "examples/nodepools") if each["kind"] == "NodePool"]
+    pools = {each["metadata"]["name"]: each["spec"] for each in examples if "userDataSecretRef" not in each["spec"]}
     pools["supplied-hosts"]["platform"]["aws"]["hostPlacement"]["dedicatedHost"] = [{"id": supplied}]
     async with cloud.operator():
         for name, fields in pools.items():
