@@ -33,7 +33,7 @@ def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], 
     wanted = {**requests.wanted_tags(pool), **observed.owner_tags}
     settings, exact = requests.settings_digest(pool), requests.settings_digest(pool, exact=True)
     devices = tuple(each.device_name for each in pool.aws.data_volumes)
-    groups: dict[tuple[tuple[str, ...], str, bool], list[Instance | Host]] = {}
+    groups: dict[tuple[tuple[str, ...], str, tuple[str, ...]], list[Instance | Host]] = {}
     # A pending instance does not show its volumes yet.
     for machine in (each for each in machines if each.state != "pending"):
         launch_tag, current = "", isinstance(machine, Instance) and machine.launched_with(settings)
@@ -41,11 +41,11 @@ def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], 
             # It has the present user data, and must still count as up to date once that has changed.
             launch_tag = f"{settings}+{exact}{machine.tags[tags.LAUNCH].partition(exact)[2]}"
         if launch_tag or not wanted.items() <= machine.tags.items():
-            groups.setdefault((tags.dropped_keys(machine.tags, wanted), launch_tag, current), []).append(machine)
-    for (dropped, launch_tag, current), group in groups.items():
+            own_devices = devices if current or launch_tag else ()
+            groups.setdefault((tags.dropped_keys(machine.tags, wanted), launch_tag, own_devices), []).append(machine)
+    for (dropped, launch_tag, own_devices), group in groups.items():
         values = wanted | ({tags.LAUNCH: launch_tag} if launch_tag else {})
-        retag = Retag(group, values, dropped, devices if current or launch_tag else ())
-        yield from _steps(observed, retag, "the tags differ from the spec")
+        yield from _steps(observed, Retag(group, values, dropped, own_devices), "the tags differ from the spec")
 
 
 def plan_keeping(observed: ObservedPool) -> Iterator[Step]:

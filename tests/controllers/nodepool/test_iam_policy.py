@@ -32,7 +32,7 @@ async def test_the_whole_lifecycle_needs_every_action_of_the_policy_and_no_other
     allowed = enforce(cloud, *flags)
     fields = {"securityGroups": [{"id": GROUP}], "rootVolume": {"size": 20, "encrypted": True}, **features}
     changes = [
-        {"replicas": 3},
+        {"replicas": 3, "management": {"autoRepair": True}},
         {"replicas": 1} | aws(resourceTags=[{"key": "kept", "value": "2"}]),
         aws(cpuOptions={"nestedVirtualization": "enabled"}),
     ]
