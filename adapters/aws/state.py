@@ -211,7 +211,7 @@ class CreateFailure:
 
 
 class Headroom(NamedTuple):
-    """How many more machines of one kind a flag of the operator allows."""
+    """How many more machines of one kind a flag of the operator allows. It is negative above a lowered limit."""
 
     left: int
     flag: str

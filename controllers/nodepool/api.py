@@ -18,6 +18,7 @@ Amount = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern
 _LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _LABEL_KEY = f"^({_DNS_LABEL}([.]{_DNS_LABEL})*/)?{_LABEL_NAME}$"
+_WELL_KNOWN = "^((beta[.]|node[.])?kubernetes[.]io/(hostname|os|arch|instance-type)$|topology[.]kubernetes[.]io/)"
 LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_NAME})?$", max_length=63)]
 
 _NO_TIME = "timeout must be longer than 0, or every instance would be replaced as soon as it starts"
@@ -144,6 +145,9 @@ class NodePoolSpec(CelModel):
             ),
             "keys of nodeLabels that start with reconciler.dev/ are reserved": (
                 "!has(self.nodeLabels) || self.nodeLabels.all(key, !key.startsWith('reconciler.dev/'))"
+            ),
+            "nodeLabels has a key that the kubelet or the cloud provider sets": (
+                f"!has(self.nodeLabels) || self.nodeLabels.all(key, !key.matches('{_WELL_KNOWN}'))"
             ),
             "taints has the same key and effect twice": (
                 "!has(self.taints)"

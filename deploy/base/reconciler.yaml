@@ -588,6 +588,8 @@ spec:
               rule: '!has(self.nodeLabels) || self.nodeLabels.all(key, size(key) <= 253 && key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
             - message: keys of nodeLabels that start with reconciler.dev/ are reserved
               rule: '!has(self.nodeLabels) || self.nodeLabels.all(key, !key.startsWith(''reconciler.dev/''))'
+            - message: nodeLabels has a key that the kubelet or the cloud provider sets
+              rule: '!has(self.nodeLabels) || self.nodeLabels.all(key, !key.matches(''^((beta[.]|node[.])?kubernetes[.]io/(hostname|os|arch|instance-type)$|topology[.]kubernetes[.]io/)''))'
             - message: taints has the same key and effect twice
               rule: '!has(self.taints) || self.taints.all(a, self.taints.exists_one(b, a.key == b.key && a.effect == b.effect))'
             properties:

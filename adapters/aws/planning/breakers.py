@@ -23,15 +23,15 @@ class Breakers:
     unused: Streak
 
     @classmethod
-    def read(cls, observed: ObservedPool, members: Sequence[Member], settings: str) -> Self:
+    def read(cls, observed: ObservedPool, members: Sequence[Member], settings: str, with_user_data: str) -> Self:
         """A streak has ended if an instance that was launched since is ready."""
 
-        def unbroken(topic: str) -> Streak:
-            streak = Streak.read(observed, topic, settings)
+        def unbroken(topic: str, digest: str) -> Streak:
+            streak = Streak.read(observed, topic, digest)
             ended = any(each.ready and each.instance.launched > streak.last for each in members)
             return Streak(topic, streak.spec) if ended else streak
 
-        return cls(unbroken(UNJOINED), unbroken(UNUSED))
+        return cls(unbroken(UNJOINED, with_user_data), unbroken(UNUSED, settings))
 
     @property
     def next_host_at(self) -> datetime:

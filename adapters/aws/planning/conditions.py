@@ -28,6 +28,12 @@ def degraded(
         return Verdict(True, "RepairStopped", "; ".join([count, *unhealthy[:5]]))
     if messages := sorted(each.message for each in failures if not each.invalid and not each.transient):
         return Verdict(True, "LaunchesFailing", "; ".join(dict.fromkeys(messages)))
+    stuck = (each for each in members if each.no_room and (each.unhealthy or (each.outdated and pool.rolling)))
+    if (held := next(stuck, None)) and not (creates.steps or removals.steps or removals.waits):
+        message = (
+            f"{held.no_room}, so instance {held.id} is not replaced, though {held.outdated or 'it ' + held.unhealthy}"
+        )
+        return Verdict(True, "HostsFull" if held.no_room.startswith(PATH) else "LimitReached", message)
     if creates.limit and not removals.steps and not removals.waits:
         advice = "raise it, shrink a pool, or allow maxUnavailable if this is a replacement"
         return Verdict(
@@ -47,7 +53,9 @@ def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Mem
     unmatched = sorted({each.instance.subnet for each in members if each.subnet_unmatched})
     supplied = desired.refs.supplied_hosts if desired.refs else ()
     unusable = [f"{host.id} is {host.state}" for host in supplied if not host.usable]
+    retiring = [each.id for each in members if each.instance.health.retires_at and desired.pool.auto_repair]
     messages = {
+        "RetirementScheduled": retiring and f"EC2 is about to retire {name_of(retiring)}",
         "ForeignInstances": observed.copies
         and f"{name_of(observed.copies)}: tagged for this pool but not launched by it, and so left alone",
         "SubnetsUnmatched": unmatched

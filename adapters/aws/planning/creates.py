@@ -68,15 +68,15 @@ def plan_creates(
     subnets = [each for each in refs.subnets if not unavailable & {"", each.id, each.zone if zones_matter else ""}]
     staying = [each for each in members if not each.draining and each.id not in decision.to_remove]
     limit, instances, hosts = "", observed.instance_headroom, observed.host_headroom
-    if instances and instances.left < decision.launch:
+    if instances and (left := max(instances.left, 0)) < decision.launch:
         # No host is bought or kept for instances that may not be launched.
-        limit, decision = instances.flag, replace(decision, launch=instances.left, missing=instances.left)
+        limit, decision = instances.flag, replace(decision, launch=left, missing=left)
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
     if pool.aws.dynamic_hosts:
         full_zones = unavailable if may_allocate else {each.zone for each in refs.subnets}
         placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, full_zones)
-        if hosts and hosts.left < len(placement.allocate):
-            limit, placement = hosts.flag, replace(placement, allocate=placement.allocate[: hosts.left])
+        if hosts and (left := max(hosts.left, 0)) < len(placement.allocate):
+            limit, placement = hosts.flag, replace(placement, allocate=placement.allocate[:left])
     elif pool.aws.supplied_hosts:
         supplied = [host for host in refs.supplied_hosts if host.id not in unavailable]
         placement = packing.onto_supplied(constraints, supplied, decision.launch)

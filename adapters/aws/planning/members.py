@@ -25,6 +25,8 @@ class Member:
     """When the instance will count as unhealthy, if nothing changes."""
     nodeless_since: datetime | None = None
     """When it was first seen without the Node that it should have."""
+    no_room: str = ""
+    """Why no replacement could be launched, even once this instance had gone."""
     subnet_unmatched: bool = False
     """Its subnet has stopped matching a filter that is still in the spec."""
 
@@ -121,8 +123,6 @@ def _health(
         return "is stopped", None
     if host_failed:
         return f"is on {instance.host}, which has failed", None
-    if pool.auto_repair and instance.health.retires_at and not pool.rolling:
-        return "is about to be retired by EC2", None
     deadlines = []
     if pool.auto_repair and (impaired_since := instance.health.impaired_since):
         deadlines.append((max(impaired_since, instance.launched) + _IMPAIRMENT_TOLERATED, "fails EC2's status checks"))

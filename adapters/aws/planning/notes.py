@@ -68,6 +68,10 @@ def of_nodeless(observed: ObservedPool, since: Mapping[str, datetime]) -> set[st
     return {" ".join(("nodeless", observed.uid, time.isoformat(), *ends)) for time, ends in by_time.items()}
 
 
+def without_nodeless(observed: ObservedPool) -> set[str]:
+    return {note for note in observed.notes if not note.startswith("nodeless ")}
+
+
 def retiring(observed: ObservedPool) -> dict[str, datetime]:
     dates = {}
     for rest in sorted(_read(observed.notes, "retiring")):

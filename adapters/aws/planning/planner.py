@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import conditions, notes, packing, rollout
+from adapters.aws.planning import conditions, notes, packing, requests, rollout
 from adapters.aws.planning.breakers import Breakers
 from adapters.aws.planning.conditions import DEGRADED, VALIDATION_FAILED, VALIDATION_SUCCEEDED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
@@ -13,6 +13,7 @@ from adapters.aws.planning.pending import PendingCreates, read_pending
 from adapters.aws.planning.removals import RELEASE, Removals, plan_removals
 from adapters.aws.planning.retagging import plan_keeping, plan_retagging
 from adapters.aws.planning.retirement import retiring_hosts, with_retirements
+from adapters.aws.planning.room import with_room_checked
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ResolvedPool
 from reconciler import Intent, Plan, Readiness, Verdict
 
@@ -42,13 +43,15 @@ def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCrea
         timed_out = observed.drain_timeout and observed.deleted + timedelta(seconds=observed.drain_timeout) <= now
         if error.holds is False or timed_out or all(each.terminating for each in observed.instances):
             return None
-        message += "; the instances are terminated without a drain after nodeDrainTimeout"
+        when = "after nodeDrainTimeout" if observed.drain_timeout else "only if nodeDrainTimeout is set above 0s"
+        message += f"; the instances are terminated without a drain {when}"
     return Plan(
         readiness={COMPONENT: Readiness(rolling_out=message) if observed.deleted else Readiness(error=message)},
         seen=pending.seen,
-        recheck_after=_REQUEUE_CHANGING if observed.deleted else None,
+        recheck_after=_REQUEUE_CHANGING if observed.deleted else _REQUEUE_STUCK,
         conditions={VALIDATION_SUCCEEDED: error} if error.holds is False else {},
-        notes=observed.notes,
+        # No instance could register meanwhile, so each gets its whole timeout afterwards.
+        notes=notes.without_nodeless(observed),
     )
 
 
@@ -68,7 +71,9 @@ def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -
 def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan:
     pool = desired.pool
     settings, members = target_settings(observed, pool), assess_members(observed, desired, now)
-    breakers = Breakers.read(observed, members, settings)
+    # New user data may be what mends the joins, even if it replaces nothing.
+    exact = settings if pool.user_data_error else requests.settings_digest(pool, exact=True)
+    breakers = Breakers.read(observed, members, settings, exact)
     refused = [*observed.failures, *filter(None, [failure_after_launch(observed, pool, settings)])]
     failures, may_allocate = [*refused, *breakers.failures(pool)], breakers.next_host_at <= now
     refusal = next((each for each in failures if each.invalid and each.until > now), None)
@@ -78,6 +83,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
 
     if validation.holds and all(each.transient for each in failures):
         members = packing.consolidate(pool, observed, members, pending)
+    members = with_room_checked(desired, observed, members)
     in_flight = sum(each.unseen for each in pending.launches)
     current_in_flight = sum(each.unseen for each in pending.launches if each.settings == settings)
     decision = rollout.decide(pool, members, in_flight, current_in_flight, can_launch=bool(validation.holds))
@@ -116,6 +122,8 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
         # Launches are due and no backoff holds them, so they are waiting for a slot on a host, or under a limit.
         slow = ((creates.no_room or creates.limit) and not removals.waits) or _is_mac(pool.aws.instance_type)
         waits.append(_REQUEUE_STUCK if slow else _REQUEUE_CHANGING)
+    if any(each.no_room for each in members if each.outdated or each.unhealthy):
+        waits.append(_REQUEUE_STUCK)
     return Plan(
         [*plan_marks(observed, staying, pool.node_marks), *creates.steps, *retagging, *removals.steps],
         readiness={COMPONENT: conditions.readiness(pool, members, validation, degraded, removals)},

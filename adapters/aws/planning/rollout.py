@@ -5,11 +5,13 @@ A ready instance is removed for being outdated only while `replicas - max_unavai
 While replacements fail, repair goes on replacing those, and takes no further instance.
 Assumptions: `max_surge + max_unavailable` is at least 1.
 Caveats: a pool that cannot launch treats `max_unavailable` as 0 and repairs nothing, but still scales down.
+The same holds for each instance whose replacement would have no room.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from adapters.aws.planning.members import Member
 from adapters.aws.state import Pool
@@ -37,7 +39,7 @@ def decide(
     to_remove = {each.id: "there are more than spec.replicas" for each in surplus}
     kept = [each for each in kept if each.id not in to_remove]
     floor = max(pool.replicas - (pool.max_unavailable if can_launch else 0), 0)
-    to_remove |= {each.id: each.outdated for each in _replaceable(outdated, kept, staying, floor)}
+    to_remove |= {each.id: each.outdated for each in _replaceable(outdated, kept, staying, floor, pool.replicas)}
     if can_launch and (pool.max_unhealthy is None or sum(bool(e.unhealthy) for e in members) <= pool.max_unhealthy):
         rest = [each for each in members if each.id not in to_remove]
         to_remove |= {each.id: f"it {each.unhealthy}" for each in _to_repair(pool, rest, in_flight)}
@@ -47,16 +49,21 @@ def decide(
     return RolloutDecision(to_remove, max(min(missing, room), 0), missing)
 
 
-def _replaceable(outdated: list[Member], kept: list[Member], staying: list[Member], floor: int) -> list[Member]:
+def _replaceable(
+    outdated: list[Member], kept: list[Member], staying: list[Member], floor: int, replicas: int
+) -> list[Member]:
     # Even unready outdated instances wait for ready replacements, because in an outage every Node can look unready.
-    allowance = len(outdated) + sum(each.ready for each in kept) - floor
+    serving = len(outdated) + sum(each.ready for each in kept)
+    replaced, allowance = max(serving - replicas, 0), max(serving - floor, 0)
     # Unready instances sort first, so a ready instance is removed only if `floor` others are ready.
-    return in_removal_order(outdated, staying)[: max(allowance, 0)]
+    ordered = in_removal_order(outdated, staying)
+    ahead = list(takewhile(lambda each: each.ready or not each.no_room, ordered[replaced:]))
+    return [*ordered[:replaced], *(each for each in ahead if not each.no_room)][:allowance]
 
 
 def _to_repair(pool: Pool, members: Sequence[Member], in_flight: int) -> list[Member]:
     """Every stopped instance, but only a few with unready Nodes, since the cause of that may be the cluster."""
-    unhealthy = [each for each in members if each.unhealthy and each.repairable and not each.draining]
+    unhealthy = [each for each in members if each.unhealthy and each.repairable and not (each.draining or each.no_room)]
     recovering = in_flight + sum(each.draining or not (each.ready or each.unhealthy) for each in members)
     short = max(pool.replicas - len(members) - in_flight, 0)
     allowance = max(max(pool.max_unavailable, 1) - recovering - short, 0)

@@ -6,6 +6,7 @@ waits for it only briefly, so a cluster that does not answer holds no worker.
 
 import base64
 import contextvars
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -14,12 +15,12 @@ from anyio.abc import TaskGroup
 
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.pool.nodes import Nodes
-from reconciler import ConfigurationError, KubeError, Runtime, Scope, Verdict
+from reconciler import ConfigurationError, KubeError, ReconcileError, Runtime, Scope, Verdict
 
 FIELD = "spec.nodeRegistration.kubeconfigSecretRef"
 
 _FIRST_ANSWER_SECONDS = 3.0
-_PROBE_SECONDS = 10.0
+_PROBE_SECONDS, _PROBES_PER_REVIEW = 10.0, 6
 _RETRY_SECONDS = 3.0
 
 
@@ -79,7 +80,9 @@ class Clusters:
                     async with self._runtime.in_cluster(kubeconfig) as runtime:
                         nodes = Nodes(runtime, self._node_changed)
                         # A watch that has lost its server only looks quiet, so the server is asked something too.
-                        while True:
+                        for probe in itertools.count():
+                            if not probe % _PROBES_PER_REVIEW and (missing := await nodes.missing_rights()):
+                                raise ReconcileError(f"its user may not {', '.join(missing)}")
                             await nodes.check()
                             become(nodes)
                             await anyio.sleep(_PROBE_SECONDS)
@@ -94,5 +97,9 @@ def _as_verdict(error: BaseException) -> Verdict:
         error = error.exceptions[0]
     if isinstance(error, ConfigurationError):
         return Verdict(False, VALIDATION_FAILED, f"{FIELD}: {error}")
-    cause = str(error)[:300] if isinstance(error, KubeError) else f"its answer gave a {type(error).__name__}"
+    cause = (
+        str(error)[:300]
+        if isinstance(error, KubeError | ReconcileError)
+        else f"its answer gave a {type(error).__name__}"
+    )
     return Verdict(None, message=f"{FIELD}: the Nodes cannot be read: {cause}")

@@ -1,5 +1,6 @@
 """One cluster's Nodes, by the instance that each runs on, and the writes that a pool makes to them."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -45,6 +46,17 @@ class Nodes:
         """Raise unless the server answers now, and the watch can be trusted."""
         await self.client.get(NODE, "reconciler-probe")
         await self._synced()
+
+    async def missing_rights(self) -> list[str]:
+        """A drain that is refused halfway would hold a deletion for ever, so the rights are asked for first."""
+        missing, path = [], "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        for rule, verb in ((each, verb) for each in RULES for verb in each.verbs):
+            resource, _, subresource = rule.resource.partition("/")
+            asked = {"group": rule.group, "resource": resource, "subresource": subresource, "verb": verb}
+            body, headers = json.dumps({"spec": {"resourceAttributes": asked}}), {"Content-Type": "application/json"}
+            answer = await self.client.connection.request("review access", "POST", path, None, body.encode(), headers)
+            missing += [] if json.loads(answer)["status"]["allowed"] else [f"{verb} {rule.resource}"]
+        return missing
 
     async def _synced(self) -> None:
         async with self._starting:

@@ -141,3 +141,16 @@ async def test_what_is_no_kubeconfig_is_refused_without_being_quoted(contents):
     with pytest.raises(ConfigurationError, match=r"^cannot use the kubeconfig: it is not the YAML or JSON of one$"):
         async with Client.connect(contents):
             pass
+
+
+async def test_a_user_that_could_not_finish_a_drain_is_named_and_new_rights_are_noticed(world, cloud, guest):
+    guest.kubectl("create", "serviceaccount", "pools")
+    await store(world, guest, guest.service_account_kubeconfig("default", "pools"))
+    async with cloud.operator():
+        await world.create(**spec(1), nodeRegistration={"kubeconfigSecretRef": {"name": "guest"}})
+        await world.reports("ReconciliationError", "create pods/eviction, get persistentvolumeclaims")
+        assert cloud.instances() == []
+        guest.kubectl(
+            "create", "clusterrolebinding", "a", "--clusterrole=cluster-admin", "--serviceaccount=default:pools"
+        )
+        await world.ready()

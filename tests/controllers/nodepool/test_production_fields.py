@@ -56,6 +56,7 @@ async def test_labels_and_taints_are_kept_in_place_beside_those_of_others(world,
         ({"nodeLabels": {"a b": "c"}}, "not a label key"),
         ({"nodeLabels": {"a": "b c"}}, "nodeLabels.a"),
         ({"nodeLabels": {"reconciler.dev/nodepool": "c"}}, "reserved"),
+        ({"nodeLabels": {"topology.kubernetes.io/zone": "c"}}, "the kubelet or"),
         ({"taints": [{"key": "a", "value": value, "effect": "NoSchedule"} for value in "xy"]}, "twice"),
         ({"taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]}, "itself manages"),
         (spec(1, rootVolume={"kmsKey": KEY, "encrypted": False}), "kmsKey cannot"),
@@ -217,3 +218,31 @@ async def test_no_host_is_bought_past_a_limit_or_for_instances_past_one(world, c
         await world.reports("LimitReached", next(iter(limit)).replace("_", "-"), type="Degraded")
     assert len(cloud.hosts()) == counts[1]
     assert all(tags.OWNER in each["tags"] for each in cloud.hosts())
+
+
+UNAVAILABLE = {"replace": {"rollingUpdate": {"maxUnavailable": 1}}}
+
+
+async def test_above_a_lowered_limit_nothing_goes_ahead_of_a_replacement_that_could_not_come(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(3), management={"autoRepair": True, **UNAVAILABLE})
+        await world.ready()
+    cloud.set_instance_state(cloud.instances()[0]["id"], "stopped")
+    await world.edit(**aws(instanceType="m5.large"))
+    async with cloud.operator({"max_instances": 2}):
+        await world.reports("LimitReached", "--max-instances=2 is exceeded", type="Degraded")
+        await world.settle()
+    assert cloud.real_calls("TerminateInstances") == []
+
+
+@pytest.mark.parametrize("dynamic", [True, False], ids=["dynamic", "supplied"])
+async def test_an_instance_stays_on_a_retiring_host_while_there_is_no_other(world, cloud, dynamic):
+    placement = DYNAMIC if dynamic else supplied(cloud.add_host(TWO_TO_A_HOST))
+    async with cloud.operator({"max_hosts": 1}):
+        await world.create(**spec(2, hostPlacement=placement), management={"autoRepair": True, **UNAVAILABLE})
+        await world.ready()
+        cloud.schedule_event(cloud.instances()[0]["id"], "instance-retirement")
+        await world.reports("LimitReached" if dynamic else "HostsFull", "about to retire it", type="Degraded")
+        await world.reports("RetirementScheduled", type="RetirementScheduled")
+        await world.settle()
+    assert cloud.real_calls("TerminateInstances") == []
