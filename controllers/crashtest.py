@@ -1,9 +1,10 @@
 """The `crashtest` command."""
 
 import logging
+import re
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +16,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from controllers.local import Binaries
+from controllers.local import Binaries, KubernetesVersion
 from reconciler import testing
 
 SAFE, DIVERGED, NO_VERDICT = 0, 1, 2
@@ -33,25 +34,34 @@ def crashtest(
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write JUnit XML here.")
     ] = None,
     binaries: Binaries = None,
+    faults: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="Any of kill, error, stale, twice; or all. Default: kill.")
+    ] = None,
+    list_only: Annotated[bool, typer.Option("--list", help="Print the trials, and run none.")] = False,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run only part I of N, counted from 1.")] = "1/1",
+    kubernetes_version: KubernetesVersion = None,
 ) -> None:
-    """Kill a controller at every write, and check that it ends where an undisturbed run does.
+    """Kill or mislead a controller at every write, and check that it does what an undisturbed run does.
 
     Exits 0 if it is safe, 1 on a divergence, and 2 for a bad scenario or a controller that cannot start or settle.
 
-    Example: crashtest scenario.yaml --sample 20 --seed 7
+    Example: crashtest scenario.yaml --faults all --sample 20 --seed 7
     """
     if junit and not junit.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {junit.parent}", param_hint="--junit")
+    part = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
+    if not part or not 1 <= int(part[1]) <= int(part[2]):
+        raise typer.BadParameter(f"{shard!r} is not I/N with I from 1 to N, such as 2/4", param_hint="--shard")
+    explore = partial(testing.explore, sample=sample, seed=seed, only=only or (), shard=(int(part[1]), int(part[2])))
+    explore = partial(explore, faults=faults or "kill", list_only=list_only, jobs=jobs)
+    explore = partial(explore, binaries=binaries, kubernetes_version=kubernetes_version)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The explorer's own watches complain while a CRD comes and goes.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     suites, code = ElementTree.Element("testsuites"), SAFE
     for scenario in scenarios:
         try:
-            with _progress_bar() as show:
-                explore = partial(
-                    testing.explore, sample=sample, seed=seed, only=only or (), jobs=jobs, binaries=binaries
-                )
+            with _progress_bar() if Console(stderr=True).is_terminal else nullcontext(_progress_line) as show:
                 report = anyio.run(partial(explore, scenario, progress=show))
         except testing.ScenarioError as error:
             typer.echo(f"error: {error}", err=True)
@@ -61,12 +71,24 @@ def crashtest(
             )
             code = NO_VERDICT
             continue
+        if list_only and not report.diverged:
+            typer.echo("".join(f"{id}\t{description}\n" for id, description in report.listed.items()), nl=False)
+            continue
         typer.echo(report)
         suites.append(report.junit())
-        code = max(code, DIVERGED if report.diverged else SAFE if report.passed else NO_VERDICT)
+        idle_shard = report.planned and not report.chosen and not only
+        code = max(code, DIVERGED if report.diverged else SAFE if report.passed or idle_shard else NO_VERDICT)
     if junit:
         ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
     raise typer.Exit(code)
+
+
+def _progress_line(report: "testing.Report") -> None:
+    if report.results:
+        last = report.results[-1]
+        typer.echo(f"[{len(report.results)}/{report.chosen}] {last.id}: {last.outcome} ({last.seconds:.1f}s)", err=True)
+    elif report.chosen:
+        typer.echo(f"{report.scenario}: recorded; running {report.chosen} of {report.planned} trials", err=True)
 
 
 @contextmanager

@@ -11,6 +11,10 @@ DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 """The pattern of a namespace, and of each part of an API group."""
 
 _KIND_NAME = re.compile(r"(?:(?P<group>[a-z0-9][a-z0-9.-]*)/)?(?P<version>[a-z][a-z0-9-]*)/(?P<kind>[A-Z][A-Za-z0-9]*)")
+# Only convention has a custom kind start with a capital and do without dashes.
+_CUSTOM_KIND = re.compile(
+    r"(?P<group>[a-z0-9-]+\.[a-z0-9.-]+)/(?P<version>[a-z][a-z0-9-]*)/(?P<kind>[A-Za-z][A-Za-z0-9-]*)"
+)
 _GROUP_KIND = re.compile(r"(?P<kind>[A-Z][A-Za-z0-9]*)(?:\.(?P<group>[a-z0-9][a-z0-9.-]*))?")
 
 
@@ -34,7 +38,7 @@ class KindName(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "KindName":
         """Read `apps/v1/Deployment`, `v1/Service`, or the unversioned `Deployment.apps`."""
-        if match := _KIND_NAME.fullmatch(text):
+        if match := _KIND_NAME.fullmatch(text) or _CUSTOM_KIND.fullmatch(text):
             return cls(match["group"] or "", match["version"], match["kind"])
         if match := _GROUP_KIND.fullmatch(text):
             return cls(match["group"] or "", "", match["kind"])

@@ -64,7 +64,7 @@ def start_operator(
 
 @pytest.fixture
 def crashtest() -> Callable[..., Report]:
-    """`crashtest(scenario, sample=None, seed=0, jobs=1)` fails the test, and says why, if a trial diverges."""
+    """`crashtest(scenario, sample=None, seed=0, faults="kill")` fails the test, and says why, if a trial diverges."""
 
     def run(scenario: str | Path, **options: Any) -> Report:
         import asyncio

@@ -42,7 +42,7 @@ def test_missing_programs_are_named(tmp_path):
 def test_simultaneous_and_later_callers_share_one_fetch(monkeypatch, cache):
     fetches = []
 
-    def fetch(staging):
+    def fetch(staging, version):
         fetches.append(staging)
         return fill(staging / "bin", [*PROGRAMS, "kubeadm"])
 
@@ -58,7 +58,7 @@ def test_a_fetch_that_was_killed_is_started_afresh(monkeypatch):
     script = """
 import os
 from reconciler.testing.cluster import binaries
-def fetch(staging):
+def fetch(staging, version):
     (staging / "bin").mkdir(parents=True)
     (staging / "bin" / "etcd").write_text("half")
     os._exit(9)
@@ -66,7 +66,7 @@ binaries._fetch = fetch
 binaries.find_binaries()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
-    monkeypatch.setattr(binaries, "_fetch", lambda staging: fill(staging / "bin"))
+    monkeypatch.setattr(binaries, "_fetch", lambda staging, version: fill(staging / "bin"))
     assert (find_binaries() / "etcd").read_text() == ""
 
 

@@ -7,6 +7,7 @@ it is either whole or absent, and a cache hit takes neither the lock nor the net
 import fcntl
 import os
 import platform
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,16 +16,20 @@ from reconciler.testing.errors import LocalClusterError, require_local_extra
 
 _KUBERNETES = "1.34.3"
 _ETCD = "3.4.16"
-_PACKAGES = {"kubernetes-server": _KUBERNETES, "kubernetes-client": _KUBERNETES, "etcd": _ETCD}
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
-def find_binaries(folder: Path | None = None) -> Path:
+def find_binaries(folder: Path | None = None, version: str | None = None) -> Path:
     """Return a folder with etcd, kube-apiserver, kube-controller-manager and kubectl in it.
 
     That is `folder`, else the one that RECONCILER_BINARIES names, else the cache, which is filled on first use.
+    A `version` of Kubernetes, such as 1.31 or 1.31.2, always comes from the cache.
     """
-    given = folder or os.environ.get("RECONCILER_BINARIES")
+    if version is not None and folder:
+        raise LocalClusterError("give a Kubernetes version or a folder of binaries, not both")
+    if version is not None and not re.fullmatch(r"v?1\.[0-9]+(\.[0-9]+)?", version):
+        raise LocalClusterError(f"{version!r} is not a Kubernetes version, such as 1.31 or 1.31.2")
+    given = None if version else folder or os.environ.get("RECONCILER_BINARIES")
     if given:
         found = Path(given).expanduser().absolute()
         if missing := _missing(found):
@@ -35,10 +40,11 @@ def find_binaries(folder: Path | None = None) -> Path:
         return found
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "reconciler"
-    found = cache / f"kubernetes-{_KUBERNETES}-etcd-{_ETCD}-{sys.platform}-{platform.machine()}"
+    version = (version or _KUBERNETES).removeprefix("v")
+    found = cache / f"kubernetes-{version}-etcd-{_ETCD}-{sys.platform}-{platform.machine()}"
     if _missing(found):
         try:
-            _fill(found)
+            _fill(found, version)
         except OSError as error:
             raise LocalClusterError(f"cannot fill the cache {cache}: {error}; set XDG_CACHE_HOME to move it") from error
     return found
@@ -48,7 +54,7 @@ def _missing(folder: Path) -> list[str]:
     return [name for name in _PROGRAMS if not ((folder / name).is_file() and os.access(folder / name, os.X_OK))]
 
 
-def _fill(target: Path) -> None:
+def _fill(target: Path, version: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with (target.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -57,7 +63,7 @@ def _fill(target: Path) -> None:
         staging = target.parent / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         try:
-            fetched = _fetch(staging)
+            fetched = _fetch(staging, version)
             whole = staging / "whole"
             whole.mkdir()
             for name in _PROGRAMS:
@@ -68,26 +74,27 @@ def _fill(target: Path) -> None:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _fetch(staging: Path) -> Path:
+def _fetch(staging: Path, version: str) -> Path:
     """Install the packages under `staging`, and return the folder that has their programs."""
     require_local_extra("rattler")
     import rattler
     from anyio.from_thread import start_blocking_portal
 
     on_terminal = sys.stderr.isatty()
+    packages = {"kubernetes-server": version, "kubernetes-client": version, "etcd": _ETCD}
 
     async def install() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            [f"{name}=={version}" for name, version in _PACKAGES.items()],
+            [f"{name}={wanted}" for name, wanted in packages.items()],
             gateway=rattler.Gateway(cache_dir=staging / "index", show_progress=on_terminal),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         # These Go programs need nothing from their packages' dependencies, one of which is a 40 MB kubelet.
-        wanted = [record for record in records if record.name.normalized in _PACKAGES]
+        wanted = [record for record in records if record.name.normalized in packages]
         await rattler.install(wanted, staging / "prefix", cache_dir=staging / "packages", show_progress=on_terminal)
 
-    print(f"Fetching Kubernetes {_KUBERNETES} and etcd {_ETCD} from conda-forge (once, about 110 MB)", file=sys.stderr)
+    print(f"Fetching Kubernetes {version} and etcd {_ETCD} from conda-forge (once, about 110 MB)", file=sys.stderr)
     try:
         # A loop of its own, since the caller's thread may be running one already.
         with start_blocking_portal() as portal:

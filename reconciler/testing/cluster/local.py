@@ -9,6 +9,7 @@ import http.client
 import json
 import os
 import random
+import re
 import shlex
 import socket
 import ssl
@@ -39,18 +40,23 @@ class LocalCluster:
     """etcd, kube-apiserver, kube-controller-manager and the pod simulator, running for a `with` block.
 
     State and logs are kept in `directory`, and a later cluster in the same directory has the same objects.
-    `binaries` is a folder of programs to use instead of the fetched ones. `services` start once the cluster is
-    ready, and stop before it does.
+    `binaries` is a folder of programs to use instead of the fetched ones, and `kubernetes_version` chooses which are
+    fetched. `services` start once the cluster is ready, and stop before it does.
     """
 
     def __init__(
-        self, directory: Path, *, binaries: Path | None = None, services: Sequence[OutsideService] = ()
+        self,
+        directory: Path,
+        *,
+        binaries: Path | None = None,
+        services: Sequence[OutsideService] = (),
+        kubernetes_version: str | None = None,
     ) -> None:
         self.services = tuple(services)
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "kubeconfig"
         self._env_file = self.directory / "env"
-        self._given_binaries = binaries
+        self._given_binaries, self._version = binaries, kubernetes_version
         self._components: dict[str, Process] = {}
 
     def __enter__(self) -> Self:
@@ -162,7 +168,7 @@ class LocalCluster:
             raise LocalClusterError(f"cannot keep a local cluster in {self.directory}: {error.strerror}") from error
 
     def _start(self) -> None:
-        self._binaries = find_binaries(self._given_binaries)
+        self._binaries = find_binaries(self._given_binaries, self._version)
         self._credentials = Credentials(self.directory / "credentials")
         self._tls = ssl.create_default_context(cafile=self._credentials.authority)
         self._tls.load_cert_chain(self._credentials.certificate)
@@ -221,7 +227,7 @@ class LocalCluster:
 
     def _start_api_server(self, port: int) -> None:
         self._api_port = port
-        credentials = self._credentials
+        credentials, gates = self._credentials, "WatchList=false" if self._has_feature_gate("WatchList") else ""
         self._spawn_binary(
             "kube-apiserver",
             {
@@ -249,12 +255,19 @@ class LocalCluster:
                 "allow-privileged": "true",
                 # This etcd cannot serve streaming lists, and with them on, a watch that names no resource version
                 # is taken for one and fails.
-                "feature-gates": "WatchList=false",
+                "feature-gates": gates,
                 # Only the node lifecycle controller, which is off, would lift this plugin's taint from a new Node.
                 "disable-admission-plugins": "TaintNodesByCondition",
             },
         )
         self._await("kube-apiserver", lambda: self._request("GET", "/readyz")[0] == 200)
+
+    def _has_feature_gate(self, name: str) -> bool:
+        """A server refuses to start with a gate that it does not know."""
+        with suppress(OSError):
+            usage = subprocess.run([self._binaries / "kube-apiserver", "--help"], capture_output=True).stdout
+            return re.search(rf"\b{name}=".encode(), usage) is not None
+        return False
 
     def _spawn_controller_manager(self) -> None:
         self._spawn_binary(
@@ -264,7 +277,7 @@ class LocalCluster:
                 "secure-port": 0,
                 "leader-elect": "false",
                 # Simulated Nodes send no heartbeats, so this controller would soon evict their Pods.
-                "controllers": "*,-node-lifecycle-controller",
+                "controllers": "*,-nodelifecycle",
                 "kube-api-qps": 1000,
                 "kube-api-burst": 2000,
                 "root-ca-file": self._credentials.authority,

@@ -1,10 +1,11 @@
 """The cluster that trials run on: set up once for a scenario, and reset after each run."""
 
+import math
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -18,21 +19,32 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.kinds import Kind, Object
 from reconciler.kube.patches import merge_patch
 from reconciler.testing.cluster.local import LocalCluster
-from reconciler.testing.crash.objects import CRD, LEASE, ClusterObjects, Key
+from reconciler.testing.crash.objects import CRD, LEASE, ClusterObjects, is_derived
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, Step, WaitFor
+from reconciler.testing.crash.state import Key, Normalizer
+from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.outside import OutsideService
 from reconciler.testing.process import Process
+from reconciler.testing.proxy.requests import Request
 
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_WEBHOOKS = "WebhookConfiguration.admissionregistration.k8s.io"
 _NOT_INHERITED = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+
+
+class StepRefused(ScenarioError):
+    """A step cannot be taken now."""
 
 
 class TrialCluster:
     def __init__(
-        self, scenario: Scenario, folder: Path, local: LocalCluster, client: Client, watched: ClusterObjects
+        self, scenario: Scenario, folder: Path, binaries: Path, local: LocalCluster, client: Client, cache: Cache
     ) -> None:
-        self.scenario, self.folder, self.local, self.watched = scenario, folder, local, watched
-        self._client = client
+        self.scenario, self.folder, self.local, self.client = scenario, folder, local, client
+        self.watched = ClusterObjects(cache, Normalizer(scenario.ignore))
+        self.kubeconfig = local.kubeconfig
+        """With the rights that the controller is to have."""
+        self._binaries = binaries
         self._before_setup: set[Key] = set()
         self._after_setup: dict[Key, Object] = {}
 
@@ -44,14 +56,14 @@ class TrialCluster:
         folder: Path,
         directory: Path,
         services: Sequence[OutsideService],
-        binaries: Path | None,
+        binaries: Path,
     ) -> AsyncIterator[Self]:
         async with AsyncExitStack() as stack:
             local = LocalCluster(directory, binaries=binaries, services=services)
             await anyio.to_thread.run_sync(stack.enter_context, local)
             client = await stack.enter_async_context(Client.connect(local.kubeconfig, field_manager="crashtest"))
             cluster = cls(
-                scenario, folder, local, client, ClusterObjects(await stack.enter_async_context(Cache.open(client)))
+                scenario, folder, binaries, local, client, await stack.enter_async_context(Cache.open(client))
             )
             await cluster._set_up()
             yield cluster
@@ -66,12 +78,24 @@ class TrialCluster:
             )
         variables = {name: value for name, value in os.environ.items() if name not in dropped}
         # `python` must find the virtual environment with the controller's packages, even if that is not activated.
-        variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables.get('PATH', '')}"
+        variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), variables.get("PATH", "")])
         variables |= self.scenario.env | own
+        variables["PATH"] += f"{os.pathsep}{self._binaries}"
+        variables["KUBECACHEDIR"] = str(self.local.directory / "kubectl-cache")
+        command = [each.replace("{kubeconfig}", own["KUBECONFIG"]) for each in command]
         program = self.folder / command[0] if os.sep in command[0] else command[0]
         if not (found := shutil.which(program, path=variables["PATH"])):
             raise ScenarioError(f"cannot run {command[0]}: there is no such program")
         return Process([found, *command[1:]], log=log, env=variables, cwd=self.folder)
+
+    async def run(self, command: Sequence[str], environment: Mapping[str, str], *, timeout: float) -> str:
+        """Run a command to its end. Returns how it failed, if it did."""
+        code = None
+        with self.start(command, self.local.directory / "logs" / "commands.log", environment) as process:
+            with anyio.move_on_after(timeout):
+                code = await anyio.to_thread.run_sync(process.wait, abandon_on_cancel=True)
+            ending = f"did not end in {timeout:g}s" if code is None else f"exited with {code}"
+            return "" if code == 0 else f"{shlex.join(command)} {ending}:\n{process.output()[-2000:]}".strip(":\n")
 
     def objects(self) -> dict[Key, Object]:
         """What the scenario and the controller have made or changed."""
@@ -79,37 +103,84 @@ class TrialCluster:
             key: obj
             for key, obj in self.watched.objects.items()
             if not (key in self._before_setup and _content(obj) == _content(self._after_setup[key]))
-            and not _is_derived(key, obj)
+            and not is_derived(key, obj)
         }
 
-    async def run_step(self, step: Step, what: str) -> None:
+    async def run_step(self, step: Step) -> int:
+        """Returns the revision just after the step. Raises `StepRefused`."""
+        written = None
         try:
             for manifest in step.apply.objects if step.apply else ():
-                await self._apply(manifest)
+                written = await self._apply(manifest)
             if step.patch:
                 kind, key = self.locate(step.patch.object)
-                await self._client.patch(kind, key.name, key.namespace, step.patch.merge)
+                written = await self.client.patch(kind, key.name, key.namespace, step.patch.merge)
             if step.delete:
                 kind, key = self.locate(step.delete)
-                if not await self._client.delete(kind, key.name, key.namespace):
-                    raise ScenarioError(f"there is no {key}")
-        except (KubeError, ScenarioError) as error:
-            raise ScenarioError(f"{what}: {error}") from None
+                if not await self.client.delete(kind, key.name, key.namespace):
+                    raise StepRefused(f"there is no {key}")
+                written = self.watched.objects.get(key)
+            return int(written["metadata"]["resourceVersion"]) if written else await self.revision()
+        except KubeError as error:
+            raise StepRefused(str(error)) from None
+
+    async def revision(self) -> int:
+        """etcd's revision now, from a write to a kind that is not compared."""
+        metadata = {
+            "name": "crashtest",
+            "namespace": "kube-node-lease",
+            "annotations": {"at": str(anyio.current_time())},
+        }
+        lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+        return int((await self.client.apply(lease))["metadata"]["resourceVersion"])
+
+    def resources_of_steps(self) -> set[str]:
+        """The plurals of the kinds that the steps name."""
+        steps = self.scenario.steps
+        words = [each["kind"] for step in steps if step.apply for each in step.apply.objects]
+        words += (
+            name.partition("/")[0] for step in steps if (name := step.patch.object if step.patch else step.delete)
+        )
+        return {kind.plural for word in words if (kind := self.watched.kind_named(word))}
+
+    async def touch(self, request: Request) -> None:
+        """Give the object of this request a new resource version, as another writer would, and change nothing else."""
+        kinds = self.watched.kinds.values()
+        kind = next(
+            (each for each in kinds if (each.name.group, each.plural) == (request.group, request.resource)), None
+        )
+        if kind and (obj := await self.client.get(kind, request.name, request.namespace)):
+            entry: Object = {"manager": "another-writer", "operation": "Update", "apiVersion": kind.name.api_version}
+            entry |= {"fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {"f:touched": {}}}}}
+            patch = {"metadata": {"managedFields": [*obj["metadata"].get("managedFields", ()), entry]}}
+            with suppress(ApiError):
+                await self.client.patch(kind, request.name, request.namespace, patch)
+
+    async def expire_leases(self, names: Iterable[tuple[str, str]]) -> None:
+        """Client-go times a Lease from when it first sees it, so the holder is removed too."""
+        expired = {"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": "2000-01-01T00:00:00.000000Z"}
+        for namespace, name in names:
+            with suppress(ApiError):
+                await self.client.patch("coordination.k8s.io/v1/Lease", name, namespace, {"spec": expired})
 
     def locate(self, reference: str) -> tuple[Kind, Key]:
         word, _, name = reference.partition("/")
         if not (kind := self.watched.kind_named(word)):
-            raise ScenarioError(f"the cluster has no kind named {word}; put its CRD in setup")
+            raise StepRefused(f"the cluster has no kind named {word}; put its CRD in setup")
         keys = [key for key in self.watched.objects if (key.kind, key.name) == (kind.name.unversioned, name)]
         if len(keys) > 1:
             raise ScenarioError(f"{reference} is in several namespaces; give the objects different names")
         return kind, keys[0] if keys else Key(kind.name.unversioned, *kind.key("default", name))
 
-    def unmet(self, wait_for: WaitFor, *, may_be_absent: bool) -> str:
+    async def unmet(self, wait_for: WaitFor, *, may_be_absent: bool) -> str:
         """Why the condition does not hold yet; empty if it holds."""
-        _, key = self.locate(wait_for.object)
+        kind, key = self.locate(wait_for.object)
         if not (obj := self.watched.objects.get(key)):
             return "" if may_be_absent else f"{key} does not exist"
+        if path := wait_for.json_path:
+            value, wanted = await self._json_path(kind, key, path), wait_for.equals
+            holds = bool(value) if wanted is None else value == wanted
+            return "" if holds else f"{path} of {key} is {value!r}" + ("" if wanted is None else f", not {wanted!r}")
         status, generation = obj.get("status") or {}, obj["metadata"].get("generation")
         found: Object = next(
             (each for each in status.get("conditions") or () if each.get("type") == wait_for.condition), {}
@@ -117,6 +188,21 @@ class TrialCluster:
         current = found.get("observedGeneration", status.get("observedGeneration", generation)) == generation
         holds = found.get("status") == "True" and current
         return "" if holds else f"{key} is not {wait_for.condition}: {found.get('message') or 'it gives no reason'}"
+
+    async def _json_path(self, kind: Kind, key: Key, path: str) -> str:
+        """kubectl evaluates it, so the dialect is the one that users know."""
+        template = path if "{" in path else f"{{.{path.removeprefix('$').removeprefix('.')}}}"
+        get = [
+            "get",
+            f"{kind.plural}.{kind.name.group}",
+            key.name,
+            f"--namespace={key.namespace}",
+            "--ignore-not-found",
+        ]
+        try:
+            return await anyio.to_thread.run_sync(lambda: self.local.kubectl(*get, f"--output=jsonpath={template}"))
+        except LocalClusterError as error:
+            raise ScenarioError(f"waitFor.jsonPath: {str(error).partition('failed: ')[2][:200]}") from None
 
     async def reset(self) -> None:
         """With the controller stopped, undo all that a run did."""
@@ -128,8 +214,12 @@ class TrialCluster:
                     key
                     for key, obj in self._after_setup.items()
                     if key.kind != LEASE and _content(self.watched.objects.get(key, {})) != _content(obj)
-                    if not _is_derived(key, obj)
+                    if not is_derived(key, obj)
                 ]
+                # A webhook that the stopped controller served would refuse the rest, so it goes first and returns last.
+                hooks = [key for key in self.watched.objects if key.kind.endswith(_WEBHOOKS)]
+                if others := [key for key in (*added, *changed) if not key.kind.endswith(_WEBHOOKS)]:
+                    added, changed = list(dict.fromkeys([*hooks, *added])), [key for key in changed if key in others]
                 if not added and not changed and anyio.current_time() - self.watched.changed_at > 0.1:
                     return
                 for key in [*added, *changed]:
@@ -143,13 +233,13 @@ class TrialCluster:
             return
         kind = self.watched.kinds[key.kind]
         if obj["metadata"].get("finalizers") and key.kind != CRD:
-            await self._client.patch(kind, key.name, key.namespace, {"metadata": {"finalizers": None}})
+            await self.client.patch(kind, key.name, key.namespace, {"metadata": {"finalizers": None}})
         if "deletionTimestamp" not in obj["metadata"]:
-            await self._client.delete(kind, key.name, key.namespace, uid=obj["metadata"]["uid"])
+            await self.client.delete(kind, key.name, key.namespace, uid=obj["metadata"]["uid"])
         elif key.kind == "Namespace" and all(each.namespace != key.name for each in added):
             # The namespace controller would take five seconds to find the namespace empty.
             body, headers = encode(obj | {"spec": {"finalizers": []}}), {"Content-Type": "application/json"}
-            await self._client.connection.request(
+            await self.client.connection.request(
                 "finalize", "PUT", kind.path("", key.name, "finalize"), None, body, headers
             )
 
@@ -160,14 +250,14 @@ class TrialCluster:
             self.watched.objects.get(key),
         )
         if live is None:
-            await self._client.create(wanted)
+            await self.client.create(wanted)
         elif "deletionTimestamp" in live["metadata"]:
             await self._remove(key, added)
         else:
             patch = merge_patch(_content(live), wanted)
-            await self._client.patch(kind, key.name, key.namespace, patch)
+            await self.client.patch(kind, key.name, key.namespace, patch)
             if "status" in patch:
-                await self._client.patch(
+                await self.client.patch(
                     kind, key.name, key.namespace, {"status": patch["status"]}, subresource="status"
                 )
 
@@ -178,13 +268,16 @@ class TrialCluster:
             try:
                 for manifest in entry.apply.objects if entry.apply else ():
                     await self._apply(manifest)
-            except KubeError as error:
+            except (KubeError, StepRefused) as error:
                 raise ScenarioError(f"setup[{number}]: {error}") from None
-            if entry.run:
-                with self.start(entry.run, self.local.directory / "logs" / "setup.log", {}) as process:
-                    if code := await anyio.to_thread.run_sync(process.wait, abandon_on_cancel=True):
-                        raise ScenarioError(f"{shlex.join(entry.run)} exited with {code}:\n{process.output()[-2000:]}")
+            if entry.run and (failure := await self.run(entry.run, {}, timeout=math.inf)):
+                raise ScenarioError(failure)
         await self._wait_until_quiet()
+        if account := self.scenario.service_account:
+            namespace, name = account.split("/")
+            if not await self.client.get("v1/ServiceAccount", name, namespace):
+                raise ScenarioError(f"serviceAccount: there is no {account}; make it in setup")
+            self.kubeconfig = await anyio.to_thread.run_sync(self.local.service_account_kubeconfig, namespace, name)
         await anyio.to_thread.run_sync(self.local.refresh_garbage_collector)
         await self._wait_until_quiet()
         self._after_setup = dict(self.watched.objects)
@@ -196,15 +289,19 @@ class TrialCluster:
                 await self.watched.follow_kinds()
                 await anyio.sleep(0.05)
 
-    async def _apply(self, manifest: Object) -> None:
+    async def _apply(self, manifest: Object) -> Object:
         # A CRD applied earlier in the same file may not be served yet.
         with anyio.move_on_after(10):
             while not self.watched.is_complete:
                 await self.watched.follow_kinds()
                 await anyio.sleep(0.02)
-        kind = await self._client.kind(f"{manifest['apiVersion']}/{manifest['kind']}")
+        kind = await self.client.kind(f"{manifest['apiVersion']}/{manifest['kind']}")
         default = {"namespace": "default"} if kind.namespaced else {}
-        await self._client.apply(manifest | {"metadata": default | manifest["metadata"]})
+        metadata = default | manifest["metadata"]
+        key = Key(kind.name.unversioned, *kind.key(metadata.get("namespace", ""), metadata.get("name", "")))
+        if "deletionTimestamp" in self.watched.objects.get(key, {}).get("metadata", {}):
+            raise StepRefused(f"{key} is still being deleted")
+        return await self.client.apply(manifest | {"metadata": metadata})
 
 
 def _content(obj: Object) -> Object:
@@ -213,10 +310,3 @@ def _content(obj: Object) -> Object:
     group = obj.get("apiVersion", "").rpartition("/")[0]
     built_in = "." not in group or group.endswith(".k8s.io")
     return {name: value for name, value in obj.items() if name != "status" or not built_in} | {"metadata": metadata}
-
-
-def _is_derived(key: Key, obj: Object) -> bool:
-    """Whether Kubernetes made this object, as it makes Pods for a Deployment. Such objects are not compared."""
-    controllers = (each["apiVersion"] for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    standard = (key.kind, key.name) in (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
-    return key.kind == LEASE or standard or any(version in ("apps/v1", "batch/v1") for version in controllers)

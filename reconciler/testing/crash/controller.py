@@ -1,23 +1,35 @@
 """The controller under test, for one run: its process, the proxies that it talks through, and whether it is busy."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import anyio
 import anyio.to_thread
 import psutil
 
-from reconciler.testing.crash.cluster import TrialCluster
+from reconciler.testing.crash.cluster import StepRefused, TrialCluster
+from reconciler.testing.crash.history import Change, Event
 from reconciler.testing.crash.scenario import ScenarioError
 from reconciler.testing.crash.state import Snapshot
-from reconciler.testing.crash.writes import is_state_write
+from reconciler.testing.crash.writes import Repeats, is_state_write
 from reconciler.testing.outside import OutsideResource, OutsideTenant
 from reconciler.testing.process import Process
 from reconciler.testing.proxy.requests import Request
 from reconciler.testing.proxy.server import FaultProxy
 
+POLL = 0.05
+
 _CPU_SAMPLE, _BUSY_FRACTION, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
+
+
+class Rest(NamedTuple):
+    silent: float
+    """Seconds since the last new request or change."""
+    idle: float
+    """The same, unless the controller has been computing since."""
 
 
 class ControllerProcess:
@@ -26,27 +38,36 @@ class ControllerProcess:
     ) -> None:
         self.cluster = cluster
         self.proxies = list(tenants)
+        self.kubernetes = self.proxies[0]
         self.process: Process | None = None
-        self.is_up = False
-        """Whether the current process has made a request."""
+        self.step = 0
+        self.revisions: list[int] = []
+        """Just after each step. Step 0 is the controller's start."""
         self.writes: list[Request] = []
+        self.repeats: set[Request] = set()
+        self.requested: set[tuple[str, str]] = set()
+        """The verbs and paths that the current process has used."""
         self.last_activity = ""
-        self._tenants = tenants
-        self._environment = environment
+        self.pauses: list[float] = []
+        """In this step, each silence that the controller or the cluster went on to break."""
+        self._tenants, self._environment = tenants, environment
         self._log = cluster.local.directory / "logs" / "controller.log"
         self._log.write_text("")
-        self._active_at = anyio.current_time()
+        self._active_at = self._computed_at = anyio.current_time()
         self._read = dict.fromkeys(tenants, 0)
-        self._requested: set[tuple[str, str]] = set()
+        self._repeats = Repeats()
         self._outside: list[OutsideResource] = []
-        self._cpu = (0.0, 0.0)
-        self._runnable_samples = 0
+        self._history: list[Event] = []
+        self._settled_with: set[str] = set()
+        self._cpu, self._runnable_samples = (0.0, 0.0), 0
+        cluster.watched.events.clear()
 
     @classmethod
     @asynccontextmanager
     async def open(cls, cluster: TrialCluster) -> AsyncIterator[Self]:
+        """Starts the controller, and afterwards stops it and resets the cluster."""
         async with AsyncExitStack() as stack:
-            kubernetes = await stack.enter_async_context(FaultProxy.for_kubeconfig(cluster.local.kubeconfig))
+            kubernetes = await stack.enter_async_context(FaultProxy.for_kubeconfig(cluster.kubeconfig))
             tenants: dict[FaultProxy, OutsideTenant | None] = {kubernetes: None}
             environment = {"KUBECONFIG": str(kubernetes.kubeconfig)}
             for service in cluster.local.services:
@@ -60,19 +81,78 @@ class ControllerProcess:
                 tenants[proxy] = tenant
                 environment |= tenant.environment() | {service.endpoint_variable: proxy.url}
             controller = cls(cluster, tenants, environment)
-            stack.callback(controller.kill)
+            stack.callback(lambda: controller.process and controller.process.kill())
+            controller.revisions.append(await cluster.revision())
+            controller.start()
             yield controller
+            await controller.kill()
+        await cluster.reset()
 
     def start(self) -> None:
         self.process = self.cluster.start(self.cluster.scenario.command, self._log, self._environment)
-        self.is_up, self._requested, self._cpu = False, set(), (anyio.current_time(), 0.0)
-        self.mark_active("the controller started")
+        self.requested, self._repeats, self._cpu = set(), Repeats(), (anyio.current_time(), 0.0)
+        self.restart_clock("the controller started")
 
-    def kill(self) -> None:
+    async def kill(self) -> None:
+        """Its Leases expire at once, or the next process would spend the trial waiting for them."""
         if self.process:
             self.process.kill()
         self.process = None
-        self._read_requests()
+        self.read_requests()
+        held = (each for each in self.kubernetes.writes if each.resource == "leases" and each.name)
+        await self.cluster.expire_leases({(each.namespace, each.name) for each in held})
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.process.returncode if self.process else None
+
+    async def take_step(self) -> None:
+        """Take the next one. While the controller runs, it gets time to start the webhooks that it serves."""
+        scenario, number = self.cluster.scenario, self.step + 1
+        deadline = anyio.current_time() + scenario.settle.patience
+        self.history()
+        self.note(scenario.describe_step(number))
+        self._repeats, self.pauses = Repeats(), []
+        while True:
+            try:
+                self.revisions.append(await self.cluster.run_step(scenario.steps[number - 1]))
+                break
+            except StepRefused as refusal:
+                if not self.process or "failed calling webhook" not in str(refusal) or anyio.current_time() > deadline:
+                    raise StepRefused(f"{scenario.describe_step(number)}: {refusal}") from None
+                await anyio.sleep(0.2)
+        self.step = number
+        self.restart_clock("the step was taken")
+
+    def settled(self) -> None:
+        self.history()
+        self._settled_with |= {obj["metadata"]["uid"] for obj in self.cluster.watched.objects.values()}
+
+    def history(self) -> list[Event]:
+        """Of Kubernetes's own objects, this has only the Pods that the controller deleted or evicted."""
+        self.read_requests()
+        for event in self.cluster.watched.events:
+            fleeting = event.change is Change.DELETED and event.uid not in self._settled_with
+            self._history.append(replace(event, step=self.step, excusable=event.excusable or fleeting))
+        self.cluster.watched.events.clear()
+        removals = (each for each in self.writes if each.verb == "delete" or each.subresource == "eviction")
+        pods = Counter((each.namespace, each.name) for each in removals if each.resource == "pods" and _took(each))
+        kept = []
+        for event in self._history:
+            pod = (event.key.namespace, event.name)
+            if not event.derived or pods[pod] > 0 or pods[event.key.namespace, ""]:
+                pods[pod] -= event.derived
+                kept.append(event)
+        return kept
+
+    async def failed_check(self) -> str:
+        """Why one of the scenario's checks fails. They reach the cluster as its administrator, past the proxy."""
+        scenario, tenants = self.cluster.scenario, filter(None, self._tenants.values())
+        environment = {name: value for each in tenants for name, value in each.environment().items()}
+        for command in scenario.check:
+            if failure := await self.cluster.run(command, environment, timeout=scenario.settle.timeout):
+                return f"check failed: {failure}"
+        return ""
 
     def note(self, text: str) -> None:
         with self._log.open("a") as log:
@@ -81,39 +161,49 @@ class ControllerProcess:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def mark_active(self, why: str) -> None:
+    def restart_clock(self, why: str) -> None:
         self._active_at, self.last_activity = anyio.current_time(), why
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.cluster.objects(), self._outside)
 
-    async def idle_for(self) -> float:
-        """Seconds since the last activity. A read that the process has made before is polling, and does not count."""
-        await self.cluster.watched.follow_kinds()
-        self._read_requests()
+    async def rest(self) -> Rest:
+        """A request that the process has made before is polling or a retry, and counts only by what it changes."""
+        watched = self.cluster.watched
+        await watched.follow_kinds()
+        self.read_requests()
         used = [tenant for proxy, tenant in self._tenants.items() if tenant and proxy.requests]
         outside = [each for tenant in used for each in await anyio.to_thread.run_sync(tenant.record)]
         if outside != self._outside:
             self._outside = outside
-            self.mark_active("an outside resource changed")
+            self._active("an outside resource changed")
+        if watched.changed_at > self._active_at:
+            self._active(watched.last_change)
         self._sample_cpu()
-        if self.cluster.watched.changed_at > self._active_at:
-            self._active_at, self.last_activity = self.cluster.watched.changed_at, self.cluster.watched.last_change
-        return anyio.current_time() - self._active_at
+        now = anyio.current_time()
+        return (
+            Rest(now - self._active_at, now - max(self._active_at, self._computed_at)) if self.requested else Rest(0, 0)
+        )
 
-    def _read_requests(self) -> None:
+    def read_requests(self) -> None:
         for proxy, start in self._read.items():
             self._read[proxy] = len(proxy.requests)
             for request in proxy.requests[start:]:
-                self.is_up = True
                 if is_state_write(request):
                     self.writes.append(request)
-                if is_state_write(request) or (request.verb, request.path) not in self._requested:
-                    self._requested.add((request.verb, request.path))
-                    self.mark_active(f"the controller sent {request.verb} {request.path}")
+                    self.repeats |= {request} if self._repeats.is_repeat(request) else set()
+                is_new = (request.verb, request.path) not in self.requested and request.resource != "events"
+                if is_new or (request.is_write and not request.resource):
+                    self._active(f"the controller sent {request.verb} {request.path}")
+                    self.requested.add((request.verb, request.path))
+
+    def _active(self, why: str) -> None:
+        if self.requested:
+            self.pauses.append(anyio.current_time() - self._active_at)
+        self.restart_clock(why)
 
     def _sample_cpu(self) -> None:
-        """Count CPU use as activity: a controller that is loading or computing makes no requests, but is not idle."""
+        """A controller that is loading or computing makes no requests, but is not idle."""
         now, (then, before) = anyio.current_time(), self._cpu
         if self.process and now - then >= _CPU_SAMPLE:
             with suppress(psutil.Error):
@@ -125,4 +215,8 @@ class ControllerProcess:
                 runnable = any(each.status() == psutil.STATUS_RUNNING for each in family)
                 self._runnable_samples = self._runnable_samples + 1 if runnable else 0
                 if used - before > _BUSY_FRACTION * (now - then) or self._runnable_samples >= _RUNNABLE_SAMPLES:
-                    self.mark_active("the controller was computing")
+                    self._computed_at = now
+
+
+def _took(request: Request) -> bool:
+    return request.forwarded and (request.status or 200) < 300

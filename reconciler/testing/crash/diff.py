@@ -4,8 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from reconciler.testing.crash.objects import Key
-from reconciler.testing.crash.state import Fields, Snapshot, State, differing_paths
+from reconciler.testing.crash.state import Fields, Key, Snapshot, State, differing_paths
 
 _MOST_FIELDS = 6
 

@@ -1,21 +1,24 @@
 """A whole crash test: record two undisturbed runs, plan the trials, and run them on one or more clusters."""
 
-import random
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
 
 from reconciler.kube.errors import KubeError
-from reconciler.testing.crash import diff
+from reconciler.testing.cluster.binaries import find_binaries
+from reconciler.testing.crash import diff, trials
+from reconciler.testing.crash.baseline import Baseline, Disagreement
 from reconciler.testing.crash.cluster import TrialCluster
-from reconciler.testing.crash.recording import Baseline, Recording, compare, record
+from reconciler.testing.crash.faults import confirm_baseline, play
+from reconciler.testing.crash.recording import Recording, record
 from reconciler.testing.crash.report import Report
-from reconciler.testing.crash.run import log_with_writes, run_trial
+from reconciler.testing.crash.run import log_with_writes
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, load_scenario
-from reconciler.testing.crash.trials import Trial, TrialResult, plan_trials
+from reconciler.testing.crash.trials import FAULTS, THEN, Kill, Trial, TrialResult
 from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.outside import installed_services
 
@@ -31,99 +34,174 @@ async def explore(
     jobs: int = 1,
     binaries: Path | None = None,
     progress: Callable[[Report], None] = lambda report: None,
+    faults: str | Sequence[str] = "kill",
+    shard: tuple[int, int] = (1, 1),
+    list_only: bool = False,
+    kubernetes_version: str | None = None,
 ) -> Report:
     """Run a scenario's trials: all, those with the ids in `only`, or a seeded `sample`.
 
-    Each of the `jobs` has a cluster of its own. Raises `ScenarioError` if no verdict can be reached.
+    `faults` is any of kill, error, stale and twice, or all. `shard=(2, 5)` runs the second fifth of the trials. Each
+    of the `jobs` has a cluster of its own. Raises `ScenarioError` if no verdict can be reached.
     """
-    path = Path(scenario)
-    loaded = load_scenario(path)
-    known = [service.name for service in installed_services()]
-    if unknown := sorted(loaded.services.keys() - {*known}):
-        raise ScenarioError(f"{path}: services.{unknown[0]}: there is no such service; choose from {', '.join(known)}")
-    report, planned = Report(path), anyio.Event()
-    recordings: list[Recording] = []
-    baselines: list[Baseline] = []
-    pending: list[Trial] = []
-
-    def plan() -> None:
-        baselines.append(baseline := compare(loaded, *recordings))
-        trials = list(plan_trials(baseline.writes))
-        report.planned, report.learned = (
-            len(trials),
-            sorted(f"{key}: {path}" for key, path in baseline.normalizer.varying),
+    path, choice = Path(scenario), _Choice(_parse_faults(faults), sample, seed, only, shard)
+    try:
+        loaded = load_scenario(path, lambda: find_binaries(binaries, kubernetes_version) / "kubectl")
+        known = [service.name for service in installed_services()]
+        if unknown := sorted(loaded.services.keys() - {*known}):
+            raise ScenarioError(
+                f"{path}: services.{unknown[0]}: there is no such service; choose from {', '.join(known)}"
+            )
+        programs = find_binaries(binaries, kubernetes_version)
+        exploration = _Exploration(
+            loaded, Report(path, kubernetes_version=kubernetes_version), choice, progress, list_only
         )
-        if leak := _undisturbed_leak(loaded, recordings[0], baseline):
-            report.results.append(leak)
-        elif not any(baseline.writes):
-            raise ScenarioError(f"the controller wrote nothing to be killed at. Its log:\n{recordings[0].log[-3000:]}")
-        else:
-            pending.extend(reversed(_choose(trials, sample, seed, only)))
-        report.chosen = len(pending) + len(report.results)
-        progress(report)
-        planned.set()
+        jobs = min(jobs, 2) if list_only else jobs
 
-    async def work(directory: Path, job: int) -> None:
-        async with TrialCluster.open(
-            loaded, path.parent.absolute(), directory, installed_services(), binaries
-        ) as cluster:
-            for _ in range(job, 2, jobs):
-                recordings.append(await record(cluster))
-                if len(recordings) == 2:
-                    plan()
-            await planned.wait()
-            while pending:
-                trial = pending.pop()
-                result = await run_trial(cluster, baselines[0], trial)
-                if result.outcome == "not reached":
-                    # Whether the controller makes a given write can depend on timing, so the trial gets one more try.
-                    again = await run_trial(cluster, baselines[0], trial)
-                    result = replace(again, seconds=result.seconds + again.seconds)
-                report.results.append(result)
-                progress(report)
+        async def work(directory: Path, job: int) -> None:
+            folder = path.parent.absolute()
+            async with TrialCluster.open(loaded, folder, directory, installed_services(), programs) as cluster:
+                await exploration.work(cluster, len(range(job, 2, jobs)))
 
-    with tempfile.TemporaryDirectory(prefix="crashtest-") as directory:
-        try:
+        with tempfile.TemporaryDirectory(prefix="crashtest-") as directory:
             async with anyio.create_task_group() as tasks:
                 for job in range(jobs):
                     tasks.start_soon(work, Path(directory) / str(job), job)
-        except* (ScenarioError, LocalClusterError, KubeError) as group:
-            failure: BaseException = group
-            while isinstance(failure, BaseExceptionGroup):
-                failure = failure.exceptions[0]
-        else:
-            return report
+    except* (ScenarioError, LocalClusterError, KubeError) as group:
+        failure: BaseException = group
+        while isinstance(failure, BaseExceptionGroup):
+            failure = failure.exceptions[0]
+    else:
+        return exploration.finish()
     raise ScenarioError(str(failure))
 
 
-def _choose(trials: list[Trial], sample: int | None, seed: int, only: Sequence[str]) -> list[Trial]:
-    if only:
-        if missing := sorted({*only} - {trial.id for trial in trials} - {UNDISTURBED}):
+def _parse_faults(faults: str | Sequence[str]) -> set[str]:
+    names = {name.strip() for each in ([faults] if isinstance(faults, str) else faults) for name in each.split(",")}
+    for name in sorted(names - {*FAULTS, "all"}):
+        raise ScenarioError(f"there is no fault {name!r}; choose from {', '.join(FAULTS)}, or all")
+    return {*FAULTS} if "all" in names else names
+
+
+@dataclass(frozen=True)
+class _Choice:
+    faults: Collection[str]
+    sample: int | None
+    seed: int
+    only: Sequence[str]
+    shard: tuple[int, int]
+
+    def first(self, baseline: Baseline, owners: Collection[str]) -> tuple[int, list[Trial]]:
+        """How many trials the faults call for, and those to start with. An id needs no `faults` to be found."""
+        planned = list(trials.plan_trials(baseline, self.faults, owners))
+        chosen = trials.sample(planned, self.sample, self.seed)
+        if self.only:
+            wanted = {id.partition(THEN)[0] for id in self.only} - {UNDISTURBED}
+            chosen = [each for each in trials.plan_trials(baseline, FAULTS, owners) if each.id in wanted]
+            for missing in sorted(wanted - {each.id for each in chosen}):
+                raise ScenarioError(
+                    f"there is no trial {missing}: the undisturbed run did not make that write this time"
+                )
+        return len({*planned, *chosen}), [each for each in chosen if trials.in_shard(each, *self.shard)]
+
+    def follows(self, second: Kill) -> bool:
+        return second.id in self.only if self.only else "twice" in self.faults
+
+
+class _Exploration:
+    """What the jobs share. They all run on one event loop."""
+
+    def __init__(
+        self, scenario: Scenario, report: Report, choice: _Choice, progress: Callable[[Report], None], list_only: bool
+    ) -> None:
+        self._scenario, self._report, self._choice = scenario, report, choice
+        self._progress, self._list_only = progress, list_only
+        self._recordings: list[Recording] = []
+        self._pending: deque[Trial] = deque()
+        self._planned = anyio.Event()
+        self._confirmed: set[int] = set()
+
+    async def work(self, cluster: TrialCluster, recordings: int) -> None:
+        for _ in range(recordings):
+            self._recordings.append(await record(cluster))
+            if len(self._recordings) == 2:
+                await self._plan(cluster)
+        await self._planned.wait()
+        while self._pending:
+            await self._run(cluster, self._pending.popleft())
+
+    def finish(self) -> Report:
+        ran = {each.id for each in self._report.results}
+        for missing in (id for id in self._choice.only if THEN in id and id not in ran and not self._list_only):
+            if not self._report.diverged:
+                raise ScenarioError(f"there is no trial {missing}: the recovery did not make that write this time")
+        return self._report
+
+    async def _plan(self, cluster: TrialCluster) -> None:
+        scenario, report = self._scenario, self._report
+        try:
+            self._baseline = Baseline(scenario, *self._recordings)
+        except Disagreement:
+            # One of them may have been cut short, on a busy machine.
+            self._recordings = [await record(cluster, scenario.settle.patience) for _ in range(2)]
+            self._baseline = Baseline(scenario, *self._recordings)
+        recording = self._recordings[0]
+        writes = [each for step in recording.steps for each in step.writes]
+        report.learned = sorted(f"{key}: {path}" for key, path in self._baseline.normalizer.varying)
+        report.forbidden = sorted({f"{each.verb} {each.path}" for each in writes if each.status == 403})
+        report.planned, chosen = self._choice.first(self._baseline, cluster.resources_of_steps())
+        if lines := _faults_without_a_crash(scenario, self._recordings, self._baseline):
+            log = log_with_writes(recording.log, writes)
+            report.results.append(TrialResult(UNDISTURBED, "With no crash at all.", "diverged", lines, log))
+        elif all(each.status == 403 for each in writes):
+            forbidden = f" Forbidden: {', '.join(report.forbidden)}." if writes else ""
             raise ScenarioError(
-                f"there is no trial {missing[0]}: the undisturbed run did not make that write this time"
+                f"the controller wrote nothing to be killed at.{forbidden} Its log:\n{recording.log[-3000:]}"
             )
-        return [trial for trial in trials if trial.id in only]
-    # Ranked by id, so that a write which comes and goes with timing does not reshuffle the rest of the sample.
-    chosen = sorted(trials, key=lambda trial: random.Random(f"{seed}/{trial.id}").random())[:sample]
-    return [trial for trial in trials if trial in chosen]
+        elif self._list_only:
+            report.listed = {each.id: each.describe(scenario) for each in chosen}
+        else:
+            self._pending.extend(chosen)
+        report.chosen = len(self._pending) + len(report.results)
+        self._progress(report)
+        self._planned.set()
+
+    async def _run(self, cluster: TrialCluster, trial: Trial) -> None:
+        result, step, recovery = await play(cluster, self._baseline, trial)
+        if result.outcome == "not reached":
+            # Whether the controller makes a given write can depend on timing, so the trial gets one more try.
+            again, step, recovery = await play(cluster, self._baseline, trial)
+            result = replace(again, seconds=result.seconds + again.seconds)
+        if result.outcome == "diverged" and step not in self._confirmed:
+            self._confirmed.add(step)
+            await confirm_baseline(cluster, self._baseline, step)
+        seconds = (
+            [each for each in trial.twice(recovery) if self._choice.follows(each)] if isinstance(trial, Kill) else []
+        )
+        self._pending.extend(seconds)
+        self._report.planned += len(seconds)
+        self._report.chosen += len(seconds)
+        self._report.results.append(result)
+        self._progress(self._report)
 
 
-def _undisturbed_leak(scenario: Scenario, recording: Recording, baseline: Baseline) -> TrialResult | None:
-    """Finds a leak that needs no crash. Trials would miss it, since the baseline has the same leak."""
-    start, end = recording.snapshots[0], recording.snapshots[-1]
+def _faults_without_a_crash(scenario: Scenario, recordings: Sequence[Recording], baseline: Baseline) -> list[str]:
+    """A failed check or a leak that trials would miss, since the baseline has it too."""
+    # A check may look at what the last step deletes.
+    if not baseline.checked[-1] and not (scenario.steps[-1].delete and any(baseline.checked[1:])):
+        failure = max(each.steps[-1].failed_check for each in recordings)
+        return [f"after {scenario.describe_step(len(scenario.steps))}:", failure]
+    start, end = recordings[0].steps[0].snapshot, recordings[0].steps[-1].snapshot
     applied = {
         (each["kind"], each["metadata"]["name"]) for step in scenario.steps if step.apply for each in step.apply.objects
     }
-    deleted = {step.delete.partition("/")[2] for step in scenario.steps if step.delete}
     remaining = [obj for key, obj in end.objects.items() if (obj["kind"], key.name) in applied and "." in key.kind]
-    if not deleted or remaining:
-        return None
+    if remaining or not any(step.delete for step in scenario.steps):
+        return []
     kinds = {each.kind for each in end.outside}
     before, after = (
         {key: group for key, group in state.items() if key.kind in kinds}
         for state in (baseline.normalizer.state(start), baseline.states[-1])
     )
-    if not (lines := diff.differences(before, after)):
-        return None
-    log = log_with_writes(recording.log, [request for step in recording.requests for request in step])
-    return TrialResult(UNDISTURBED, "With no crash at all.", "diverged", ["after everything was deleted:", *lines], log)
+    lines = diff.differences(before, after)
+    return ["after everything was deleted:", *lines] if lines else []

@@ -1,8 +1,10 @@
-"""Every object in the cluster, kept current by a watch on every kind."""
+"""Every object in the cluster, kept current by a watch on every kind, and what has happened to them."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 import msgspec
@@ -10,14 +12,15 @@ import msgspec
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Change
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Kind, KindName, Object
+from reconciler.testing.crash import history
+from reconciler.testing.crash.state import Key, Normalizer
 
 CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 LEASE = "Lease.coordination.k8s.io"
 
-_AGGREGATED = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
 # Built-in kinds that change without the controller, or that only reflect other objects.
 _UNWATCHED = {
     "Event",
@@ -30,23 +33,23 @@ _UNWATCHED = {
 }
 
 
-class Key(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        kind = self.kind.partition(".")[0]
-        return f"{kind} {self.namespace}/{self.name}" if self.namespace else f"{kind} {self.name}"
+def is_derived(key: Key, obj: Object) -> bool:
+    """Whether Kubernetes made this object, as it makes Pods for a Deployment. Such objects are not compared."""
+    controllers = (each["apiVersion"] for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
+    standard = (key.kind, key.name) in (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
+    return key.kind == LEASE or standard or any(version in ("apps/v1", "batch/v1") for version in controllers)
 
 
 class ClusterObjects:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, ignoring: Normalizer) -> None:
         self.objects: dict[Key, Object] = {}
         self.kinds: dict[str, Kind] = {}
+        self.events: list[history.Event] = []
+        """For the run in progress to take."""
         self.changed_at = anyio.current_time()
+        """Not counting changes to times and ignored fields, which a controller at rest may go on making."""
         self.last_change = ""
-        self._cache = cache
+        self._cache, self._ignoring = cache, ignoring
         self._aliases: dict[str, str] = {}
         self._informers: dict[str, Informer] = {}
         self._kinds_changed = True
@@ -60,13 +63,11 @@ class ClusterObjects:
         if not self._kinds_changed:
             return
         served: dict[str, Kind] = {}
-        for path in ("/api", "/apis"):
-            body = await self._cache.client.connection.request("discover kinds", "GET", path, headers=_AGGREGATED)
-            for kind, words in _watchable(msgspec.json.decode(body)):
-                served.setdefault(kind.name.unversioned, kind)
-                for word in words:
-                    self._aliases.setdefault(word, kind.name.unversioned)
-                    self._aliases.setdefault(f"{word}.{kind.name.group}", kind.name.unversioned)
+        async for kind, words in self._watchable():
+            served.setdefault(kind.name.unversioned, kind)
+            for word in words:
+                self._aliases.setdefault(word, kind.name.unversioned)
+                self._aliases.setdefault(f"{word}.{kind.name.group}", kind.name.unversioned)
         for name in [name for name, informer in self._informers.items() if name not in served or informer.error]:
             self._informers.pop(name).lifetime.cancel()
             self.objects = {key: obj for key, obj in self.objects.items() if key.kind != name}
@@ -93,27 +94,41 @@ class ClusterObjects:
 
     def _changed(self, kind: Kind, change: Change, initial: bool) -> None:
         key = Key(kind.name.unversioned, *change.key)
-        if change.new:
-            self.objects[key] = decode(change.new.raw, kind)
-        else:
-            self.objects.pop(key, None)
+        old, new = self.objects.pop(key, None), decode(change.new.raw, kind) if change.new else None
+        if new:
+            self.objects[key] = new
         self._kinds_changed |= key.kind == CRD
-        if key.kind != LEASE:
-            self.changed_at, self.last_change = anyio.current_time(), f"{key} changed"
+        if key.kind == LEASE:
+            return
+        derived = is_derived(key, new or old or {"metadata": {}})
+        happened = list(history.events(key, old, new))
+        for event in happened:
+            if not derived or (key.kind, event.change) == ("Pod", history.Change.DELETED):
+                orphan = event.change is history.Change.CREATED and self._has_lost_its_owner(new or {})
+                self.events.append(replace(event, derived=derived, excusable=orphan))
+        paths = self._ignoring.changed_paths(key, old, new) if old and new else []
+        if paths or ((happened or not new) and not self._ignoring.ignores(key)):
+            self.changed_at = anyio.current_time()
+            self.last_change = f"{key} changed" + (f" in {', '.join(paths[:3])}" if paths else "")
 
+    def _has_lost_its_owner(self, obj: Object) -> bool:
+        owners = {each["uid"] for each in obj["metadata"].get("ownerReferences", ())}
+        alive = (each["metadata"] for each in self.objects.values() if "deletionTimestamp" not in each["metadata"])
+        return bool(owners) and owners.isdisjoint(each["uid"] for each in alive)
 
-def _watchable(document: Any) -> Iterator[tuple[Kind, list[str]]]:
-    """Each kind that can be watched, with the names that kubectl accepts for it. Preferred versions come first."""
-    for group in document["items"]:
-        name = group["metadata"].get("name", "")
-        for version in group.get("versions") or ():
-            for resource in version.get("resources") or ():
-                kind = resource.get("responseKind", {}).get("kind", "")
-                built_in = "." not in name or name.endswith(".k8s.io")
-                if {"list", "watch"} <= set(resource["verbs"]) and not (built_in and kind in _UNWATCHED):
-                    served = Kind(
-                        KindName(name, version["version"], kind),
-                        resource["resource"],
-                        resource["scope"] == "Namespaced",
-                    )
-                    yield served, [kind.lower(), resource["resource"], *resource.get("shortNames", ())]
+    async def _watchable(self) -> AsyncIterator[tuple[Kind, list[str]]]:
+        """Each kind that can be watched, with the names that kubectl accepts for it. Preferred versions come first."""
+
+        async def get(path: str) -> Any:
+            return msgspec.json.decode(await self._cache.client.connection.request("discover kinds", "GET", path))
+
+        groups = (await get("/apis"))["groups"]
+        for group, version in [("", "v1"), *((g["name"], v["version"]) for g in groups for v in g["versions"])]:
+            resources, built_in = [], "." not in group or group.endswith(".k8s.io")
+            # An aggregated API has no server here.
+            with suppress(ApiError):
+                resources = (await get(f"/apis/{group}/{version}" if group else "/api/v1"))["resources"]
+            for each in resources:
+                if {"list", "watch"} <= set(each["verbs"]) and not (built_in and each["kind"] in _UNWATCHED):
+                    served = Kind(KindName(group, version, each["kind"]), each["name"], each["namespaced"])
+                    yield served, [each["kind"].lower(), each["name"], *each.get("shortNames", ())]

@@ -23,6 +23,11 @@ class Report:
     """How many of them are run."""
     learned: list[str] = field(default_factory=list)
     """The fields that are ignored because two undisturbed runs differed in them."""
+    forbidden: list[str] = field(default_factory=list)
+    """The writes that got a 403 with no fault."""
+    listed: dict[str, str] = field(default_factory=dict)
+    """If the trials were only listed: the description of each, by id."""
+    kubernetes_version: str | None = None
 
     @property
     def diverged(self) -> list[TrialResult]:
@@ -44,6 +49,8 @@ class Report:
         )
         if self.learned:
             parts.append("\n  ".join(["Ignored, since two undisturbed runs differ in them:", *self.learned]))
+        if self.forbidden:
+            parts.append("\n  ".join(["Forbidden, even with no fault:", *self.forbidden]))
         counts = f"{len(self.passed)} passed, {len(self.diverged)} diverged, {len(self.not_reached)} not reached"
         return "\n".join([*parts, f"{self.scenario}: {counts}, of {self.planned} trials"])
 
@@ -70,7 +77,8 @@ class Report:
     def _explain(self, result: TrialResult) -> str:
         log, _, writes = result.log.partition(WRITES_HEADING)
         ending = [*log.splitlines()[-_LOG_LINES:], WRITES_HEADING, *writes.strip().splitlines()[-_LOG_LINES:]]
-        replay = shlex.join(["reconciler", "crashtest", str(self.scenario), "--only", result.id])
+        version = ["--kubernetes-version", self.kubernetes_version] if self.kubernetes_version else []
+        replay = shlex.join(["reconciler", "crashtest", str(self.scenario), "--only", result.id, *version])
         heading, *lines = result.differences
         return "\n".join(
             [

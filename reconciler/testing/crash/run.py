@@ -1,143 +1,169 @@
-"""One trial: play the scenario, kill the controller at one point, and play the rest.
+"""One run of the scenario that is judged step by step, with the moves from which `faults.py` builds a trial.
 
 A step passes once the state equals the baseline and stays quiet. A step fails only if the state still differs after
-`settle.patience`, so a slow machine or a controller's own timers cost time but raise no false alarm.
+the baseline's patience, so a slow machine or a controller's own timers cost time but raise no false alarm.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anyio
 
 from reconciler.testing.crash import diff
-from reconciler.testing.crash.cluster import TrialCluster
-from reconciler.testing.crash.controller import ControllerProcess
-from reconciler.testing.crash.recording import POLL, Baseline
-from reconciler.testing.crash.trials import WRITES_HEADING, Moment, Trial, TrialResult
-from reconciler.testing.crash.writes import is_state_write
-from reconciler.testing.proxy.faults import HoldReply, HoldRequest
+from reconciler.testing.crash.baseline import Baseline, Point
+from reconciler.testing.crash.cluster import StepRefused
+from reconciler.testing.crash.controller import POLL, ControllerProcess
+from reconciler.testing.crash.state import Snapshot
+from reconciler.testing.crash.trials import WRITES_HEADING
+from reconciler.testing.crash.writes import Write, is_state_write
+from reconciler.testing.proxy.faults import Fault
 from reconciler.testing.proxy.requests import Request
 
 # Intermediate steps wait for only this fraction of `settle.quiet`: any damage still shows after the last step.
 _QUIET_FRACTION = 0.2
+_MOST_RESTARTS = 5
 
 
-class _Diverged(Exception):
+class Diverged(Exception):
     """The arguments are the lines that describe the divergence."""
 
 
-class _Run:
-    def __init__(self, controller: ControllerProcess, baseline: Baseline, trial: Trial) -> None:
-        self._controller, self._baseline, self._trial = controller, baseline, trial
-        self._scenario = controller.cluster.scenario
-        self._fault = HoldReply() if trial.moment is Moment.AFTER else HoldRequest()
-        self._matches = 0
-        self._caught: Request | None = None
+class NotReached(Exception):
+    """The write at which the fault was to strike was not made."""
 
-    async def play(self) -> bool:
-        """Returns whether the crash point was reached. Raises `_Diverged`."""
-        trial, controller, last = self._trial, self._controller, len(self._scenario.steps)
-        controller.start()
-        for number in range(trial.step):
-            await self._run_step(number)
-            await self._settle(number)
-        rules = [proxy.inject(self._is_the_write, self._fault, times=1) for proxy in controller.proxies if trial.write]
-        await self._run_step(trial.step)
-        await self._settle(trial.step, until_caught=True, fully=bool(trial.write))
-        if trial.write and not self._caught:
-            return False
-        for rule in rules:
-            rule.remove()
 
-        killed_at = anyio.current_time()
-        controller.kill()
-        controller.note("SIGKILL")
-        number = trial.step + trial.next_step_while_down
-        if trial.next_step_while_down:
-            await self._run_step(number)
-        controller.start()
-        if trial.moment is Moment.LATE:
-            await self._release_held_write(killed_at)
-        await self._settle(number, fully=True)
-        for later in range(number + 1, last + 1):
-            await self._run_step(later)
-            await self._settle(later, fully=later == last)
-        return True
+class Trap:
+    """Applies a fault to one write, counted from now."""
+
+    def __init__(self, run: "Run", point: Point, fault: Fault) -> None:
+        self.caught: Request | None = None
+        self._run, self._point, self._matches = run, point, 0
+        self._rules = [proxy.inject(self._is_the_write, fault, times=1) for proxy in run.controller.proxies]
 
     def _is_the_write(self, request: Request) -> bool:
-        if (
-            is_state_write(request)
-            and self._baseline.identify(request, self._controller.snapshot()) == self._trial.write
-        ):
+        if self.caught or not is_state_write(request):
+            return False
+        self._run.controller.read_requests()
+        if request not in self._run.controller.repeats and self._run.identify(request) == self._point.write:
             self._matches += 1
-            if self._matches == self._trial.occurrence:
-                self._caught = request
-                return True
-        return False
+        self.caught = request if self._matches == self._point.occurrence else None
+        return self.caught is not None
 
-    async def _run_step(self, number: int) -> None:
-        if number:
-            self._controller.note(self._scenario.describe_step(number))
-            await self._controller.cluster.run_step(
-                self._scenario.steps[number - 1], self._scenario.describe_step(number)
-            )
-            self._controller.mark_active("the step was taken")
+    async def sprung(self) -> Request:
+        await self._run.settle(fully=True, unless=lambda: self.caught is not None)
+        for rule in self._rules:
+            rule.remove()
+        if not self.caught:
+            raise NotReached
+        return self.caught
 
-    async def _release_held_write(self, killed_at: float) -> None:
-        """Release the write at the worst time: after the new process has looked, found nothing, and acted on that."""
-        controller, settle = self._controller, self._scenario.settle
-        with anyio.CancelScope(deadline=killed_at + settle.hold):
-            while await controller.idle_for() < settle.quiet / 2 or not controller.is_up:
-                await anyio.sleep(POLL)
-        controller.note("the held write lands")
-        self._fault.release()
-        with anyio.move_on_after(settle.patience):
-            while self._caught and self._caught.status is None:
-                await anyio.sleep(0.01)
-        controller.mark_active("the held write landed")
 
-    async def _settle(self, number: int, *, fully: bool = False, until_caught: bool = False) -> None:
-        controller, settle, baseline = self._controller, self._scenario.settle, self._baseline
-        deadline, quiet = anyio.current_time() + settle.timeout, settle.quiet * (1 if fully else _QUIET_FRACTION)
-        after = f"after {self._scenario.describe_step(number)}"
-        while True:
-            await anyio.sleep(0.01 if until_caught and self._caught else POLL)
-            if until_caught and self._caught:
-                if self._trial.moment is not Moment.AFTER or self._caught.status or anyio.current_time() > deadline:
+class Run:
+    def __init__(self, controller: ControllerProcess, baseline: Baseline) -> None:
+        self.controller, self.baseline, self.scenario = controller, baseline, controller.cluster.scenario
+        self.disturbed = False
+        self.misled = False
+        """Whether a late write or an old view is in play."""
+        self.may_exit = False
+        """Whether the controller has met an error, after which Kubernetes would restart it if it exited."""
+        self.failed: set[Request] = set()
+        """Writes that the controller was told had failed, whatever the server made of them."""
+        self.snapshots: list[Snapshot] = []
+        self._restarts = 0
+
+    def identify(self, request: Request) -> Write:
+        return self.baseline.identify(request, self.controller.snapshot())
+
+    async def play_up_to(self, step: int) -> None:
+        """Settle each step before this one, and leave this one to be taken."""
+        for number in range(step):
+            await self.take_step(number)
+            await self.settle()
+
+    async def take_step(self, number: int) -> None:
+        try:
+            if number > self.controller.step:
+                await self.controller.take_step()
+        except StepRefused as refusal:
+            raise Diverged("a step was refused:", str(refusal)) from None
+
+    async def try_next_step(self) -> None:
+        """A step may need the controller, for its webhook or to finish a deletion. It is then taken again later."""
+        try:
+            await self.controller.take_step()
+        except StepRefused as refusal:
+            self.controller.note(f"refused, and taken again later: {refusal}")
+
+    async def play_the_rest(self) -> None:
+        last = len(self.scenario.steps)
+        for number in range(self.controller.step + 1, last + 1):
+            await self.take_step(number)
+            await self.settle(fully=number == last)
+
+    async def kill(self) -> None:
+        self.disturbed = True
+        self.snapshots.append(self.controller.snapshot())
+        await self.controller.kill()
+        self.controller.note("SIGKILL")
+
+    async def let_it_act(self) -> None:
+        """Wait until the controller has acted on what it sees, for at most `settle.hold` from its first request."""
+        controller, settle = self.controller, self.scenario.settle
+        with anyio.move_on_after(settle.timeout) as waiting:
+            while (rest := await controller.rest()).idle < self.baseline.quiet / 2 or not self._has_started(rest.idle):
+                if controller.requested:
+                    waiting.deadline = min(waiting.deadline, anyio.current_time() + settle.hold)
+                if controller.exit_code is not None:
                     return
-                continue
-            idle, late = await controller.idle_for(), anyio.current_time() > deadline
-            assert controller.process
-            if (code := controller.process.returncode) is not None:
-                raise _Diverged(f"the controller exited with {code} {after}")
-            if (idle < quiet or not controller.is_up or (until_caught and self._caught)) and not late:
+                await anyio.sleep(POLL)
+
+    async def settle(
+        self, *, fully: bool = False, quiet: float = 0, unless: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Wait for the baseline's state after the present step. Raises `Diverged`."""
+        controller, baseline, settle = self.controller, self.baseline, self.scenario.settle
+        quiet = max(quiet, baseline.quiet if fully else settle.quiet * _QUIET_FRACTION)
+        deadline, after = anyio.current_time() + settle.timeout, f"after {self.scenario.describe_step(controller.step)}"
+        while True:
+            await anyio.sleep(POLL)
+            rest, late = await controller.rest(), anyio.current_time() > deadline
+            if unless():
+                return None
+            await self._restart_if_exited(after)
+            calm = rest.silent >= quiet and rest.idle >= min(quiet, settle.quiet) and self._has_started(rest.silent)
+            if not calm and not late:
                 continue
             snapshot = controller.snapshot()
-            lines = diff.differences(baseline.states[number], baseline.normalizer.state(snapshot))
-            twice = diff.duplicates(baseline.most_created[number], snapshot)
-            if not lines and not twice and idle >= quiet:
-                return
-            # A duplicate create cannot be undone, so waiting longer would not help.
-            if twice or late or idle >= settle.patience:
-                raise _Diverged(
-                    f"{after}:", *twice, *lines, *([f"restless: {controller.last_activity}"] if idle < quiet else [])
-                )
+            lines = diff.differences(baseline.states[controller.step], baseline.normalizer.state(snapshot))
+            harm = diff.duplicates(baseline.most_created[controller.step], snapshot)
+            harm += baseline.history.harm(controller.history(), controller.step, misled=self.misled)
+            if not lines and not harm and self.disturbed and baseline.checked[controller.step]:
+                lines = list(filter(None, [await controller.failed_check()]))
+            if unless():
+                return None
+            if not lines and not harm and calm:
+                self.snapshots.append(snapshot)
+                return controller.settled()
+            # Harm cannot be undone, so waiting longer would not help.
+            if harm or late or rest.idle >= max(baseline.patience, settle.retry if self._owes_a_retry() else 0):
+                raise Diverged(f"{after}:", *harm, *lines, *([] if calm else [f"restless: {controller.last_activity}"]))
 
+    def _has_started(self, silent: float) -> bool:
+        requested = self.controller.requested
+        return bool(requested) and (self.baseline.start_up <= requested or silent >= self.baseline.patience)
 
-async def run_trial(cluster: TrialCluster, baseline: Baseline, trial: Trial) -> TrialResult:
-    started, description = anyio.current_time(), trial.describe(cluster.scenario)
-    async with ControllerProcess.open(cluster) as controller:
-        try:
-            reached, lines = await _Run(controller, baseline, trial).play(), ()
-        except _Diverged as divergence:
-            reached, lines = True, divergence.args
-        controller.kill()
-    await cluster.reset()
-    seconds = anyio.current_time() - started
-    if not lines:
-        return TrialResult(trial.id, description, "passed" if reached else "not reached", seconds=seconds)
-    return TrialResult(
-        trial.id, description, "diverged", lines, log_with_writes(controller.log(), controller.writes), seconds
-    )
+    def _owes_a_retry(self) -> bool:
+        latest = {(each.verb, each.path, each.name): each for each in self.controller.writes}
+        return any(each in self.failed or (each.status or 0) in (409, 429, 500) for each in latest.values())
+
+    async def _restart_if_exited(self, after: str) -> None:
+        if (code := self.controller.exit_code) is None:
+            return
+        self._restarts += 1
+        if not self.may_exit or self._restarts > _MOST_RESTARTS:
+            raise Diverged(f"the controller exited with {code} {after}")
+        await self.controller.kill()
+        self.controller.note(f"exited with {code}, and is restarted")
+        self.controller.start()
 
 
 def log_with_writes(log: str, writes: Sequence[Request]) -> str:
@@ -146,4 +172,5 @@ def log_with_writes(log: str, writes: Sequence[Request]) -> str:
 
 def _describe(request: Request) -> str:
     ids = " ".join(f"{name}={value}" for name, value in request.query.items() if "Id" in name)
-    return f"{request.verb} {request.path if request.resource else ids} -> {request.status or 'never sent'}"
+    created = f"/{request.name}" if request.name and request.verb == "create" and not request.subresource else ""
+    return f"{request.verb} {request.path + created if request.resource else ids} -> {request.status or 'never sent'}"

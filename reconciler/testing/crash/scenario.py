@@ -1,6 +1,9 @@
 """A scenario file: the controller's command, and what is done to the cluster."""
 
 import re
+import subprocess
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -20,6 +23,8 @@ from reconciler.api.resource import Model
 from reconciler.kube.files import FileError, read_document, read_manifests
 from reconciler.kube.kinds import Object
 
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
 
 class ScenarioError(Exception):
     """The scenario is wrong, or its controller cannot start or settle even when left alone."""
@@ -36,13 +41,32 @@ def _reference(text: str) -> str:
     return text
 
 
+def _service_account(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return text
+
+
 def _manifests(name: Any, info: ValidationInfo) -> "Files":
     if not isinstance(name, str):
         raise ValueError("give the path of a file or a folder")
     assert info.context
-    if not (objects := read_manifests(info.context["folder"] / name)):
+    path = info.context["folder"] / name
+    folder = path.parent if path.name in _KUSTOMIZATIONS else path
+    kustomized = sorted(each.parent for file in _KUSTOMIZATIONS for each in folder.rglob(file))
+    if kustomized and folder not in kustomized:
+        raise ValueError(f"{name} has kustomize folders within it, such as {kustomized[0]}; name the one to build")
+    if not (objects := _kustomize(info.context["kubectl"](), folder) if kustomized else read_manifests(path)):
         raise ValueError(f"{name} holds no objects")
     return Files(name=name, objects=objects)
+
+
+def _kustomize(kubectl: Path, folder: Path) -> list[Object]:
+    with tempfile.NamedTemporaryFile(suffix=".yaml") as built:
+        done = subprocess.run([kubectl, "kustomize", folder.absolute()], stdout=built, stderr=subprocess.PIPE)
+        if done.returncode:
+            raise ValueError(f"kustomize cannot build it: {' '.join(done.stderr.decode(errors='replace').split())}")
+        return read_manifests(Path(built.name))
 
 
 class _Strict(Model):
@@ -64,6 +88,16 @@ ManifestFiles = Annotated[Files, BeforeValidator(_manifests)]
 class WaitFor(_Strict):
     object: Reference
     condition: str = "Ready"
+    json_path: str | None = None
+    equals: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_test(self) -> Self:
+        if self.json_path is not None and "condition" in self.model_fields_set:
+            raise ValueError("give condition or jsonPath, not both")
+        if self.equals is not None and not self.json_path:
+            raise ValueError("equals needs a jsonPath, such as .status.phase")
+        return self
 
 
 class Patch(_Strict):
@@ -100,6 +134,11 @@ class Settle(_Strict):
     timeout: Seconds = 90.0
     hold: Seconds = 8.0
 
+    @property
+    def retry(self) -> float:
+        """The patience for a controller that has yet to retry a failed write. kopf waits a minute to."""
+        return self.patience if "patience" in self.model_fields_set else 70.0
+
 
 class Scenario(_Strict):
     command: Command
@@ -108,6 +147,8 @@ class Scenario(_Strict):
     )
     steps: Annotated[list[Step], Field(min_length=1)]
     env: dict[str, Text] = Field(default_factory=dict)
+    check: list[Command] = Field(default_factory=list)
+    service_account: Annotated[str, AfterValidator(_service_account)] | None = None
     ignore: list[str] = Field(default_factory=list)
     wait_for: WaitFor | None = None
     settle: Settle = Field(default_factory=Settle)
@@ -118,9 +159,10 @@ class Scenario(_Strict):
         return f"step {number} ({self.steps[number - 1]})" if number else "start-up"
 
 
-def load_scenario(path: Path) -> Scenario:
+def load_scenario(path: Path, kubectl: Callable[[], Path]) -> Scenario:
+    """`kubectl` is called only if there is a kustomize folder to build."""
     try:
-        return Scenario.model_validate(read_document(path), context={"folder": path.parent})
+        return Scenario.model_validate(read_document(path), context={"folder": path.parent, "kubectl": kubectl})
     except FileError as error:
         raise ScenarioError(str(error)) from None
     except ValidationError as error:

@@ -5,11 +5,21 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from reconciler.kube.kinds import Object
-from reconciler.testing.crash.objects import Key
 from reconciler.testing.outside import OutsideResource
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        kind = self.kind.partition(".")[0]
+        return f"{kind} {self.namespace}/{self.name}" if self.namespace else f"{kind} {self.name}"
+
 
 Fields = dict[str, Any]
 """An object's values by path."""
@@ -24,6 +34,7 @@ _ALWAYS_IGNORED = (
     *("status.journal.version", "status.journal.kinds", "status.journal.dependsOn", "status.journal.applied"),
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )
+_NEVER_NOISE = re.compile(r".*(\.phase|[rR]eplicas|conditions\[.*\]\.status)")
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
 _VOLATILE = re.compile(f"(?P<uid>{_UID})|(?P<time>{_TIME})")
@@ -64,6 +75,15 @@ class Normalizer:
             options.append(f"(?i:{kind[1]}):{path}" if kind else f"[^:]*:{path}")
         self._ignored = re.compile(rf"(?:{'|'.join(options)})(?:$|[.\[])")
 
+    def ignores(self, key: Key, path: str = "") -> bool:
+        """Whether a pattern covers this field or, with no path, the whole object."""
+        return bool(self._ignored.match(f"{key.kind.partition('.')[0]}:{path}"))
+
+    def changed_paths(self, key: Key, old: Object, new: Object) -> list[str]:
+        """Where an object has changed in more than a time or an ignored field."""
+        one, other = ({path: _scrubbed(value, {}) for path, value in flatten(each)} for each in (old, new))
+        return [path for path in differing_paths(one, other) if not self.ignores(key, path)]
+
     def generated_names(self, snapshot: Snapshot) -> dict[str, str]:
         """A placeholder for each name or id that another run would not repeat."""
         names = {each.id: f"<{each.kind}>" for each in snapshot.outside}
@@ -79,17 +99,17 @@ class Normalizer:
         things: list[tuple[Key, Mapping[str, Any]]] = [*snapshot.objects.items()]
         things += ((Key(each.kind, "", each.id), each.attributes) for each in snapshot.outside if each.alive)
         for found, obj in things:
-            key, kind = found._replace(name=scrub(found.name, names)), found.kind.partition(".")[0]
-            if self._ignored.match(f"{kind}:"):
+            key = found._replace(name=scrub(found.name, names))
+            if self.ignores(key):
                 continue
             generation = obj.get("metadata", {}).get("generation")
             fields = {}
-            for raw_path, value in _flatten(obj, ""):
+            for raw_path, value in flatten(obj):
                 path = scrub(raw_path, names)
-                if not self._ignored.match(f"{kind}:{path}") and (key, path) not in self.varying:
+                if not self.ignores(key, path) and (key, path) not in self.varying:
                     if path.endswith(".observedGeneration"):
                         value = "current" if value == generation else "stale"
-                    fields[path] = scrub(value, names) if isinstance(value, str) else value
+                    fields[path] = _scrubbed(value, names)
             state.setdefault(key, []).append(fields)
         return {key: sorted(group, key=lambda each: json.dumps(each, sort_keys=True)) for key, group in state.items()}
 
@@ -108,22 +128,32 @@ def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second:
     ]:
         for key in one.keys() & other.keys():
             for a, b in zip(one[key], other[key], strict=False):
-                normalizer.varying |= {(key, path) for path in differing_paths(a, b)}
+                normalizer.varying |= {(key, path) for path in differing_paths(a, b) if _is_noise(path, a, b)}
     return normalizer
+
+
+def _is_noise(path: str, one: Fields, other: Fields) -> bool:
+    """A field that only one run has, or that tells of progress, shows that a run was cut short or went another way."""
+    is_value = all(path in each and not isinstance(each[path], bool) for each in (one, other))
+    return is_value and not _NEVER_NOISE.fullmatch(path)
+
+
+def _scrubbed(value: Any, names: Mapping[str, str]) -> Any:
+    return scrub(value, names) if isinstance(value, str) else value
 
 
 def differing_paths(one: Fields, other: Fields) -> list[str]:
     return sorted(path for path in one.keys() | other.keys() if one.get(path) != other.get(path))
 
 
-def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _flatten(item, f"{path}.{key}" if path else key)
+            yield from flatten(item, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             # The order of conditions records which was set first, and means nothing.
             by_type = path.endswith("conditions") and isinstance(item, dict) and "type" in item
-            yield from _flatten(item, f"{path}[{item['type'] if by_type else index}]")
+            yield from flatten(item, f"{path}[{item['type'] if by_type else index}]")
     else:
         yield path, value

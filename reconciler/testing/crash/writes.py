@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from reconciler.testing.crash.state import scrub
+from reconciler.testing.proxy import bodies
 from reconciler.testing.proxy.requests import Request
 
 # Events and Leases are not state: an Event may be lost, and a Lease is renewed constantly.
 _NOT_STATE = {("", "events"), ("events.k8s.io", "events"), ("coordination.k8s.io", "leases")}
+_BOOKKEEPING = ("resourceVersion", "generation", "managedFields")
 
 
 class Write(NamedTuple):
@@ -39,22 +41,49 @@ def identify(request: Request, generated: Mapping[str, str]) -> Write:
             name: scrub(value, generated) for name, value in request.query.items() if "token" not in name.lower()
         }
         return Write(f"call {request.group} {request.verb}", json.dumps(parameters, sort_keys=True))
-    body = _parse(request.body)
-    metadata = body.get("metadata") if isinstance(body, dict) else None
-    metadata = metadata if isinstance(metadata, dict) else {}
-    name = request.name or metadata.get("name") or f"{metadata.get('generateName', '')}*"
+    name = request.name or f"{bodies.metadata(request.body).get('generateName', '')}*"
     where = scrub(f"{request.namespace}/{name}" if request.namespace else name, generated)
     part = f"the {request.subresource} of " if request.subresource else ""
     # A status patch's fields depend on the progress of other controllers, so another run would not repeat them.
-    detail = _fields(body) if request.verb == "patch" and not request.subresource else ""
+    detail = _fields(bodies.parse(request.body)) if request.verb == "patch" and not request.subresource else ""
     return Write(f"{request.verb} {part}{request.resource} {where}", detail)
 
 
-def _parse(body: bytes) -> Any:
-    try:
-        return json.loads(body)
-    except ValueError:
-        return None  # Protobuf, or YAML.
+def content(request: Request, generated: Mapping[str, str]) -> str:
+    """What the write says, without what differs each time that the same thing is said."""
+    body = bodies.parse(request.body) if request.resource else None
+    if isinstance(body, dict) and isinstance(metadata := body.get("metadata"), dict):
+        body = body | {"metadata": {name: value for name, value in metadata.items() if name not in _BOOKKEEPING}}
+    return scrub(json.dumps(body, sort_keys=True, default=str), generated)
+
+
+def creates_or_deletes(request: Request) -> bool:
+    """Or may do so: what a call to an outside service does is not known."""
+    return request.verb in ("create", "delete") or request.status == 201 or not request.resource
+
+
+def has_precondition(request: Request) -> bool:
+    """Whether the server would answer 409 if the object had just changed."""
+    return request.verb != "create" and bool(request.name) and "resourceVersion" in str(bodies.parse(request.body))
+
+
+class Repeats:
+    """Tells the writes that only say again what was said of an object since it was last created or deleted."""
+
+    def __init__(self) -> None:
+        self._said: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
+
+    def is_repeat(self, request: Request) -> bool:
+        """Ask once for each write, in order."""
+        if not request.name:
+            return False
+        said = self._said.setdefault((request.group, request.resource, request.namespace, request.name), set())
+        if (saying := (request.verb, request.subresource, content(request, {}))) in said:
+            return True
+        if request.verb in ("create", "delete"):
+            said.clear()
+        said.add(saying)
+        return False
 
 
 def _fields(patch: Any) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reconciler.testing.proxy.requests import Request
+from reconciler.testing.proxy.requests import Request, may_be_old
 
 Match = Callable[[Request], bool]
 
@@ -32,6 +32,20 @@ class DropRequest:
 
 class DropReply:
     """Forward the request, and close the connection once the upstream has answered."""
+
+
+@dataclass(frozen=True)
+class ReplaceReply:
+    """Forward the request, and answer with an error whatever the upstream said, as a server does that timed out."""
+
+    error: Respond
+
+
+@dataclass(frozen=True)
+class ReadAt:
+    """Serve a read with `resourceVersion=0` as of this revision, as a lagging server would. No other read matches."""
+
+    revision: int
 
 
 class _Hold:
@@ -65,7 +79,18 @@ class DelayEvents:
     seconds: float
 
 
-Fault = Respond | Delay | DropRequest | DropReply | HoldRequest | HoldReply | ExpireWatch | DelayEvents
+Fault = (
+    Respond
+    | Delay
+    | DropRequest
+    | DropReply
+    | HoldRequest
+    | HoldReply
+    | ExpireWatch
+    | DelayEvents
+    | ReplaceReply
+    | ReadAt
+)
 
 
 class Rule:
@@ -101,10 +126,12 @@ class Rule:
             return False
         if isinstance(self.fault, ExpireWatch | DelayEvents) and request.verb != "watch":
             return False
+        if isinstance(self.fault, ReadAt) and not may_be_old(request):
+            return False
         if not self._match(request):
             return False
         self.hits += 1
-        if not isinstance(self.fault, DropReply | HoldReply):
+        if not isinstance(self.fault, DropReply | HoldReply | ReplaceReply):
             self.mark_reached(request)
         return True
 

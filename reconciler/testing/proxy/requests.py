@@ -1,9 +1,9 @@
 """What the fault proxy records about a request, and how a Kubernetes request is read into that record."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+
+from reconciler.testing.proxy import bodies
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 # A create in these groups asks a question and stores nothing.
@@ -70,10 +70,10 @@ def describe_kubernetes(raw: RawRequest) -> Request:
         verb = "list" if raw.query.get("watch", "false").lower() in ("false", "0") else "watch"
 
     if verb == "create" and not name:
-        metadata = _json_field(raw.body, "metadata")
-        name = str(metadata.get("name") or "") if isinstance(metadata, dict) else ""
+        name = str(bodies.metadata(raw.body).get("name") or "")
     # The server takes a delete's options from the body if there is one, and only otherwise from the query.
-    dry_run = bool(_json_field(raw.body, "dryRun") if verb == "delete" and raw.body else raw.query.get("dryRun"))
+    options = bodies.parse(raw.body) if verb == "delete" and raw.body else dict(raw.query)
+    dry_run = isinstance(options, dict) and bool(options.get("dryRun"))
     return Request(
         verb=verb,
         path=raw.path,
@@ -89,9 +89,7 @@ def describe_kubernetes(raw: RawRequest) -> Request:
     )
 
 
-def _json_field(body: bytes, name: str) -> Any:
-    try:
-        document = json.loads(body)
-    except ValueError:
-        return None
-    return document.get(name) if isinstance(document, dict) else None
+def may_be_old(request: Request) -> bool:
+    """Whether the client has said that data of any age will do. A streaming list is left to the server."""
+    any_age = request.query.get("resourceVersion") == "0" and "sendInitialEvents" not in request.query
+    return any_age and request.verb in ("get", "list", "watch") and bool(request.resource) and not request.subresource

@@ -26,6 +26,7 @@ from reconciler.kube.connection.kubeconfig import flatten, load_profile
 from reconciler.kube.errors import ConfigurationError
 from reconciler.testing.credentials import Credentials
 from reconciler.testing.errors import LocalClusterError
+from reconciler.testing.proxy import earlier
 from reconciler.testing.proxy.faults import (
     Delay,
     DelayEvents,
@@ -36,6 +37,8 @@ from reconciler.testing.proxy.faults import (
     HoldReply,
     HoldRequest,
     Match,
+    ReadAt,
+    ReplaceReply,
     Respond,
     Rule,
 )
@@ -219,11 +222,9 @@ class FaultProxy:
 
     async def _answer(self, exchange: _Exchange) -> web.StreamResponse:
         match exchange.fault:
-            case Respond(status=status, retry_after=retry_after) as fault:
-                exchange.request.status = status
-                content_type, body = self._error_body(fault)
-                headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
-                return web.Response(status=status, body=body, content_type=content_type, headers=headers)
+            case Respond() as fault:
+                exchange.request.status = fault.status
+                return self._error(fault)
             case ExpireWatch():
                 exchange.request.status = 200
                 event = {"type": "ERROR", "object": _status(Respond(410, message="too old resource version"))}
@@ -239,15 +240,27 @@ class FaultProxy:
         except (aiohttp.ClientError, ConnectionError):
             return exchange.hang_up()
 
+    def _error(self, fault: Respond) -> web.Response:
+        content_type, body = self._error_body(fault)
+        headers = {} if fault.retry_after is None else {"Retry-After": str(fault.retry_after)}
+        return web.Response(status=fault.status, body=body, content_type=content_type, headers=headers)
+
     async def _forward(self, exchange: _Exchange) -> web.StreamResponse:
-        incoming, request = exchange.incoming, exchange.request
+        incoming, request, first = exchange.incoming, exchange.request, b""
         request.forwarded = True
+        url, headers = URL(self._upstream + incoming.rel_url.raw_path_qs, encoded=True), _end_to_end(incoming.headers)
+        if isinstance(fault := exchange.fault, ReadAt):
+            then = earlier.exact_list(request, url, fault.revision)
+            async with self._session.get(then, headers=earlier.as_json(headers, listed=True)) as reply:
+                listed = await reply.read() if reply.status == 200 else None
+            # If the server cannot say, as when the user may get but not list, the read is served fresh.
+            if listed and request.verb != "watch":
+                return self._answer_from(listed, request)
+            if listed:
+                url, first = url.update_query(resourceVersion=fault.revision), earlier.initial_events(listed)
+                headers = earlier.as_json(headers, listed=False)
         async with self._session.request(
-            incoming.method,
-            URL(self._upstream + incoming.rel_url.raw_path_qs, encoded=True),
-            headers=_end_to_end(incoming.headers),
-            data=exchange.body or None,
-            allow_redirects=False,
+            incoming.method, url, headers=headers, data=exchange.body or None, allow_redirects=False
         ) as reply:
             body = None if request.verb == "watch" else await reply.read()
             request.status = reply.status
@@ -256,15 +269,29 @@ class FaultProxy:
             match exchange.fault:
                 case DropReply():
                     return exchange.hang_up()
+                case ReplaceReply(error=error):
+                    return self._error(error)
                 case HoldReply() as hold:
                     await hold.released.wait()
             if body is not None:
                 return web.Response(status=reply.status, headers=_end_to_end(reply.headers), body=body)
-            return await self._stream(exchange, reply)
+            return await self._stream(exchange, reply, first)
 
-    async def _stream(self, exchange: _Exchange, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+    def _answer_from(self, listed: bytes, request: Request) -> web.Response:
+        request.status = 200
+        if request.verb == "list":
+            return web.Response(body=listed, content_type="application/json")
+        for obj in earlier.objects(listed):
+            return web.json_response(obj)
+        request.status, absent = 404, Respond(404, message=f'{request.resource} "{request.name}" not found')
+        details = {"name": request.name, "group": request.group, "kind": request.resource}
+        return web.json_response(_status(absent) | {"details": details}, status=404)
+
+    async def _stream(self, exchange: _Exchange, reply: aiohttp.ClientResponse, first: bytes) -> web.StreamResponse:
         response = web.StreamResponse(status=reply.status, headers=_end_to_end(reply.headers))
         await response.prepare(exchange.incoming)
+        if first:
+            await response.write(first)
         # Reading runs ahead of writing, so that a delay counts from each chunk's arrival and does not add up.
         # The last item is b"" for a clean end, and None for a broken one.
         chunks: asyncio.Queue[tuple[float, bytes | None]] = asyncio.Queue()

@@ -2,66 +2,11 @@
 
 import re
 import shlex
-import shutil
-import signal
-import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from reconciler import to_yaml
-from reconciler.testing import Process
-from tests.controllers.invoking import invoke_shipped
-from tests.world import ROOT
-
-
-def cache(wanted):
-    return {"patch": {"object": "site/blog", "merge": {"spec": {"cache": wanted}}}}
-
-
-APPLY = {"apply": "site.yaml"}
-ON_AND_OFF = [APPLY, cache(True), cache(False)]
-
-
-@pytest.fixture
-def scenario(tmp_path):
-    """Writes a scenario beside the subjects, and returns its path."""
-    shutil.copytree(Path(__file__).with_name("subjects"), tmp_path, dirs_exist_ok=True)
-
-    def write(flaw=None, **fields):
-        settle = {"quiet": 0.6, "patience": 1.5} | fields.pop("settle", {})
-        defaults = {"command": ["python", "polling.py", flaw], "setup": ["crd.yaml"], "steps": ON_AND_OFF}
-        (tmp_path / "scenario.yaml").write_text(to_yaml([defaults | fields | {"settle": settle}]))
-        return tmp_path / "scenario.yaml"
-
-    return write
-
-
-@pytest.fixture
-def explore(scenario, shared_cluster):
-    """Runs the command in this process, on a scenario with these fields."""
-    yield lambda *flags, **fields: in_this_process(scenario(**fields), *flags)
-    # A run that ends with no verdict does not reset the cluster.
-    shared_cluster.kubectl("delete", "sites", "--all", check=False)
-
-
-def in_this_process(*arguments):
-    """The command's exit code and output."""
-    handler = signal.getsignal(signal.SIGTERM)
-    ending = invoke_shipped("crashtest", *arguments)
-    signal.signal(signal.SIGTERM, handler)
-    return ending.code, ending.out + ending.err
-
-
-def as_a_process(scenario):
-    command = [sys.executable, "-m", "controllers.main", "crashtest", scenario]
-    with Process(command, log=scenario.with_name("output"), cwd=ROOT) as process:
-        return process.wait(600), process.output()
-
-
-def diverged(output):
-    return re.findall(r"^DIVERGED (\S+)", output, re.MULTILINE)
+from tests.testing.crash.running import APPLY, as_a_process, diverged, in_this_process
 
 
 @pytest.mark.cluster

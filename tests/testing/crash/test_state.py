@@ -4,8 +4,7 @@ from collections import Counter
 
 from reconciler.testing import OutsideResource
 from reconciler.testing.crash.diff import differences, duplicates
-from reconciler.testing.crash.objects import Key
-from reconciler.testing.crash.state import Normalizer, Snapshot, learn_normalizer
+from reconciler.testing.crash.state import Key, Normalizer, Snapshot, learn_normalizer
 
 
 def snapshot(*objects, outside=()):

@@ -1,0 +1,121 @@
+"""What two undisturbed runs agree on. Every trial is planned from this, and compared with it. Pure."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from reconciler.testing.crash import diff
+from reconciler.testing.crash.history import History
+from reconciler.testing.crash.recording import Recording
+from reconciler.testing.crash.scenario import Scenario, ScenarioError
+from reconciler.testing.crash.state import Snapshot, learn_normalizer
+from reconciler.testing.crash.writes import Write, content, creates_or_deletes, has_precondition, identify
+from reconciler.testing.proxy.requests import Request, may_be_old
+
+
+class Disagreement(ScenarioError):
+    def __init__(self, scenario: Scenario, step: int, lines: Sequence[str]) -> None:
+        advice = "give the step a waitFor, raise settle.quiet, or name what may differ in ignore"
+        super().__init__(
+            "\n  ".join([f"two undisturbed runs differ after {scenario.describe_step(step)}; {advice}", *lines])
+        )
+
+
+class Point(NamedTuple):
+    """One write of a step."""
+
+    write: Write
+    occurrence: int
+    vital: bool = False
+    """It creates or deletes, which is where most bugs are."""
+    can_conflict: bool = False
+
+    @property
+    def slug(self) -> str:
+        return f"{self.write.slug}.{self.occurrence}"
+
+    def __str__(self) -> str:
+        return f'"{self.write}"' + (f", number {self.occurrence} of its kind" if self.occurrence > 1 else "")
+
+
+class Baseline:
+    """Raises `Disagreement` if the runs differ in more than noise. Whatever is a list here is indexed by step."""
+
+    def __init__(self, scenario: Scenario, first: Recording, second: Recording) -> None:
+        runs, pairs = (first, second), list(zip(first.steps, second.steps, strict=True))
+        snapshots, others = ([step.snapshot for step in run.steps] for run in runs)
+        self.normalizer = learn_normalizer(scenario.ignore, snapshots, others)
+        self.states = [self.normalizer.state(each) for each in snapshots]
+        self.history = History([run.history for run in runs], snapshots, self.normalizer)
+        self.most_created = [one.snapshot.created | other.snapshot.created for one, other in pairs]
+        self.checked = [not one.failed_check and not other.failed_check for one, other in pairs]
+        """Whether the scenario's checks hold. They need not until the objects that they look at exist."""
+
+        # A detail is kept only if it tells writes with the same action apart, and is the same in both runs.
+        names = [
+            {k: v for step in run.steps for k, v in self.normalizer.generated_names(step.snapshot).items()}
+            for run in runs
+        ]
+        said = [
+            {(identify(each, names[side]), content(each, names[side])) for step in run.steps for each in step.writes}
+            for side, run in enumerate(runs)
+        ]
+        ones, twos = ({write for write, _ in each} for each in said)
+        details = Counter(each.action for each in ones)
+        self._distinguishing = {each for each in ones & twos if details[each.action] > 1}
+        self._said = {(write.action, text) for write, text in said[0] | said[1]}
+        self._varying_actions = {write.action for write, _ in said[0] ^ said[1]}
+
+        self.points: list[list[Point]] = []
+        self._most_sent: list[Counter[Write]] = []
+        for number, (one, other) in enumerate(pairs):
+            mine, theirs = (list(self._points(step.writes, names[side])) for side, step in enumerate((one, other)))
+            sent, also_sent = Counter(each.write for each in mine), Counter(each.write for each in theirs)
+            lines = diff.differences(self.states[number], self.normalizer.state(other.snapshot))
+            if min(len(mine), len(theirs)) < max(len(mine), len(theirs)) / 2 - 3:
+                lines.append(f"the controller made {len(mine)} writes in one, and {len(theirs)} in the other")
+            if lines:
+                raise Disagreement(scenario, number, lines)
+            # A write that only one run made depends on timing, and a trial would seldom reach it.
+            self.points.append([each for each in mine if each.occurrence <= also_sent[each.write]])
+            self._most_sent.append(sent | also_sent)
+
+        reads = [each for step in first.steps for each in step.reads if each.resource not in ("", "leases", "events")]
+        self.watched = {each.resource for each in reads if each.verb == "watch"}
+        self.read_at_any_age = {each.resource for each in reads if may_be_old(each)}
+        started = [{(each.verb, each.path) for each in step.reads if each.verb == "watch"} for step in pairs[0]]
+        self.start_up = started[0] & started[1]
+        """The watches that the controller has opened once it has started."""
+        reactions = (each.pauses[0] for pair in pairs[1:] for each in pair if each.pauses)
+        longest = max([*reactions, *(pause for each in pairs[0] for pause in each.pauses)], default=0)
+        self.quiet = max(scenario.settle.quiet, 1.5 * longest)
+        """How long the controller must be silent before nothing more is expected of it."""
+        self.patience = max(
+            scenario.settle.patience, 3 * max((p for pair in pairs for e in pair for p in e.pauses), default=0)
+        )
+
+    def identify(self, request: Request, snapshot: Snapshot) -> Write:
+        return self._coarse(identify(request, self.normalizer.generated_names(snapshot)))
+
+    def recovery_points(
+        self, before: Sequence[Request], after: Sequence[Request], steps: range, snapshots: Sequence[Snapshot]
+    ) -> list[Point]:
+        """Of the writes `after` a restart, those that no undisturbed run made, given those committed `before` it."""
+        names = {k: v for each in snapshots for k, v in self.normalizer.generated_names(each).items()}
+        usual = sum((self._most_sent[each] for each in {0, *steps}), Counter[Write]())
+        left, found = usual - Counter(each.write for each in self._points(before, names)), []
+        for request, point in zip(after, self._points(after, names), strict=True):
+            action = point.write.action
+            is_new = action not in self._varying_actions and (action, content(request, names)) not in self._said
+            if is_new or point.write not in usual or (point.vital and point.occurrence > left[point.write]):
+                found += [point] if (request.status or 0) < 400 else []
+        return found
+
+    def _points(self, requests: Sequence[Request], names: dict[str, str]) -> Iterator[Point]:
+        seen = Counter[Write]()
+        for request in requests:
+            seen[write := self._coarse(identify(request, names))] += 1
+            yield Point(write, seen[write], creates_or_deletes(request), has_precondition(request))
+
+    def _coarse(self, write: Write) -> Write:
+        return write if write in self._distinguishing else write._replace(detail="")
