@@ -21,6 +21,7 @@ from reconciler.testing.crash.state import Key, Normalizer
 CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 LEASE = "Lease.coordination.k8s.io"
 
+_STANDARD = {("ConfigMap", "kube-root-ca.crt"), ("ConfigMap", "garbage-collector-probe"), ("ServiceAccount", "default")}
 # Built-in kinds that change without the controller, or that only reflect other objects.
 _UNWATCHED = {
     "Event",
@@ -36,8 +37,11 @@ _UNWATCHED = {
 def is_derived(key: Key, obj: Object) -> bool:
     """Whether Kubernetes made this object, as it makes Pods for a Deployment. Such objects are not compared."""
     controllers = (each["apiVersion"] for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    standard = (key.kind, key.name) in (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
-    return key.kind == LEASE or standard or any(version in ("apps/v1", "batch/v1") for version in controllers)
+    return (
+        key.kind == LEASE
+        or (key.kind, key.name) in _STANDARD
+        or any(version in ("apps/v1", "batch/v1") for version in controllers)
+    )
 
 
 class ClusterObjects:

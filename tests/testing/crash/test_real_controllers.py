@@ -1,0 +1,81 @@
+"""What real controllers do that must raise no alarm, and what a team's CI asks of the explorer."""
+
+import re
+
+import pytest
+
+from reconciler import to_yaml
+from tests.testing.crash.running import APPLY, cache, in_this_process
+
+ACCOUNT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "subject"}}
+
+
+def listed(output):
+    return re.findall(r"^(\S+)\t", output, re.MULTILINE)
+
+
+def test_a_lease_a_webhook_a_pause_and_a_repeated_write_raise_no_alarm(explore):
+    code, output = explore(
+        "--only=1.patch-sites-default-blog.1.after+next",
+        command=["python", "gatekeeper.py", "{kubeconfig}"],
+        env={"PAUSE": 1},
+        steps=[
+            APPLY | {"waitFor": {"object": "site/blog", "jsonPath": ".status.phase", "equals": "Plain"}},
+            cache(True),
+        ],
+        settle={"quiet": 0.5, "patience": 3},
+    )
+    assert code == 0, output
+    # Six trials for each of two writes at start-up and one in step 1, a restart, and three for each of two in step 2.
+    assert "1 passed, 0 diverged, 0 not reached, of 25 trials" in output
+    assert re.search(r"^\[1/1\] 1\.patch\S+: passed", output, re.MULTILINE)
+
+
+def test_runs_that_differ_in_more_than_noise_give_no_verdict(explore, tmp_path):
+    (tmp_path / "moody.py").write_text(
+        "import pathlib, time, polling\n"
+        "runs = pathlib.Path('runs')\n"
+        "runs.write_text(runs.read_text() + '.' if runs.exists() else '.')\n"
+        "while not polling.api('GET', polling.SITE): time.sleep(0.1)\n"
+        "polling.api('PATCH', polling.SITE, {'status': {'ready': len(runs.read_text()) % 2 == 0}})\n"
+        "time.sleep(600)\n"
+    )
+    code, output = explore(command=["python", "moody.py"], steps=[APPLY], settle={"quiet": 0.3, "patience": 0.6})
+    assert (code, "two undisturbed runs differ after step 1" in output, "status.ready is" in output) == (2, True, True)
+
+
+def test_trials_are_listed_from_a_kustomize_folder_and_a_service_account_limits_the_controller(explore, tmp_path):
+    rules = [{"apiGroups": ["", "example.com"], "resources": ["configmaps", "sites"], "verbs": ["get", "list"]}]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "subject"}}
+    subjects = [{"kind": "ServiceAccount", "name": "subject", "namespace": "default"}]
+    binding = role | {"kind": "RoleBinding", "subjects": subjects, "roleRef": {"kind": "Role", "name": "subject"}}
+    (tmp_path / "rbac").mkdir()
+    (tmp_path / "rbac" / "kustomization.yaml").write_text("resources: [rbac.yaml]\n")
+
+    def run(*verbs):
+        granted = role | {"rules": [rules[0] | {"verbs": ["get", "list", *verbs]}]}
+        (tmp_path / "rbac" / "rbac.yaml").write_text(to_yaml([ACCOUNT, granted, binding]))
+        fields = {"setup": ["crd.yaml", "rbac"], "serviceAccount": "default/subject", "steps": [APPLY]}
+        return explore("--list", "--faults=error", command=["python", "planted.py", "retries", "mended"], **fields)
+
+    code, output = run()
+    assert (code, "Forbidden: create /api/v1/namespaces/default/configmaps" in output) == (2, True), output
+    code, output = run("create")
+    assert (code, len(listed(output))) == (0, 4), output
+    assert "1.create-configmaps-default-backup.1.lost" in listed(output)
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields", "message"),
+    [
+        (["--faults=kill,typo"], {}, "there is no fault 'typo'"),
+        (["--shard=3/2"], {}, "is not I/N"),
+        (["--kubernetes-version=latest"], {}, "is not a Kubernetes version"),
+        ([], {"serviceAccount": "subject"}, "serviceAccount: 'subject' is not NAMESPACE/NAME"),
+        ([], {"waitFor": {"object": "site/blog", "equals": 1}}, "equals needs a jsonPath"),
+        ([], {"check": ["python check.py"]}, "check[0]: Input should be a valid list"),
+    ],
+)
+def test_a_bad_flag_or_field_is_named_before_any_cluster_starts(scenario, flags, fields, message):
+    code, output = in_this_process(scenario("correct", **fields), *flags)
+    assert (code, message in output) == (2, True), output
