@@ -30,7 +30,8 @@ _ALWAYS_IGNORED = (
     *("metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields"),
     # These count the changes that a controller saw one by one, and a crash can merge several into one.
     *("metadata.annotations.deployment.kubernetes.io/revision", "metadata.annotations.deprecated.daemonset.*"),
-    "metadata.annotations.reconciler.dev/journal",
+    # A framework's own records, which tell how the state was reached.
+    *("metadata.annotations.reconciler.dev/journal", "metadata.annotations.kopf.zalando.org/*", "status.kopf"),
     *("status.journal.version", "status.journal.kinds", "status.journal.dependsOn", "status.journal.applied"),
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )
