@@ -51,7 +51,7 @@ test-aws: $(READY)
 		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag))
 
 crashtest: $(READY)
-	$(BIN)/reconciler crashtest examples/crashtests/*.yaml --faults all --jobs 4
+	$(BIN)/reconciler crashtest examples/crashtests/*.yaml examples/mirror/crashtest.yaml examples/application/crashtest.yaml --faults all --jobs 4
 
 kind:
 	deploy/kind/up.sh

@@ -2,6 +2,7 @@ from .api.conditions import Verdict as Verdict
 from .api.durations import parse_duration as parse_duration
 from .api.errors import ReconcileError as ReconcileError
 from .api.errors import TerminalError as TerminalError
+from .api.errors import Waiting as Waiting
 from .api.pause import PausedUntil as PausedUntil
 from .api.plan import Done as Done
 from .api.plan import Intent as Intent
@@ -16,6 +17,7 @@ from .api.plan import Unknown as Unknown
 from .api.rbac import Rule as Rule
 from .api.resource import Column as Column
 from .api.resource import CustomResource as CustomResource
+from .api.resource import ExistingResource as ExistingResource
 from .api.resource import Model as Model
 from .api.resource import ObjectMeta as ObjectMeta
 from .api.resource import Status as Status
@@ -29,6 +31,7 @@ from .components.component import Component as Component
 from .components.component import Context as Context
 from .controller.controller import Controller as Controller
 from .controller.controller import Result as Result
+from .controller.tasks import TaskContext as TaskContext
 from .install.options import InstallOptions as InstallOptions
 from .kube.client import Client as Client
 from .kube.errors import ApiError as ApiError

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 
 from reconciler import Client, Operator, Rule
-from reconciler.install.crds import crd_for, install_crds
+from reconciler.install.crds import gather_crds, install_crds
 from reconciler.testing import FaultProxy
 from tests.fixtures import widgets
 from tests.world import World, grant, remove_owners
@@ -93,7 +93,7 @@ def install(cluster):
     def install_operator(operator, *extra_rules):
         async def apply():
             async with Client.connect(cluster.kubeconfig) as client:
-                await install_crds(client, [crd_for(controller.owner) for controller in operator.controllers])
+                await install_crds(client, gather_crds(operator))
 
         with ThreadPoolExecutor() as thread:
             thread.submit(anyio.run, apply).result()

@@ -32,7 +32,7 @@ _VERBS = ("get", "list", "watch", "create", "patch", "delete")
 
 
 class Manifests(Adapter[Desired, Live]):
-    """For render functions that return Kubernetes objects as dicts.
+    """For render functions that return Kubernetes objects, as dicts or as kubernetes-asyncio's models.
 
     `kinds`, such as `"apps/v1/Deployment"`, go into the generated role. They start no watch and limit no render.
     With ConfigMap or Secret among them, workloads also roll for those that are not rendered here.

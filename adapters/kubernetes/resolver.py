@@ -9,7 +9,7 @@ from adapters.kubernetes.objects import config_hash, marks
 from adapters.kubernetes.objects.manifest import Confined, kind_name, locate, normalize, stamp, with_live_state
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.nulls import is_custom, without_unset
-from adapters.kubernetes.planning import drift, orphaning, placeholders, readiness, recreation, run_once
+from adapters.kubernetes.planning import drift, generate_once, orphaning, placeholders, readiness, recreation, run_once
 from adapters.kubernetes.planning.refusals import is_about_immutability
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from adapters.kubernetes.schemas import Schemas
@@ -53,12 +53,20 @@ class Resolver:
         live = found.data if found else None
         if identity in self._live.foreign or (live and not owner.is_listed(live)):
             Hints.of(self._scope).unlisted[identity] = Unlisted(kind, self._component)
+        existing, manager = live or self._live.foreign.get(identity), self._client.field_manager
+        if existing is None and self._scope.notes and generate_once.ANNOTATION in marks.annotations(body):
+            # One that was restored by hand has none of our labels, and must wake the owner when it comes.
+            restored = await self._scope.reader.get(kind, kind.key(identity.namespace, identity.name))
+        else:
+            restored = None
+        generated = generate_once.keep_values(
+            body, existing or restored, owner, self._scope.owner.annotations, self._scope.notes
+        )
         uses = config_hash.uses(body, identity)
         sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
         config_hash.add_hash(body, sources, live)
         ran = run_once.note_for(body, owner)
         stamp(body, identity, self._component, owner)
-        existing, manager = live or self._live.foreign.get(identity), self._client.field_manager
         body, filled = placeholders.give_way(
             with_live_state(body, identity, owner, existing, manager), existing, manager
         )
@@ -84,7 +92,7 @@ class Resolver:
         silent = live is not None and is_custom(live) and readiness.is_silent(live)
         awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
         resource = as_resource(body, identity, self._component, owner)
-        return DesiredObject(identity, resource, difference, note, awaits_report, filled)
+        return DesiredObject(identity, resource, difference, [note] if note else generated, awaits_report, filled)
 
     async def _config(self, source: Identity, siblings: Collection[Identity]) -> Object | None:
         if found := self._live.ours.get(source):

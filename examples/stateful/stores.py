@@ -1,10 +1,9 @@
 """A database with a generated password and a claim. No crash changes the one or deletes the other."""
 
-import base64
 import secrets
 
 from adapters.kubernetes import Manifests
-from reconciler import Context, Controller, CustomResource, Model, Operator
+from reconciler import Controller, CustomResource, Model, Operator
 
 
 class StoreSpec(Model):
@@ -20,10 +19,10 @@ stores = Controller(Store, adapter=Manifests("v1/Secret", "v1/PersistentVolumeCl
 
 
 @stores.component()
-def database(store: Store, context: Context) -> list[dict]:
+def database(store: Store) -> list[dict]:
     name = store.metadata.name
-    metadata, labels, existing = {"name": name}, {"store": name}, context.resource("Secret", name)
-    data = existing["data"] if existing else {"PASSWORD": base64.b64encode(secrets.token_hex().encode()).decode()}
+    metadata, labels = {"name": name}, {"store": name}
+    once = metadata | {"annotations": {"reconciler.dev/generate-once": "PASSWORD"}}
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     container = {
         "name": "main",
@@ -38,7 +37,7 @@ def database(store: Store, context: Context) -> list[dict]:
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
     return [
-        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": once, "stringData": {"PASSWORD": secrets.token_hex()}},
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim},
         {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
     ]

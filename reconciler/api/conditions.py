@@ -13,6 +13,7 @@ RECONCILIATION_ERROR = "ReconciliationError"
 INVALID_SPEC = "InvalidSpec"
 DELETING = "Deleting"
 PAUSED = "Paused"
+WAITING = "Waiting"
 
 _LONGEST_MESSAGE = 2_000
 

@@ -1,5 +1,7 @@
 """The errors that an author raises to say why an owner is not ready."""
 
+import math
+
 from pydantic import ValidationError
 
 
@@ -9,6 +11,16 @@ class ReconcileError(Exception):
 
 class TerminalError(ReconcileError):
     """A failure that trying again cannot mend. The next pass comes when something that was read changes."""
+
+
+class Waiting(ReconcileError):
+    """Not yet, and no failure. It is tried again when something that was read changes, or after `retry_after` s."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        if retry_after is not None and not (isinstance(retry_after, int | float) and retry_after > 0):
+            raise TypeError(f"retry_after is {retry_after!r}; give a number of seconds above 0, or None")
+        self.retry_after = math.inf if retry_after is None else retry_after
 
 
 def describe_invalid(error: ValidationError) -> str:

@@ -103,6 +103,8 @@ class Readiness:
     rolling_out: str = ""
     error: str = ""
     """A fault that no step of this plan will mend."""
+    waiting: bool = field(default=False, kw_only=True)
+    """It is the author's code that says "not yet", so status gives the reason `Waiting`."""
 
 
 @dataclass(frozen=True, slots=True)

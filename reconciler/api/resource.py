@@ -14,6 +14,10 @@ from pydantic.alias_generators import to_camel
 from reconciler.kube.kinds import Kind, KindName, guess_plural
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
+_CLUSTER_SCOPED = {
+    *("Namespace", "Node", "PersistentVolume", "StorageClass.storage.k8s.io", "IngressClass.networking.k8s.io"),
+    *(f"{kind}.rbac.authorization.k8s.io" for kind in ("ClusterRole", "ClusterRoleBinding")),
+}
 
 
 class Model(BaseModel):
@@ -112,21 +116,44 @@ class Definition:
     """What a CRD needs beyond the schema."""
 
     kind: Kind
-    short_names: Sequence[str]
-    columns: Sequence[Column]
-    scale: bool
+    short_names: Sequence[str] = ()
+    columns: Sequence[Column] = ()
+    scale: bool = False
+    existing: bool = False
+    """Someone else defines the kind, and owns its status."""
 
 
-class CustomResource(Model):
+class OwnerModel(Model):
+    definition: ClassVar[Definition]
+
+    metadata: ObjectMeta
+
+
+class ExistingResource(OwnerModel):
+    """Subclass this with `api_version=` for a kind that someone else defines, and give it the fields that you read.
+
+    No CRD is installed, and status is never written: results go to Events. Further class keywords: `kind`, `plural`,
+    and `namespaced=False` for a cluster-scoped custom kind.
+    """
+
+    def __init_subclass__(
+        cls, *, api_version: str = "", kind: str = "", plural: str = "", namespaced: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        if not api_version:
+            raise TypeError(f'{cls.__name__} needs the API version of its kind, such as api_version="apps/v1"')
+        name = KindName.parse(f"{api_version}/{kind or cls.__name__}")
+        namespaced = namespaced and name.unversioned not in _CLUSTER_SCOPED
+        cls.definition = Definition(Kind(name, plural or guess_plural(name.kind), namespaced), existing=True)
+
+
+class CustomResource(OwnerModel):
     """Subclass this with `group=` and `version=`, and give it a `spec`.
 
     For status fields of your own, subclass `Status` and declare it as `status`. Further class keywords: `kind`,
     `plural`, `namespaced`, `short_names`, `columns`, and `scale` for `kubectl scale` on `spec.replicas`.
     """
 
-    definition: ClassVar[Definition]
-
-    metadata: ObjectMeta
     status: Status | None = None
 
     def __init_subclass__(

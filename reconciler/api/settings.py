@@ -12,6 +12,7 @@ class Settings:
     kubeconfig: str | Path | None = None
     context: str | None = None
     namespace: str = ""
+    """One, or several separated by commas. Empty for all."""
     selector: str = ""
     controllers: Sequence[str] = ()
     workers: int = 16
@@ -21,3 +22,8 @@ class Settings:
     health_probe_bind_address: str = "0"
     settle_window: float = 300.0
     pass_timeout: float = 120.0
+
+    @property
+    def namespaces(self) -> list[str]:
+        """Those that are served. One empty name stands for all."""
+        return sorted(set(self.namespace.split(",")))

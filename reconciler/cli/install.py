@@ -55,13 +55,25 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
         crds: Annotated[
             list[str] | None, _text_option(r"(?s).+", "a path", "PATH", "A file or folder of further CRDs. Repeatable.")
         ] = None,
+        env_from_secret: Annotated[
+            list[str] | None,
+            _text_option(
+                rf"{DNS_LABEL}(\.{DNS_LABEL})*",
+                "a Secret's name",
+                "NAME",
+                "Make each key of this Secret, in the operator's namespace, a variable. Repeatable.",
+            ),
+        ] = None,
     ) -> Installation:
         gathered = gather_crds(operator, [Path(path) for path in crds or ()])
-        return Installation(operator=operator, crds=gathered, namespace=namespace, image=image, replicas=replicas)
+        options = InstallOptions(env_from_secrets=env_from_secret or ())
+        return Installation(
+            operator=operator, crds=gathered, namespace=namespace, image=image, replicas=replicas, options=options
+        )
 
     def from_flags(flags: dict[str, Any]) -> Installation:
         installation: Installation = call_hooks([describe], flags)[0]
-        options = InstallOptions()
+        options = installation.options
         for each in filter(None, call_hooks(hooks, flags)):
             options |= each
         return replace(installation, options=options)

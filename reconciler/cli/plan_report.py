@@ -56,11 +56,11 @@ def _owner(preview: Preview) -> Object:
         for action in sorted(component.outstanding, key=lambda each: (each.step.prunes, each.step.stage)):
             effect = preview.effects.get(action.key, Effect())
             steps.append(_step(preview, action.step, effect, *timing(preview, component, action)))
-        for error in component.errors:
-            if error not in preview.errors:
-                early = component.waiting_for and error == component.unknown
-                hint = f" (it waits for {', '.join(component.waiting_for)}, and is tried again then)" if early else ""
-                errors.append(f"{component.name}: {error}{hint}")
+        errors += (f"{component.name}: {error}" for error in component.errors if error not in preview.errors)
+        if component.waiting:
+            # An empty list of steps would read as "nothing to do".
+            waits = f"it waits for {', '.join(component.waiting_for)}" if component.waiting_for else "it waits"
+            errors.append(f"{component.name}: {component.unknown} ({waits}, and is tried again then)")
     when = ("paused", "the owner is paused") if preview.paused else ("later", "")
     steps += (_step(preview, step, Effect(), *when) for step in preview.later)
     return {

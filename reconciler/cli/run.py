@@ -21,7 +21,9 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
         *,
         kubeconfig: Kubeconfig = None,
         context: KubeContext = None,
-        namespace: Annotated[str, typer.Option(help="Serve only the owners in this namespace.")] = "",
+        namespace: Annotated[
+            list[str] | None, typer.Option(help="Serve only the owners in this namespace. Repeat it for more.")
+        ] = None,
         selector: Annotated[str, typer.Option(help="Serve only the owners whose labels match.")] = "",
         controllers: Annotated[str, typer.Option(help="Run only these controllers, separated by commas.")] = "",
         workers: Annotated[
@@ -29,7 +31,10 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
         ] = Settings.workers,
         leader_elect: Annotated[bool, typer.Option(help="Write only while holding the operator's Lease.")] = True,
         leader_election_namespace: Annotated[
-            str, typer.Option(help="Where the Lease is. Default: --namespace, else the Pod's own, else default.")
+            str,
+            typer.Option(
+                help="Where the Lease is. Default: the first --namespace by name, else the Pod's own, else default."
+            ),
         ] = "",
         metrics_bind_address: Annotated[str, typer.Option(help="HOST:PORT for /metrics, or 0 for none.")] = "0",
         health_probe_bind_address: Annotated[
@@ -51,7 +56,7 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
         settings = Settings(
             kubeconfig=kubeconfig,
             context=context,
-            namespace=namespace,
+            namespace=",".join(namespace or ()),
             selector=selector,
             controllers=[name.strip() for name in controllers.split(",") if name.strip()],
             workers=workers,

@@ -18,7 +18,7 @@ from reconciler.components.journal import ANNOTATION, Journal
 from reconciler.components.snapshot import Lookups
 from reconciler.components.status import lookup_errors
 from reconciler.kube.selectors import Selector
-from reconciler.runtime.owner import FINALIZER, Owner
+from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Pass, PassResult
 
 ASSIGNMENT = "reconciler.dev/operator"
@@ -44,7 +44,8 @@ async def take(lookups: Lookups) -> None:
     """Put this process's names in the journal, or raise `ServedElsewhere`."""
     current, journal, owner = lookups.current, lookups.journal, lookups.current.owner
     name, settings = current.runtime.client.field_manager, current.runtime.settings
-    shard = f"{settings.namespace};{settings.selector}" if settings.namespace or settings.selector else ""
+    namespace = settings.namespace and owner.key.namespace
+    shard = f"{namespace};{settings.selector}" if namespace or settings.selector else ""
     await check_operator(lookups)
     if journal.operator and journal.shard != shard and _Claimed in current.hints and _covers(journal.shard, owner):
         _check_neglected(owner, journal, shard, current.hints[_Claimed])
@@ -53,7 +54,7 @@ async def take(lookups: Lookups) -> None:
         journal.operator, journal.shard = name, shard
         # A new journal goes out with the pass's first write.
         if annotation := journal.annotation():
-            await owner.update(finalizer=FINALIZER in owner.finalizers, annotations={ANNOTATION: annotation})
+            await owner.update(finalizer=owner.has_finalizer, annotations={owner.serving.name(ANNOTATION): annotation})
         elif had_a_writer:
             await owner.write_status({"journal": journal.mirror()})
     current.hints.setdefault(_Claimed, _Claimed())
@@ -61,6 +62,8 @@ async def take(lookups: Lookups) -> None:
 
 async def check_operator(lookups: Lookups) -> None:
     journal, name = lookups.journal, lookups.current.runtime.client.field_manager
+    if lookups.current.owner.serving.existing:
+        return
     writer = lookups.current.owner.annotations.get(ASSIGNMENT) or journal.operator
     if not writer and any(journal.kinds.values()):
         # The first release wrote no name, so only the resources can say whose they are.
@@ -92,7 +95,7 @@ def _check_neglected(owner: Owner, journal: Journal, shard: str, claimed: _Claim
 
 
 def _is_waiting(owner: Owner) -> bool:
-    return owner.deleting or owner.status.get("observedGeneration") != owner.generation
+    return owner.deleting or (not owner.serving.existing and owner.status.get("observedGeneration") != owner.generation)
 
 
 def _covers(shard: str, owner: Owner) -> bool:

@@ -8,9 +8,10 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from reconciler.api.conditions import Verdict
 from reconciler.api.errors import ReconcileError
 from reconciler.api.plan import Observation, Resource
-from reconciler.api.resource import CustomResource
+from reconciler.api.resource import OwnerModel
 from reconciler.components.adapter import Adapter
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.context import ReadContext
@@ -21,18 +22,21 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 # Status lists every component, and the journal's annotation every dependency.
 MOST_COMPONENTS, MOST_DEPENDENCIES = 200, 1_000
 
-
-OwnerT = TypeVar("OwnerT", bound=CustomResource, default=Any)
+Objects = list[Any]
+OwnerT = TypeVar("OwnerT", bound=OwnerModel, default=Any)
 Predicate = Callable[[OwnerT], bool | Awaitable[bool]]
 PredicateWithContext = Callable[[OwnerT, "Context[OwnerT]"], bool | Awaitable[bool]]
+Judge = Callable[[OwnerT], bool | Verdict | Awaitable[bool | Verdict]]
+JudgeWithContext = Callable[[OwnerT, "Context[OwnerT]"], bool | Verdict | Awaitable[bool | Verdict]]
 Render = Callable[[OwnerT], Any] | Callable[[OwnerT, "Context[OwnerT]"], Any]
 
 
 class Component(Generic[OwnerT]):
     """A named render function, with an optional predicate, dependencies, and adapter.
 
-    Both functions take the owner and, if they have a second parameter, a `Context`. Either may be async. They are
-    called whenever the engine likes, so they must have no side effects.
+    Its functions take the owner and, if they have a second parameter, a `Context`. Any may be async. They are called
+    whenever the engine likes, so they must have no side effects. `ready` replaces the adapter's judgement, and is
+    asked once everything is applied.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class Component(Generic[OwnerT]):
         when: Predicate[OwnerT] | PredicateWithContext[OwnerT] | None = None,
         depends_on: Iterable["Component[OwnerT] | str"] = (),
         adapter: Adapter[Any, Any] | None = None,
+        ready: Judge[OwnerT] | JudgeWithContext[OwnerT] | None = None,
     ) -> None:
         if not _NAME.fullmatch(name):
             raise ValueError(
@@ -55,6 +60,7 @@ class Component(Generic[OwnerT]):
         self.function: Callable[..., Any] = render
         self.render = Callback(render)
         self.when = Callback(when) if when is not None else None
+        self.ready = Callback(ready) if ready is not None else None
         self.depends_on = tuple(name_of(dependency) for dependency in depends_on)
         self.adapter = adapter
 
@@ -71,37 +77,46 @@ class Context(ReadContext, Generic[OwnerT]):
     Each of these raises if the adapter could not see everything, so that "not there" can be relied on.
     """
 
-    def __init__(self, current: Pass, component: Component[OwnerT], observed: Mapping[str, Observation]) -> None:
+    def __init__(self, current: Pass, component: Component[OwnerT] | None, observed: Mapping[str, Observation]) -> None:
+        """`observed` is by component. A status function has no component of its own, and may read any."""
         super().__init__(current)
         self._component = component
         self._observed = observed
 
     @property
-    def resources(self) -> list[Any]:
+    def resources(self) -> Objects:
         """This component's live resources."""
-        return self._of(self._component.name)
+        return self._of(self._component.name) if self._component else self._of(None)
 
     def resource(self, kind: str, name: str) -> Any:
         """One live resource, such as `("Secret", "login")`, or None. It is found while it moves between components."""
-        matches = [r for r in self._all(self._component.name) if (r.kind, r.name) == (kind.rpartition("/")[2], name)]
-        matches.sort(key=lambda resource: resource.component != self._component.name)
+        own = self._component.name if self._component else None
+        matches = [r for r in self._all(own) if (r.kind, r.name) == (kind.rpartition("/")[2], name)]
+        matches.sort(key=lambda resource: resource.component != own)
         return copy.deepcopy(matches[0].data) if matches else None
 
-    def observed(self, dependency: Component[OwnerT] | str) -> list[Any]:
-        """The live resources of a component that this one depends on."""
+    def observed(self, dependency: Component[OwnerT] | str) -> Objects:
+        """The live resources of a component that this one depends on or, in a status function, of any."""
         name = name_of(dependency)
-        if name not in self._component.depends_on:
+        if self._component and name not in self._component.depends_on:
             raise ReconcileError(f"{self._component.name} reads {name}, so add {name} to its depends_on")
         return self._of(name)
 
-    def _of(self, component: str) -> list[Any]:
-        return [copy.deepcopy(resource.data) for resource in self._all(component) if resource.component == component]
+    def _of(self, component: str | None) -> Objects:
+        return [copy.deepcopy(each.data) for each in self._all(component) if component in (None, each.component)]
 
-    def _all(self, component: str) -> list[Resource]:
-        observation = self._observed[component]
-        if observation.unknown:
-            raise ReconcileError(next(iter(observation.unknown.values())))
-        return list(observation.resources)
+    def _all(self, component: str | None) -> Sequence[Resource]:
+        """What the component's adapter has. During teardown that is not known, and any adapter may have it."""
+        known = self._observed.get(component or "")
+        observations = [known] if known else {id(each): each for each in self._observed.values()}.values()
+        for message in (message for each in observations for message in each.unknown.values()):
+            raise ReconcileError(message)
+        return [resource for each in observations for resource in each.resources]
+
+
+def observations_of(context: Context) -> Mapping[str, Observation]:
+    """For the engine. As a member it would be part of the public API."""
+    return context._observed
 
 
 def name_of(component: Component | str) -> str:

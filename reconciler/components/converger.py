@@ -15,7 +15,7 @@ from typing import Any
 
 import structlog
 
-from reconciler.api.plan import Done, Outcome, Refused, Unknown
+from reconciler.api.plan import Done, Observation, Outcome, Refused, Unknown
 from reconciler.components import bookkeeping, intents
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import Component
@@ -24,7 +24,7 @@ from reconciler.components.journal import ANNOTATION
 from reconciler.components.loop import Loop
 from reconciler.components.order import Attempt, Decision, decide
 from reconciler.components.snapshot import Action, ActionKey, Snapshot
-from reconciler.components.status import lookup_errors, owner_status
+from reconciler.components.status import TASKS, lookup_errors, owner_status
 from reconciler.runtime.owner import OwnerChanged
 from reconciler.runtime.passes import Pass, PassResult
 
@@ -44,7 +44,9 @@ class Converger(Loop):
         self._last_start = math.inf
         """No step starts after this. It is halfway from the first snapshot to the deadline, so status has time."""
         self._paused = self._out_of_time = False
-        self._prunes = 0
+        self._steps = self._prunes = 0
+        self.observed: Mapping[str, Observation] = {}
+        """By component, as of the last snapshot."""
 
     @property
     def needs_finalizer(self) -> bool:
@@ -52,14 +54,16 @@ class Converger(Loop):
         if self.journal.depends_on or any(self.journal.intents.values()):
             return True
         entries = ((name, entry) for name, entries in self.journal.kinds.items() for entry in entries)
+        entries = ((name, entry) for name, entry in entries if name != TASKS)
         return any(name not in self.adapters or self.adapters[name].needs_finalizer(entry) for name, entry in entries)
 
     async def converge(
         self, components: Sequence[tuple[Component, str]] = (), owner: object = None, *, paused: bool = False
     ) -> tuple[PassResult, bool]:
-        """Go as far as is possible now. Also returns whether it is certain that the owner has no resources."""
+        """Go as far as is possible now. In teardown, also returns whether it is certain that nothing is left."""
         self._paused, current = paused, self.current
         snapshot, decision = await self.run(components, owner)
+        self.observed = snapshot.by_component
         waits = [await bookkeeping.drop_unused_kinds(self.lookups, snapshot, has_written=bool(self.tried))]
         await self._write_journal(snapshot, decision, ())
         for plan in snapshot.plans.values():
@@ -75,12 +79,15 @@ class Converger(Loop):
         retry = repeats or any(attempt.error for attempt in self.tried.values())
         result = owner_status(current, self.journal, snapshot, decision, paused=paused)
         result |= PassResult(retry=retry, requeue_after=0 if unfinished else min(waits))
-        return result, not decision.components and not lookup_errors(self.journal, snapshot.observed)
+        finished = all(each.enabled and each.ready for each in decision.components)
+        return result, finished and not lookup_errors(self.journal, snapshot.observed)
 
     def progress(self) -> PassResult:
         """What has to be reported however the pass ends."""
         open_intents = sum(map(len, self.journal.intents.values()))
-        return PassResult(status={"journal": self.journal.mirror()}, prunes=self._prunes, open_intents=open_intents)
+        return PassResult(
+            status={"journal": self.journal.mirror()}, steps=self._steps, prunes=self._prunes, open_intents=open_intents
+        )
 
     async def act(self, snapshot: Snapshot) -> Decision | None:
         self._last_start = min(self._last_start, (monotonic() + self._deadline) / 2)
@@ -129,7 +136,9 @@ class Converger(Loop):
     async def _write_journal(self, snapshot: Snapshot, decision: Decision, coming: Sequence[Action]) -> None:
         bookkeeping.record(self.journal, snapshot, decision, coming)
         owner = self.current.owner
-        annotations = {} if owner.deleting and not coming else {ANNOTATION: self.journal.annotation()}
+        annotations = (
+            {} if owner.deleting and not coming else {owner.serving.name(ANNOTATION): self.journal.annotation()}
+        )
         await owner.update(finalizer=self._keep_finalizer or self.needs_finalizer, annotations=annotations)
 
     async def _attempt(self, action: Action) -> bool:
@@ -142,7 +151,7 @@ class Converger(Loop):
         self.tried[action.key] = Attempt.of(step, outcome)
         if isinstance(outcome, Done):
             self._fights.record(step, monotonic())
-            self._prunes += step.prunes
+            self._steps, self._prunes = self._steps + 1, self._prunes + step.prunes
             log.info(step.verb, component=step.component, target=str(step.target), reason=step.reason)
             if step.event:
                 await self.current.owner.event(step.event, self.current.redactor.mask(f"{step.target}: {step.reason}"))

@@ -14,9 +14,9 @@ from reconciler.api.errors import TerminalError
 from reconciler.api.plan import Intent
 from reconciler.kube.kinds import Object
 from reconciler.kube.patches import without_nulls
-from reconciler.runtime.owner import Owner
+from reconciler.runtime.owner import JOURNAL, Owner
 
-ANNOTATION = "reconciler.dev/journal"
+ANNOTATION = JOURNAL
 VERSION = 1
 
 # A merge patch drops nulls, and the server rounds long numbers.
@@ -59,7 +59,7 @@ class Journal:
 
     @classmethod
     def of(cls, owner: Owner) -> Self:
-        journal = cls.read(owner.annotations.get(ANNOTATION), owner.status.get("journal"))
+        journal = cls.read(owner.annotations.get(owner.serving.name(ANNOTATION)), owner.status.get("journal"))
         if journal == cls():
             journal.origin = owner.uid
         return journal

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from reconciler.api.errors import ReconcileError, Waiting
 from reconciler.api.plan import Done, Intent, Outcome, Readiness, Refused, Resource, Step
 from reconciler.components import intents
 from reconciler.components.component import reachable
 from reconciler.components.journal import Journal
 from reconciler.components.snapshot import Action, ActionKey, Snapshot
+from reconciler.kube.errors import KubeError
 
 
 class Attempt(NamedTuple):
@@ -39,6 +41,8 @@ class ComponentState:
     unknown: str = ""
     """Why it is not known what the component wants."""
     readiness: Readiness | None = None
+    failure: Exception | None = None
+    """What its render raised."""
     resources: list[Resource] = field(default_factory=list)
     intents: list[Intent] = field(default_factory=list)
     outstanding: list[Action] = field(default_factory=list)
@@ -50,15 +54,24 @@ class ComponentState:
     """Why its prunes may not run."""
 
     @property
+    def waiting(self) -> str:
+        """Why its render cannot say yet. One that reads its dependencies is expected to fail until they are there."""
+        if isinstance(self.failure, Waiting):
+            return self.unknown
+        so_far = f"; so far: {self.unknown}" if isinstance(self.failure, ReconcileError | KubeError) else ""
+        return f"waiting for {', '.join(self.waiting_for)}{so_far}" if self.waiting_for and self.failure else ""
+
+    @property
     def errors(self) -> list[str]:
         planned = self.readiness.error if self.readiness else ""
-        return [error for error in (self.unknown, planned, *self.failures) if error]
+        return [error for error in ("" if self.waiting else self.unknown, planned, *self.failures) if error]
 
     @property
     def ready(self) -> bool:
         """Whether dependents may go ahead. They do not wait for what this component has yet to prune."""
         return not (
             self.errors
+            or self.unknown
             or self.waiting_for
             or (self.readiness and (self.readiness.unavailable or self.readiness.rolling_out))
             or any(not action.step.prunes for action in self.outstanding)
@@ -95,6 +108,8 @@ def decide(
             repairs = step.repairs or (not step.prunes and step.target.digest in journal.applied.get(state.name, ()))
             if step.prunes and action.adapter in blockers:
                 state.withheld = blockers[action.adapter]
+            elif step.prunes and state.unknown:
+                state.withheld = state.unknown
             elif not (
                 (state.waiting_for and not repairs)
                 or step.stage > failed_stage
@@ -114,7 +129,11 @@ def _turn(action: Action) -> tuple[bool, int]:
 def _gather(snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Attempt]) -> dict[str, ComponentState]:
     wanted = {
         rendered.name: ComponentState(
-            rendered.name, True, rendered.error, snapshot.plans[rendered.adapter].readiness.get(rendered.name)
+            rendered.name,
+            True,
+            rendered.error,
+            snapshot.plans[rendered.adapter].readiness.get(rendered.name),
+            rendered.failure,
         )
         for rendered in snapshot.components
     }
@@ -145,7 +164,7 @@ def _prune_blockers(snapshot: Snapshot) -> dict[str, str]:
     """Why an adapter must not prune: anything that it cannot see or render might be what wants the resource."""
     blockers = {name: next(iter(seen.unknown.values())) for name, seen in snapshot.observed.items() if seen.unknown}
     for rendered in snapshot.components:
-        if rendered.error:
+        if rendered.error and not rendered.is_waiting:
             blockers.setdefault(rendered.adapter, f"it is unknown what {rendered.name} wants")
     return blockers
 
@@ -157,6 +176,11 @@ def _find_waits(states: Mapping[str, ComponentState], snapshot: Snapshot, journa
             each.name for each in dependencies if each and each.enabled and not each.ready
         ]
     leaving = {name: reachable(journal.depends_on, [name]) for name, each in states.items() if not each.enabled}
+    # A component that is enabled during teardown is a task that must run before what it depends on goes.
+    last_tasks = (name for name, each in states.items() if snapshot.tearing_down and each.enabled and not each.ready)
+    holders = leaving | {
+        name: reachable({**journal.depends_on, **snapshot.dependencies}, [name]) for name in last_tasks
+    }
     blind = any(observation.unknown for observation in snapshot.observed.values())
     for name, below in leaving.items():
         # An adapter that cannot see may be hiding a dependent that is still there.
@@ -165,5 +189,5 @@ def _find_waits(states: Mapping[str, ComponentState], snapshot: Snapshot, journa
         ]
         # A cycle can only come from a journal that was edited by hand, and must not block pruning for ever.
         states[name].waiting_for = hidden + [
-            other for other, needs in leaving.items() if name in needs and other not in below
+            other for other, needs in holders.items() if name in needs and other not in below
         ]

@@ -1,13 +1,15 @@
 """The reading half of a round: observe, render, resolve, plan. Nothing here writes."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, NamedTuple
 
-from reconciler.api.errors import ReconcileError, TerminalError
-from reconciler.api.plan import Observation, Plan, Step
+from reconciler.api.conditions import Verdict
+from reconciler.api.errors import ReconcileError, TerminalError, Waiting
+from reconciler.api.plan import Observation, Plan, Readiness, Step
 from reconciler.components import intents
 from reconciler.components.adapter import Adapter, Scope
 from reconciler.components.component import Component, Context
@@ -18,6 +20,8 @@ from reconciler.runtime.passes import Pass
 
 EVERYWHERE = "*"
 """The key in `Observation.unknown` when the adapter could see nothing at all."""
+
+_JUDGE_AGAIN = 10.0
 
 ActionKey = tuple[str, str, str, str, str]
 
@@ -39,7 +43,19 @@ class RenderedComponent(NamedTuple):
     adapter: str
     error: str = ""
     """Why it is unknown what the component wants."""
-    retry: bool = False
+    failure: Exception | None = None
+
+    @property
+    def retry(self) -> bool:
+        return bool(self.failure) and not isinstance(self.failure, TerminalError | Waiting)
+
+    @property
+    def is_waiting(self) -> bool:
+        return isinstance(self.failure, Waiting)
+
+    @property
+    def retry_after(self) -> float:
+        return self.failure.retry_after if isinstance(self.failure, Waiting) else math.inf
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,10 @@ class Snapshot:
     """When the look began."""
     seconds: float = 0.0
     """How long the look took."""
+
+    by_component: Mapping[str, Observation] = field(default_factory=dict)
+    """What contexts read."""
+    tearing_down: bool = False
 
     @property
     def actions(self) -> list[Action]:
@@ -107,9 +127,11 @@ class Lookups:
             observed[name] = await self.observe(name, fresh=scopes[name].fresh)
 
         rendered, desired = [], {name: dict[str, Any]() for name in self.adapters}
-        by_component = {component.name: observed[adapter] for component, adapter in components}
+        # No component can have a name with a slash. Those keys are for components that teardown does not list.
+        by_component = {f"/{name}": each for name, each in observed.items()}
+        by_component |= {component.name: observed[adapter] for component, adapter in components}
         for component, name in components:
-            error, retry = observed[name].unknown.get(EVERYWHERE, ""), False
+            error, failure = observed[name].unknown.get(EVERYWHERE, ""), None
             try:
                 context = Context(self.current, component, by_component)
                 if not await self._enabled(component, owner, context):
@@ -119,16 +141,52 @@ class Lookups:
                     desired[name][component.name] = await resolve(scopes[name], component.name, output, observed[name])
             except OwnerChanged:
                 raise
-            except Exception as failure:
-                error, retry = self.current.explain(failure), not isinstance(failure, TerminalError)
-            rendered.append(RenderedComponent(component.name, name, error, retry))
+            except Exception as raised:
+                # Whether this is worth a traceback depends on the dependencies, which are not judged yet.
+                error, failure = self.current.explain(raised, quietly=bool(component.depends_on)) or "not yet", raised
+            rendered.append(RenderedComponent(component.name, name, error, failure))
 
         plans = {}
         for name, adapter in self.adapters.items():
             blind = EVERYWHERE in observed[name].unknown
             plans[name] = Plan() if blind else adapter.plan(desired[name], observed[name], scopes[name].intents, now)
+        for component, name in components:
+            if component.ready and component.name in desired[name]:
+                plans[name] = await self._judged(plans[name], component, owner, by_component)
         dependencies = {component.name: list(component.depends_on) for component, _ in components}
-        return Snapshot(rendered, dependencies, observed, desired, plans, now, monotonic() - began)
+        return Snapshot(
+            rendered,
+            dependencies,
+            observed,
+            desired,
+            plans,
+            now,
+            monotonic() - began,
+            by_component,
+            self.current.owner.deleting,
+        )
+
+    async def _judged(self, plan: Plan, component: Component, owner: Any, observed: Mapping[str, Observation]) -> Plan:
+        """The author's judgement in place of the adapter's, unless something is yet to be applied."""
+        assert component.ready
+        if any(step.component == component.name and not step.prunes for step in plan.steps):
+            return plan
+        recheck, theirs = plan.recheck_after, plan.readiness.get(component.name, Readiness())
+        try:
+            verdict = await self._call(component.ready, owner, Context(self.current, component, observed))
+            if not isinstance(verdict := Verdict(verdict) if isinstance(verdict, bool) else verdict, Verdict):
+                raise ReconcileError(f"ready returned {type(verdict).__name__}; it must return a bool or a Verdict")
+            ours = Readiness(
+                "" if verdict.holds else verdict.message or "its ready function says not yet", "", theirs.error
+            )
+        except Waiting as waiting:
+            ours, recheck = (
+                Readiness(self.current.explain(waiting) or "not yet", waiting=True),
+                min(recheck or math.inf, waiting.retry_after),
+            )
+        except Exception as error:
+            ours, recheck = Readiness(error=self.current.explain(error)), min(recheck or math.inf, _JUDGE_AGAIN)
+        return replace(plan, readiness={**plan.readiness, component.name: ours}, recheck_after=recheck)
 
     async def _enabled(self, component: Component, owner: Any, context: Context) -> bool:
         enabled = True if component.when is None else await self._call(component.when, owner, context)

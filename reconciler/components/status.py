@@ -4,7 +4,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
-from reconciler.api.conditions import DELETING, PAUSED, READY, RECONCILIATION_ERROR, Verdict, merge_conditions, shorten
+from reconciler.api.conditions import (
+    DELETING,
+    PAUSED,
+    READY,
+    RECONCILIATION_ERROR,
+    WAITING,
+    Verdict,
+    merge_conditions,
+    shorten,
+)
+from reconciler.api.errors import Waiting
 from reconciler.api.plan import Observation, Resource
 from reconciler.components import intents
 from reconciler.components.journal import Journal
@@ -20,18 +30,27 @@ WAITING_FOR_DEPENDENCIES = "WaitingForDependencies"
 WAITING_FOR_ROLLOUT = "WaitingForRolloutComplete"
 PRUNING = "Pruning"
 
+TASKS = "tasks"
+"""The engine's own adapter, which leaves nothing to prune."""
+
 # The components share these equally, so that status stays far below the server's limit on an object's size.
 _MOST_LISTED, _MOST_CHARACTERS = 400, 20_000
 _MOST_NAMED = 5
 # The first of these that any component has is the reason that the owner gives.
-_GRAVITY = (RECONCILIATION_ERROR, PAUSED, WAITING_FOR_ROLLOUT, WAITING_FOR_DEPENDENCIES, PRUNING)
+_GRAVITY = (RECONCILIATION_ERROR, PAUSED, WAITING, WAITING_FOR_ROLLOUT, WAITING_FOR_DEPENDENCIES, PRUNING)
 
 
 def owner_status(
     current: Pass, journal: Journal, snapshot: Snapshot, decision: Decision, *, paused: bool
 ) -> PassResult:
     owner, now, window = current.owner, datetime.now(UTC), current.runtime.settings.settle_window
-    result = PassResult(retry=any(each.retry for each in snapshot.components))
+    failed = {each.name: each.failure for each in decision.components if each.failure and not each.waiting}
+    for failure in failed.values():
+        current.explain(failure)
+    result = PassResult(
+        retry=any(each.retry and each.name in failed for each in snapshot.components),
+        requeue_after=min((each.retry_after for each in snapshot.components), default=math.inf),
+    )
     for name, plan in snapshot.plans.items():
         blind, waits = (
             bool(snapshot.observed[name].unknown),
@@ -59,7 +78,7 @@ def lookup_errors(journal: Journal, observed: Mapping[str, Observation]) -> list
     errors += (
         f"the journal has resources of adapter {name!r}, which this operator lacks; add it back to prune them"
         for name in sorted({*journal.kinds, *journal.intents} - observed.keys())
-        if journal.kinds.get(name) or journal.intents.get(name)
+        if name != TASKS and (journal.kinds.get(name) or journal.intents.get(name))
     )
     return list(dict.fromkeys(errors))
 
@@ -68,9 +87,10 @@ def rollout(state: ComponentState, *, paused: bool) -> Verdict:
     readiness, steps = state.readiness, [action.step for action in state.outstanding]
     to_do = f"yet to {summarize([str(step) for step in steps])}" if steps else ""
     waiting = f"waiting for {', '.join(state.waiting_for)}"
-    if state.waiting_for and state.unknown:
-        # A render that reads its dependencies is expected to fail until they are there.
-        return Verdict(False, WAITING_FOR_DEPENDENCIES, f"{waiting}; so far: {state.unknown}")
+    if state.waiting:
+        return Verdict(
+            False, WAITING if isinstance(state.failure, Waiting) else WAITING_FOR_DEPENDENCIES, state.waiting
+        )
     if state.errors:
         return Verdict(False, RECONCILIATION_ERROR, "; ".join(dict.fromkeys(state.errors)))
     if paused and steps:
@@ -80,7 +100,7 @@ def rollout(state: ComponentState, *, paused: bool) -> Verdict:
     planned = [readiness.rolling_out or readiness.unavailable] if readiness else []
     progress = summarize([part for part in (*state.postponed, *planned) if part], "; ")
     if state.enabled and (any(planned) or any(not step.prunes for step in steps)):
-        return Verdict(False, WAITING_FOR_ROLLOUT, progress or to_do)
+        return Verdict(False, WAITING if readiness and readiness.waiting else WAITING_FOR_ROLLOUT, progress or to_do)
     if state.withheld:
         return Verdict(False, PRUNING, f"pruning is withheld: {state.withheld}")
     if not state.enabled and state.waiting_for:

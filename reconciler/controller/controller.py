@@ -5,12 +5,24 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from reconciler.api.conditions import Verdict
+from reconciler.api.durations import parse_duration
 from reconciler.api.rbac import READ, Rule
 from reconciler.components.adapter import Adapter
-from reconciler.components.component import Component, OwnerT, Predicate, PredicateWithContext, Render
+from reconciler.components.component import (
+    Component,
+    Context,
+    Judge,
+    JudgeWithContext,
+    OwnerT,
+    Predicate,
+    PredicateWithContext,
+    Render,
+)
+from reconciler.controller.tasks import Task
+from reconciler.controller.timers import Timer
 from reconciler.kube.kinds import KindName
 from reconciler.kube.selectors import Selector
-from reconciler.runtime.callback import Callback
+from reconciler.runtime.callback import WRITING, Callback
 from reconciler.runtime.workers import ExtraWatch, ToOwners
 
 _Rest = ParamSpec("_Rest")
@@ -21,7 +33,7 @@ _Function = Callable[Concatenate[_Owner, _Rest], _Returned]
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What a `reconcile` or `finalize` function may return. Returning None is the same as `Result()`."""
+    """What a `reconcile` or `finalize` function, or a timer, may return. Returning None is the same as `Result()`."""
 
     requeue_after: float | None = None
     """Seconds until the next pass, if no event comes first. From `finalize`, it also means "not finished"."""
@@ -38,10 +50,14 @@ class Registered:
     default_adapter: Adapter[Any, Any] | None
     rules: list[Rule]
     paused_until: Callable[[Any], str | None] | None
+    selector: str
+    unfinished_tasks: set[object] = field(default_factory=set)
+    """`@controller.task` without parentheses takes the function for a key, and leaves its decorator here."""
+    timers: list[Timer] = field(default_factory=list)
     adapters: dict[str, Adapter[Any, Any]] = field(default_factory=dict)
     components: list[Component] = field(default_factory=list)
     functions: dict[str, Callback] = field(default_factory=dict)
-    """By decorator: `components`, `reconcile` and `finalize`."""
+    """By decorator: `components`, `status`, `reconcile` and `finalize`."""
 
     @property
     def stated_rules(self) -> list[Rule]:
@@ -55,12 +71,13 @@ class Registered:
 
 
 class Controller(Generic[OwnerT]):
-    """Reconciles one kind of custom resource.
+    """Reconciles one kind: a `CustomResource` or an `ExistingResource`.
 
     `adapter` serves every component that names none of its own. `adapters` are further ones: those that computed
     components use, and those that no component uses any more but whose resources are still to be pruned. `rules` are
     the permissions that your own functions need. While `paused_until(owner)` gives `"true"` or a future time, only
-    status is written; deletion goes ahead regardless.
+    status is written; deletion goes ahead regardless. With a label `selector`, only the owners that match
+    are served, and one that stops matching is torn down.
     """
 
     def __init__(
@@ -72,13 +89,15 @@ class Controller(Generic[OwnerT]):
         name: str = "",
         rules: Sequence[Rule] = (),
         paused_until: Callable[[OwnerT], str | None] | None = None,
+        selector: str = "",
     ) -> None:
+        Selector.parse(selector)
         if not hasattr(owner, "definition"):
-            raise TypeError(f"{owner!r} is not a subclass of CustomResource")
+            raise TypeError(f"{owner!r} is not a subclass of CustomResource or ExistingResource")
         self.owner = owner
         self.name = name or owner.definition.kind.name.kind.lower()
         self.extra_watches: list[ExtraWatch] = []
-        self._registered = Registered(adapter, list(rules), paused_until)
+        self._registered = Registered(adapter, list(rules), paused_until, selector)
         for each in (adapter, *adapters):
             self._registered.add_adapter(each)
 
@@ -91,6 +110,17 @@ class Controller(Generic[OwnerT]):
         when: Predicate[OwnerT] | None = None,
         depends_on: Iterable[Component[OwnerT] | str] = (),
         adapter: Adapter[Any, Any] | None = None,
+        ready: Judge[OwnerT] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: Predicate[OwnerT] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: JudgeWithContext[OwnerT],
     ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
     @overload
     def component(
@@ -100,14 +130,33 @@ class Controller(Generic[OwnerT]):
         when: PredicateWithContext[OwnerT],
         depends_on: Iterable[Component[OwnerT] | str] = (),
         adapter: Adapter[Any, Any] | None = None,
+        ready: Judge[OwnerT] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: PredicateWithContext[OwnerT],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: JudgeWithContext[OwnerT],
     ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
     def component(
-        self, *, name: str = "", when: Any = None, depends_on: Any = (), adapter: Adapter[Any, Any] | None = None
+        self,
+        *,
+        name: str = "",
+        when: Any = None,
+        depends_on: Any = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: Any = None,
     ) -> Callable[[Render[OwnerT]], Component[OwnerT]]:
         """Make a render function a `Component`, named after the function unless `name` is given."""
 
         def register(render: Render[OwnerT]) -> Component[OwnerT]:
-            component = Component(name or render.__name__, render, when=when, depends_on=depends_on, adapter=adapter)
+            component = Component(
+                name or render.__name__, render, when=when, depends_on=depends_on, adapter=adapter, ready=ready
+            )
             self._registered.add_adapter(adapter)
             self._registered.components.append(component)
             return component
@@ -119,13 +168,74 @@ class Controller(Generic[OwnerT]):
         self._register("components", Callback(function))
         return function
 
+    def status(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that returns fields of your `Status` subclass, from what any component has now."""
+        if self.owner.definition.existing:
+            raise TypeError(f"the status of {self.owner.__name__} is not ours to write; record an Event instead")
+        self._register("status", Callback(function))
+        return function
+
+    @overload
+    def task(
+        self,
+        key: Callable[[OwnerT], object] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        on_delete: bool = False,
+    ) -> Callable[[_Function[OwnerT, _Rest, Any]], Component[OwnerT]]: ...
+    @overload
+    def task(
+        self,
+        key: Callable[[OwnerT, Context[OwnerT]], object],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        on_delete: bool = False,
+    ) -> Callable[[_Function[OwnerT, _Rest, Any]], Component[OwnerT]]: ...
+    def task(
+        self, key: Any = None, depends_on: Any = (), on_delete: bool = False
+    ) -> Callable[[Any], Component[OwnerT]]:
+        """Make a function a side effect that must happen. Components and tasks may depend on the result.
+
+        It runs until it has succeeded once for `key(owner)`: at least once, and always with the same `context.token`.
+        With `on_delete`, it runs at teardown, before what it depends on is pruned.
+        """
+
+        def register(function: Callable[..., Any]) -> Component[OwnerT]:
+            self._registered.components.append(task := Task[OwnerT](function, key, depends_on, on_delete=on_delete))
+            self._registered.unfinished_tasks.discard(register)
+            return task
+
+        self._registered.unfinished_tasks.add(register)
+        return register
+
+    def timer(
+        self, interval: str | float
+    ) -> Callable[[_Function[OwnerT, _Rest, _Returned]], _Function[OwnerT, _Rest, _Returned]]:
+        """Decorate a function to call for each owner: at once, and then `interval` after each call has ended.
+
+        The interval is seconds, or a duration such as `"5m"`. The function returns None or a `Result`.
+        """
+        seconds = parse_duration(interval) if isinstance(interval, str) else interval
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            raise TypeError('a timer needs an interval above 0, as in @controller.timer("5m")')
+        return lambda function: self._add_timer(function, seconds)
+
+    def daemon(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function to keep running for each owner. It is started again if it ends, or the spec changes."""
+        return self._add_timer(function, None)
+
+    def _add_timer(
+        self, function: _Function[OwnerT, _Rest, _Returned], interval: float | None
+    ) -> _Function[OwnerT, _Rest, _Returned]:
+        name, timers = getattr(function, "__name__", "timer"), self._registered.timers
+        timers.append(Timer(name, Callback(function, f"timer {len(timers)} of {self.name}"), interval))
+        return function
+
     def reconcile(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
         """Decorate the function that is called with each owner, after its components if it has any.
 
         It returns None or a `Result`. An exception shows in the Ready condition and is retried with backoff, except
         for `TerminalError`, which waits for a change.
         """
-        self._register("reconcile", Callback(function, writes=True))
+        self._register("reconcile", Callback(function, WRITING))
         return function
 
     def finalize(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
@@ -133,7 +243,7 @@ class Controller(Generic[OwnerT]):
 
         It is called for an invalid spec too. The fields that do not validate are then as they are stored.
         """
-        self._register("finalize", Callback(function, writes=True))
+        self._register("finalize", Callback(function, WRITING))
         return function
 
     def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
@@ -151,7 +261,7 @@ class Controller(Generic[OwnerT]):
         kind = self.owner.definition.kind
         return [
             Rule(kind.name.group, kind.plural, (*READ, "patch")),
-            Rule(kind.name.group, f"{kind.plural}/status", ("patch",)),
+            *([] if self.owner.definition.existing else [Rule(kind.name.group, f"{kind.plural}/status", ("patch",))]),
             # Some clusters require this of whoever sets blockOwnerDeletion.
             Rule(kind.name.group, f"{kind.plural}/finalizers", ("update",)),
             Rule("", "events", ("create", "patch")),

@@ -1,6 +1,9 @@
 """An operator without its command line: a name, some controllers, and running them."""
 
+import inspect
 import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -10,6 +13,7 @@ from reconciler.api.settings import Settings
 from reconciler.controller.controller import Controller
 from reconciler.controller.reconciler import Reconciler
 from reconciler.runtime.process.main import run_process
+from reconciler.runtime.process.term import Lifespan
 
 
 class BaseOperator:
@@ -21,6 +25,17 @@ class BaseOperator:
             raise ValueError(f"operator {name} has two controllers for one kind, which would prune each other's work")
         self.name = name
         self.controllers = controllers
+        self._lifespans: list[Lifespan] = []
+
+    def lifespan(self, function: Callable[[], AsyncIterator[object]]) -> Callable[[], AsyncIterator[object]]:
+        """Decorate an async generator that yields once. It runs around each time in which this process leads.
+
+        No pass, task, timer or daemon runs before its `yield` or after it. An exception ends the process.
+        """
+        if not inspect.isasyncgenfunction(function):
+            raise TypeError(f"the lifespan {function.__name__} must be an `async def` with one `yield`")
+        self._lifespans.append(asynccontextmanager(function))
+        return function
 
     async def run(
         self,
@@ -36,7 +51,12 @@ class BaseOperator:
         reconcilers = [Reconciler(controller) for controller in self.controllers]
         try:
             await run_process(
-                self.name, reconcilers, settings or Settings(), stop or anyio.Event(), task_status.started
+                self.name,
+                reconcilers,
+                settings or Settings(),
+                stop or anyio.Event(),
+                task_status.started,
+                self._lifespans,
             )
         except ExceptionGroup as group:
             error: Exception = group

@@ -5,7 +5,7 @@ results of the earlier ones to be reported.
 """
 
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -13,27 +13,32 @@ from typing import Any, NamedTuple
 import anyio
 import msgspec
 import structlog
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from reconciler.api.conditions import DELETING, INVALID_SPEC, PAUSED, READY, RECONCILIATION_ERROR, Verdict
-from reconciler.api.errors import TerminalError, describe_invalid
+from reconciler.api.conditions import DELETING, INVALID_SPEC, PAUSED, READY, RECONCILIATION_ERROR, WAITING, Verdict
+from reconciler.api.errors import TerminalError, Waiting, describe_invalid
 from reconciler.api.pause import seconds_paused
-from reconciler.api.resource import CustomResource, Status, leniently
+from reconciler.api.resource import OwnerModel, Status, leniently
 from reconciler.components import claim
 from reconciler.components.adapter import Adapter
-from reconciler.components.component import Component, in_order
+from reconciler.components.component import Component, Context, in_order
 from reconciler.components.converger import Converger
 from reconciler.components.journal import Journal
 from reconciler.components.snapshot import Lookups
+from reconciler.components.status import TASKS
+from reconciler.controller.background import Background
 from reconciler.controller.controller import Controller, Result, registered
+from reconciler.controller.tasks import Task, Tasks
+from reconciler.controller.timers import Timers
 from reconciler.kube.backoff import Backoff
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.kube.nesting import CUT
+from reconciler.kube.selectors import Selector
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.context import ReadContext, ReconcileContext
-from reconciler.runtime.owner import FINALIZER, OwnerChanged
+from reconciler.runtime.owner import OwnerChanged, Serving
 from reconciler.runtime.passes import Pass, PassResult, Runtime
 
 _WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
@@ -58,22 +63,42 @@ class Reconciler:
         self.name, self.extra_watches = controller.name, controller.extra_watches
         self.kind = controller.owner.definition.kind
         self.registered = registered(controller)
-        self.adapters = self.registered.adapters
-        self._model: type[CustomResource] = controller.owner
-        self._compute, self._reconcile, self._finalize = map(
-            self.registered.functions.get, ("components", "reconcile", "finalize")
+        self.selector, self.adapters = self.registered.selector, dict(self.registered.adapters)
+        self._background = Background()
+        if tasks := [each for each in self.registered.components if isinstance(each, Task)]:
+            self.adapters[TASKS] = Tasks(tasks, self._background)
+        self._on_delete = [each for each in tasks if each.on_delete]
+        self._model: type[OwnerModel] = controller.owner
+        self._compute, self._status, self._reconcile, self._finalize = map(
+            self.registered.functions.get, ("components", "status", "reconcile", "finalize")
         )
         try:
+            if self.registered.unfinished_tasks:
+                raise ValueError("write @controller.task() with its parentheses")
             # Declared components may depend on computed ones, and can then be checked only for each owner.
             self._declared = [] if self._compute else self._arrange(self.registered.components)
         except ValueError as error:
             raise ConfigurationError(f"controller {self.name}: {error}") from None
+
+    def serving(self, operator: str) -> Serving:
+        return Serving(operator, self._model.definition.existing, Selector.parse(self.selector))
+
+    def forget(self, uid: str) -> None:
+        self._background.cancel(uid)
+
+    def on_delete(self) -> list[tuple[Component, str]]:
+        """The only components of a teardown."""
+        return [(each, TASKS) for each in self._on_delete]
+
+    def parse_leniently(self, obj: Object) -> OwnerModel:
+        return leniently(self._model, obj)
 
     @asynccontextmanager
     async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for adapter in self.adapters.values():
                 await stack.enter_async_context(adapter.connect(runtime))
+            await stack.enter_async_context(self._background.open(runtime))
             yield
 
     async def watch(self, wake: Callable[[ObjectKey], None]) -> None:
@@ -94,14 +119,21 @@ class Reconciler:
         result, loop, timeout = PassResult(), None, current.runtime.settings.pass_timeout
         with anyio.move_on_after(timeout) as deadline:
             try:
-                loop = Converger(current, self.adapters, keep_finalizer=self._finalize is not None)
+                loop = Converger(current, self.adapters, keep_finalizer=bool(self._finalize or self._on_delete))
                 await claim.take(loop.lookups)
                 async for stage in (self._tear_down if current.owner.deleting else self._converge)(current, loop):
                     result |= stage
             except OwnerChanged:
                 result |= PassResult(requeue_after=0, skip_status=True)
             except claim.ServedElsewhere as refusal:
+                self.forget(current.owner.uid)
+                current.hints.pop(Timers, None)
                 return await claim.stand_aside(current, refusal)
+            except Waiting as waiting:
+                result |= PassResult(
+                    conditions={READY: Verdict(False, WAITING, current.explain(waiting))},
+                    requeue_after=waiting.retry_after,
+                )
             except Exception as error:
                 reason = INVALID_SPEC if isinstance(error, _InvalidSpec) else RECONCILIATION_ERROR
                 result |= _failed(reason, current.explain(error), retry=not isinstance(error, TerminalError))
@@ -109,7 +141,7 @@ class Reconciler:
             result |= _failed(RECONCILIATION_ERROR, f"the pass took over {timeout:g}s", retry=True)
         return result | loop.progress() if loop else result
 
-    def parse(self, obj: Object) -> CustomResource:
+    def parse(self, obj: Object) -> OwnerModel:
         if CUT in msgspec.json.encode(obj):
             raise _InvalidSpec("this object is nested too deeply to be read")
         try:
@@ -120,13 +152,13 @@ class Reconciler:
         # Only a pass can mend a bad status, so a bad status must not stop the pass.
         return self._model.model_validate({key: value for key, value in obj.items() if key != "status"})
 
-    def pause(self, owner: CustomResource) -> Pause | None:
+    def pause(self, owner: OwnerModel) -> Pause | None:
         until = self.registered.paused_until(owner) if self.registered.paused_until else None
         seconds = seconds_paused(until, datetime.now(UTC))
         message = "paused until spec.pausedUntil is removed" if until == "true" else f"paused until {until}"
         return Pause(seconds, message) if seconds else None
 
-    async def components(self, current: Pass, owner: CustomResource) -> list[tuple[Component, str]]:
+    async def components(self, current: Pass, owner: OwnerModel) -> list[tuple[Component, str]]:
         """Dependencies first, each with the name of its adapter."""
         if not self._compute:
             return self._declared
@@ -139,7 +171,15 @@ class Reconciler:
     def _arrange(self, components: Sequence[Component]) -> list[tuple[Component, str]]:
         arranged = []
         for component in in_order(components):
-            adapter = component.adapter or self.registered.default_adapter
+            if component in self._on_delete:
+                continue
+            if last := [each.name for each in self._on_delete if each.name in component.depends_on]:
+                raise ValueError(f"{component.name} cannot depend on {last[0]}, which runs only at deletion")
+            adapter = (
+                self.adapters[TASKS]
+                if isinstance(component, Task)
+                else component.adapter or self.registered.default_adapter
+            )
             if adapter is None or adapter.name not in self.adapters:
                 raise ValueError(f"component {component.name} needs an adapter that was given to its Controller")
             arranged.append((component, adapter.name))
@@ -152,34 +192,67 @@ class Reconciler:
         yield PassResult(conditions={PAUSED: paused}, requeue_after=pause.seconds if pause else math.inf)
         converged, _ = await loop.converge(await self.components(current, owner), owner, paused=bool(pause))
         yield converged
+        if self.registered.timers:
+            for result in self._keep_timers(current, owner, paused=bool(pause)):
+                yield result
+        if self._status:
+            yield await self._status_from(self._status, owner, Context(current, None, loop.observed), converged)
         if self._reconcile and not pause:
             if current.owner.inherited:
                 await current.owner.confirm()
-            yield await self._call(self._reconcile, current, owner, may_set_ready=converged.is_ready)
+            yield await self._call(self._reconcile, ReconcileContext(current), owner, may_set_ready=converged.is_ready)
+
+    def _keep_timers(self, current: Pass, owner: OwnerModel, *, paused: bool) -> Iterable[PassResult]:
+        timers: Timers = current.hints.setdefault(Timers, Timers(owner, current.reader.wake))
+        timers.owner = owner
+        if paused:
+            timers.stop()
+        else:
+            timers.keep_running(self.registered.timers, current, self._background, self._call)
+        return list(timers.results.values())
+
+    async def _status_from(
+        self, function: Callback, owner: OwnerModel, context: Context, converged: PassResult
+    ) -> PassResult:
+        try:
+            fields = await function(owner, context)
+        except Exception as error:
+            # What it reads may not exist until the components are ready.
+            if converged.is_ready or isinstance(error, OwnerChanged):
+                raise
+            return PassResult()
+        fields = fields.model_dump(exclude_unset=True) if isinstance(fields, BaseModel) else fields or {}
+        if not isinstance(fields, Mapping):
+            raise TerminalError(f"the status function returned {type(fields).__name__}; return a dict of status fields")
+        return PassResult(status=self._own_status(fields))
 
     async def _tear_down(self, current: Pass, loop: Converger) -> AsyncIterator[PassResult]:
-        has_finalizer = FINALIZER in current.owner.finalizers
-        if self._finalize and has_finalizer:
+        has_finalizer, owner = current.owner.has_finalizer, None
+        if timers := current.hints.pop(Timers, None):
+            timers.stop()
+        if has_finalizer and (self._finalize or self._on_delete):
+            owner = self.parse_leniently(current.owner.object)
+        if self._finalize and owner:
             await current.confirm()
             yield PassResult(conditions={READY: Verdict(False, DELETING, "waiting for the finalizer")})
-            owner = leniently(self._model, current.owner.object)
-            yield (finalized := await self._call(self._finalize, current, owner, may_set_ready=False))
+            yield (finalized := await self._call(self._finalize, ReconcileContext(current), owner))
             if finalized.requeue_after < math.inf:
                 return
         # The finalizer may have been wiped while something else still holds the owner. That is time enough to try.
-        if has_finalizer or loop.needs_finalizer:
+        # An owner that has only stopped matching keeps its objects from the garbage collector.
+        if has_finalizer or loop.needs_finalizer or "deletionTimestamp" not in current.owner.object["metadata"]:
             yield PassResult(requeue_after=_TEARDOWN_RECHECK)
-            pruned, is_empty = await loop.converge()
+            pruned, is_empty = await loop.converge(self.on_delete() if owner else (), owner)
             yield pruned
             if not is_empty:
                 return
-        await current.owner.update(finalizer=False)
+        await current.owner.release()
         yield PassResult(skip_status=True)
 
     async def _call(
-        self, function: Callback, current: Pass, owner: CustomResource, *, may_set_ready: bool
+        self, function: Callback, context: ReconcileContext, owner: OwnerModel, *, may_set_ready: bool = False
     ) -> PassResult:
-        result = await function(owner, ReconcileContext(current))
+        result = await function(owner, context)
         if not isinstance(result := Result() if result is None else result, Result):
             raise TerminalError(f"the function returned {type(result).__name__}; return a Result or None")
         return PassResult(
@@ -191,6 +264,8 @@ class Reconciler:
         )
 
     def _own_status(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        if self._model.definition.existing:
+            raise TerminalError(f"the status of a {self.kind.name.kind} is not ours to write; record an Event instead")
         annotation = self._model.model_fields["status"].annotation
         model = next(t for t in getattr(annotation, "__args__", [annotation]) if issubclass(t, Status))
         aliases = {name: f.alias or name for name, f in model.model_fields.items() if name not in Status.model_fields}

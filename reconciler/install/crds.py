@@ -66,7 +66,7 @@ def crd_for(owner: type[CustomResource]) -> Object:
 
 def gather_crds(operator: BaseOperator, paths: Sequence[Path] = ()) -> list[Object]:
     """The operator's own CRDs, then those in `paths`. One that is given twice counts once, unless the two differ."""
-    own = [crd_for(controller.owner) for controller in operator.controllers]
+    own = [crd_for(controller.owner) for controller in operator.controllers if not controller.owner.definition.existing]
     found = {crd["metadata"]["name"]: (crd, "the operator's own") for crd in own}
     for path in paths:
         if not (located := locate_manifests(path)):

@@ -32,6 +32,8 @@ class InstallOptions:
     service_account_annotations: Mapping[str, str] = field(default_factory=dict)
     sticky_flags: Sequence[str] = ()
     """Flags that say where the owners' resources are. While owners exist, `install` will not change or drop one."""
+    env_from_secrets: Sequence[str] = ()
+    """Secrets in the operator's namespace, each key of which becomes a variable."""
 
     def __or__(self, other: "InstallOptions") -> "InstallOptions":
         return InstallOptions(
@@ -39,6 +41,7 @@ class InstallOptions:
             env={**self.env, **other.env},
             service_account_annotations={**self.service_account_annotations, **other.service_account_annotations},
             sticky_flags=[*self.sticky_flags, *other.sticky_flags],
+            env_from_secrets=[*self.env_from_secrets, *other.env_from_secrets],
         )
 
 

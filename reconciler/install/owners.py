@@ -14,6 +14,7 @@ from reconciler.install.session import InstallError, Session, describe
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, KindName, Object, guess_plural
+from reconciler.runtime.owner import Serving
 
 # Releasing a kept object is a patch, and a write that lost a race is followed by a get.
 _PRUNING = ("get", "list", "watch", "patch", "delete")
@@ -22,6 +23,11 @@ _PRUNING = ("get", "list", "watch", "patch", "delete")
 async def list_owners(session: Session, operator: BaseOperator) -> list[Object]:
     owners = []
     for controller in operator.controllers:
+        if (definition := controller.owner.definition).existing:
+            served_by_us = Serving(operator.name, existing=True).label
+            with suppress(KindNotServed):
+                owners += await session.client.list(str(definition.kind.name), selector=served_by_us)
+            continue
         if not (crd := await session.live(crd_for(controller.owner))):
             continue
         # The installed CRD may be another release's, with other versions.
@@ -60,10 +66,13 @@ async def rules_for_pruning(
 
 
 def _journalled(owner: Object) -> set[KindName]:
-    annotation = owner["metadata"].get("annotations", {}).get(ANNOTATION)
+    # On someone else's kind, the annotation's name starts with the operator's.
+    annotations = (
+        value for name, value in owner["metadata"].get("annotations", {}).items() if name.endswith(ANNOTATION)
+    )
     names = set()
     # One at a time, so that a copy which cannot be read does not hide the other.
-    for copies in ((annotation, None), (None, owner.get("status", {}).get("journal"))):
+    for copies in (*((each, None) for each in annotations), (None, owner.get("status", {}).get("journal"))):
         with suppress(TerminalError):
             for entry in set().union(*Journal.read(*copies).kinds.values()):
                 # An outside adapter's entries are not Kubernetes kinds.

@@ -69,11 +69,13 @@ def _container(installation: Installation) -> Object:
         *map(_literal, installation.options.args),
     ]
     env = [{"name": name, "value": _literal(value)} for name, value in installation.options.env.items()]
+    secrets = [{"secretRef": {"name": name}} for name in installation.options.env_from_secrets]
     return {
         "name": CONTAINER,
         "image": installation.image,
         "args": args,
         **({"env": env} if env else {}),
+        **({"envFrom": secrets} if secrets else {}),
         "ports": [
             {"name": "metrics", "containerPort": _METRICS_PORT, "protocol": "TCP"},
             {"name": "health", "containerPort": _HEALTH_PORT, "protocol": "TCP"},

@@ -10,15 +10,18 @@ from typing import Any, cast
 from pydantic import BaseModel, RootModel
 
 from reconciler.api.errors import ReconcileError
-from reconciler.api.plan import Intent, Observation, Outcome, Plan, Refused, Step
+from reconciler.api.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
 from reconciler.api.settings import Settings
 from reconciler.components.adapter import Adapter, Scope
 from reconciler.components.journal import Journal
 from reconciler.components.snapshot import Lookups
+from reconciler.components.status import TASKS
 from reconciler.controller.reconciler import Reconciler
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.reader import Reader
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, guess_plural
+from reconciler.kube.selectors import Selector
+from reconciler.preview.readonly import Overlay
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Pass, Runtime
@@ -35,12 +38,24 @@ class Rendering:
     documents: dict[str, Sequence[Object]] = field(default_factory=dict)
     """By component, dependencies first."""
     errors: list[str] = field(default_factory=list)
+    failures: dict[str, Exception] = field(default_factory=dict)
+    """What was raised, by component."""
+    dependencies: Mapping[str, Sequence[str]] = field(default_factory=dict)
     missed: list[str] = field(default_factory=list)
     """What was read, and is not in the files."""
 
 
 async def render_all(controllers: Sequence[Reconciler], manifests: Sequence[Object], namespace: str) -> list[Rendering]:
-    """`namespace` is for the objects that name none. The last of two namesakes counts."""
+    objects, by_kind = (
+        as_stored(controllers, manifests, namespace),
+        {each.kind.name.unversioned: each for each in controllers},
+    )
+    owners = ((by_kind[kind], obj) for (kind, _), obj in objects.items() if kind in by_kind)
+    return [await render_one(each, obj, objects) for each, obj in owners if each.serving("").selects(obj)]
+
+
+def as_stored(controllers: Sequence[Reconciler], manifests: Sequence[Object], namespace: str) -> Overlay:
+    """`namespace` is for the owners that name none. The last of two namesakes counts."""
     by_kind = {each.kind.name.unversioned: each for each in controllers}
     objects = {}
     for manifest in manifests:
@@ -52,42 +67,48 @@ async def render_all(controllers: Sequence[Reconciler], manifests: Sequence[Obje
                 raise ReconcileError(f"{name.kind} {key.name}: apiVersion must be {kind.name.api_version}")
             key = kind.key(key.namespace or namespace, key.name)
         objects[name.unversioned, key] = _as_stored(manifest, key)
-    return [
-        await _render(by_kind[kind], obj, _FileReader(objects)) for (kind, _), obj in objects.items() if kind in by_kind
-    ]
+    return objects
 
 
-async def _render(controller: Reconciler, obj: Object, reader: "_FileReader") -> Rendering:
-    owner = Owner(_NO_CACHE, controller.kind, obj)
+async def render_one(
+    controller: Reconciler, obj: Object, objects: Overlay, observed: Sequence[Resource] = ()
+) -> Rendering:
+    """`observed` are the owner's own resources."""
+    owner, reader = Owner(_NO_CACHE, controller.kind, obj, serving=controller.serving("")), _FileReader(objects)
     current = Pass(Runtime(Settings(), _NO_CACHE, Metrics(), lambda: None), owner, reader, {})
     rendering = Rendering(owner, current.redactor, missed=reader.missed)
     try:
         parsed = controller.parse(obj)
         written = {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")}
-        if unknown := list(_unknown_fields(written, parsed, "")):
+        # The model of someone else's kind has only the fields that are read.
+        if not owner.serving.existing and (unknown := list(_unknown_fields(written, parsed, ""))):
             raise ReconcileError("; ".join(f"{path.removeprefix('.')}: there is no such field" for path in unknown))
         components = await controller.components(current, parsed)
     except Exception as error:
         rendering.errors.append(current.explain(error))
+        rendering.failures[""] = error
         return rendering
-    printers = {name: _Printer(adapter) for name, adapter in controller.adapters.items()}
+    printers = {name: _Printer(adapter, observed) for name, adapter in controller.adapters.items()}
     snapshot = await Lookups(current, Journal(), printers).snapshot(components, parsed)
-    for name, adapter, fault, _ in snapshot.components:
-        if fault:
+    rendering.dependencies = snapshot.dependencies
+    for name, adapter, fault, failure in snapshot.components:
+        if failure:
             rendering.errors.append(f"{name}: {fault}")
-        else:
+            rendering.failures[name] = failure
+        elif adapter != TASKS:
             rendering.documents[name] = snapshot.desired[adapter][name]
     return rendering
 
 
 @dataclass
 class _Printer(Adapter[Sequence[Object], Observation]):
-    """Stands for an adapter whose world is empty, and resolves each render to its documents."""
+    """Stands for an adapter whose world is given, and resolves each render to its documents."""
 
     adapter: Adapter[Any, Any]
+    resources: Sequence[Resource]
 
     async def observe(self, scope: Scope) -> Observation:
-        return Observation()
+        return Observation(self.resources)
 
     async def resolve(self, scope: Scope, component: str, rendered: Any, observed: Any) -> Sequence[Object]:
         documents = self.adapter.documents(rendered)
@@ -105,13 +126,21 @@ class _Printer(Adapter[Sequence[Object], Observation]):
 class _FileReader(Reader):
     """With no server to say which kinds are namespaced, an object that names no namespace is found in any."""
 
-    def __init__(self, objects: Mapping[tuple[str, ObjectKey], Object]) -> None:
+    def __init__(self, objects: Overlay) -> None:
         super().__init__(_NO_CACHE, lambda: None)
         self._objects = objects
         self.missed: list[str] = []
 
     async def kind(self, name: KindName) -> Kind:
         return Kind(name, guess_plural(name.kind), True)
+
+    async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
+        return [
+            copy.deepcopy(obj)
+            for (name, key), obj in sorted(self._objects.items())
+            if name == kind.name.unversioned and (not namespace or key.namespace in ("", namespace))
+            if Selector.parse(selector).matches(obj["metadata"].get("labels") or {})
+        ]
 
     async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
         for place in (key, key._replace(namespace="")):

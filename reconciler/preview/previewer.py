@@ -1,7 +1,7 @@
 """The component loop outside the operator, with each step rehearsed and none executed.
 
-Guarantees: the steps come from the operator's own loop, planners and order. `execute`, `watch`, and `reconcile` and
-`finalize` functions are never called.
+Guarantees: the steps come from the operator's own loop, planners and order. `execute`, `watch`, tasks, timers, daemons,
+and `reconcile` and `finalize` functions are never called.
 Assumptions: an adapter's other methods, and render functions, have no side effects.
 Caveats: this is the operator's first round. What later rounds add is known only as far as adapters foresee it.
 """
@@ -81,7 +81,8 @@ class Previewer:
         return [previews[position] for position in range(len(owners))]
 
     async def _one(self, controller: Reconciler, obj: Object, overlay: Overlay) -> Preview:
-        owner, timeout = Owner(self.runtime.cache, controller.kind, obj), self.runtime.settings.pass_timeout
+        serving, timeout = controller.serving(self.runtime.client.field_manager), self.runtime.settings.pass_timeout
+        owner = Owner(self.runtime.cache, controller.kind, obj, serving=serving)
         reader = DirectReader(self.runtime.cache, owner.key.namespace, overlay)
         current = Pass(self.runtime, owner, reader, self._hints.setdefault(owner.uid, {}))
         blank = Preview(owner, current.redactor, "reconcile" in controller.registered.functions)
@@ -109,6 +110,8 @@ class _Rehearsal(Loop):
                 owner = controller.parse(self.current.owner.object)
                 paused = bool(controller.pause(owner))
                 components = await controller.components(self.current, owner)
+            elif self.current.owner.has_finalizer:
+                owner, components = controller.parse_leniently(self.current.owner.object), controller.on_delete()
         except Exception as error:
             errors.append(self.current.explain(error))
             snapshot = _with_nothing_rendered(await self.lookups.snapshot((), None), errors[0])

@@ -61,13 +61,16 @@ async def preview_all(previewer: Previewer, proposed: Sequence[Proposed]) -> tup
     """The owners in the files, then the others that read something in them; and what could not be looked for."""
     overlay = {(each.kind.name.unversioned, each.key): each.stored for each in proposed}
     by_kind = {each.kind.name.unversioned: each for each in previewer.controllers}
-    named = [(by_kind[kind], obj) for (kind, _), obj in overlay.items() if kind in by_kind]
+    serving = {name: each.serving(previewer.runtime.client.field_manager) for name, each in by_kind.items()}
+    named = [
+        (by_kind[kind], obj) for (kind, _), obj in overlay.items() if kind in by_kind and serving[kind].concerns(obj)
+    ]
     others, warnings = [], list[str]()
     for name, controller in by_kind.items():
         read = [each for each in proposed if _may_read(controller, each.kind, previewer.controllers)]
         if read:
             owners, warning = await _owners(previewer.runtime.client, controller.kind, read)
-            warnings += filter(None, [warning])
+            owners, warnings = list(filter(serving[name].concerns, owners)), [*warnings, *filter(None, [warning])]
             keys = (ObjectKey(obj["metadata"].get("namespace", ""), obj["metadata"]["name"]) for obj in owners)
             others += [(controller, obj) for key, obj in zip(keys, owners, strict=True) if (name, key) not in overlay]
     previews = await previewer.preview([*named, *others], overlay)

@@ -1,7 +1,7 @@
 """Access to a cluster for commands that only look: nothing can be written, and files can stand in for objects."""
 
 import copy
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
@@ -12,6 +12,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import KubeError
 from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.kube.selectors import Selector
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.passes import Runtime
 
@@ -59,6 +60,16 @@ class DirectReader(Reader):
 
     async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
         return await self.client.list(kind, "" if anywhere else self._namespace, selector=f"{shared},{label}={value}")
+
+    async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
+        listed = await self.client.list(kind, namespace, selector=selector)
+        found = {ObjectKey(each["metadata"].get("namespace", ""), each["metadata"]["name"]): each for each in listed}
+        for (name, key), obj in self._overlay.items():
+            if name == kind.name.unversioned and namespace in ("", key.namespace):
+                matches = Selector.parse(selector).matches(obj["metadata"].get("labels") or {})
+                self.used_overlay |= bool(found.pop(key, None)) or matches
+                found |= {key: copy.deepcopy(obj)} if matches else {}
+        return [found[key] for key in sorted(found)]
 
     async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
         if obj := self._overlay.get((kind.name.unversioned, key)):

@@ -1,9 +1,19 @@
 """What a user's function is handed besides its owner."""
 
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from reconciler.api.errors import ReconcileError
 from reconciler.kube.client import Client
-from reconciler.kube.kinds import KindName, Object
+from reconciler.kube.kinds import Kind, KindName, Object, check_namespace
+from reconciler.kube.selectors import Selector
 from reconciler.runtime.passes import Pass
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+_Objects = list[Object]
 
 
 class ReadContext:
@@ -15,24 +25,56 @@ class ReadContext:
 
         The namespace defaults to the owner's. None means that the object, or its whole kind, does not exist.
         """
-        wanted = KindName.parse(kind)
-        served = await self._pass.reader.kind(wanted)
-        if served is None:
-            if other := await self._pass.reader.kind(wanted._replace(version="")):
-                raise ReconcileError(f"this cluster does not serve {kind}; read it as {other.name}")
+        if not (served := await self._served(kind)):
             return None
         key = served.key(self._pass.owner.key.namespace if namespace is None else namespace, name)
         if obj := await self._pass.reader.get(served, key):
             self._pass.redactor.notice(obj)
         return obj
 
+    async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:
+        """The objects whose labels match, sorted by namespace and name. A later change to them starts a new pass.
+
+        The namespace defaults to the owner's, and `"*"` is all. A kind that is not served has none.
+        """
+        namespace = self._pass.owner.key.namespace if namespace is None else namespace
+        try:
+            Selector.parse(selector)
+            check_namespace("default" if namespace in ("", "*") else namespace)
+        except ValueError as error:
+            raise ReconcileError(f"cannot list {kind}: {error}") from None
+        if not (served := await self._served(kind)):
+            return []
+        within = namespace if served.namespaced and namespace != "*" else ""
+        objects = [*await self._pass.reader.matching(served, within, selector)]
+        for obj in objects:
+            self._pass.redactor.notice(obj)
+        return objects
+
+    async def _served(self, kind: str) -> Kind | None:
+        wanted = KindName.parse(kind)
+        served = await self._pass.reader.kind(wanted)
+        if served is None and (other := await self._pass.reader.kind(wanted._replace(version=""))):
+            raise ReconcileError(f"this cluster does not serve {kind}; read it as {other.name}")
+        return served
+
 
 class ReconcileContext(ReadContext):
-    """For `reconcile` and `finalize` functions, which may write."""
+    """For functions that may write: `reconcile`, `finalize`, timers and daemons."""
 
     @property
     def client(self) -> Client:
         return self._pass.runtime.client
+
+    @cached_property
+    def api(self) -> "ApiClient":
+        """kubernetes-asyncio's client, as in `CoreV1Api(context.api)`. Exec works too. It needs no closing."""
+        return self.client.connection.api_client(self._pass.runtime.check_leadership)
+
+    @cached_property
+    def cancelled(self) -> threading.Event:
+        """Set when a task, timer or daemon is to end. A plain function runs in a thread, and must look for itself."""
+        return threading.Event()
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record a Kubernetes Event on the owner."""

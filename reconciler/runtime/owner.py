@@ -1,21 +1,55 @@
-"""The custom resource that a pass is about, and the writes made to it.
+"""The object that a pass is about, and the writes made to it.
 
 Every write is a merge patch with a resourceVersion. An apply would recreate a deleted owner, or land on a successor of
 the same name.
+
+On a kind that someone else defines, every name has the operator's in it, so that several can serve one object. Its
+status is not ours either, so what only `status.journal` could hold is kept in a second annotation.
 """
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.errors import Conflict, NotFound
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Kind, Object, ObjectKey
 from reconciler.kube.patches import merge_patch
+from reconciler.kube.selectors import Selector
 from reconciler.runtime.events import Recorder
 
 FINALIZER = "reconciler.dev/teardown"
+JOURNAL = "reconciler.dev/journal"
+
+
+class Serving(NamedTuple):
+    """How one operator serves one kind. The names that follow from it are a stored format."""
+
+    operator: str = ""
+    existing: bool = False
+    selector: Selector = Selector()
+
+    @property
+    def label(self) -> str:
+        """On each owner that there is something to undo for, so that it is found after it has stopped matching."""
+        return f"{self.operator}.reconciler.dev/served" if self.existing or self.selector else ""
+
+    def name(self, shared: str) -> str:
+        return f"{self.operator}.{shared}" if self.existing else shared
+
+    def selects(self, obj: Object) -> bool:
+        return self.selector.matches(obj["metadata"].get("labels") or {})
+
+    def concerns(self, obj: Object) -> bool:
+        return self.selects(obj) or self.label in (obj["metadata"].get("labels") or {})
+
+
+_WHOLE_KIND = Serving()
+_STATUS = "reconciler.dev/status"
 
 
 class OwnerChanged(Exception):
@@ -23,7 +57,16 @@ class OwnerChanged(Exception):
 
 
 class Owner:
-    def __init__(self, cache: Cache, kind: Kind, obj: Object, events: Recorder | None = None, share: str = "") -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        kind: Kind,
+        obj: Object,
+        events: Recorder | None = None,
+        share: str = "",
+        serving: Serving = _WHOLE_KIND,
+    ) -> None:
+        self.serving = serving
         self._cache = cache
         self._events = events
         self.share = share
@@ -37,15 +80,29 @@ class Owner:
         self.key = ObjectKey(metadata.get("namespace", ""), metadata["name"])
         self.uid: str = metadata["uid"]
         self.generation: int = metadata.get("generation", 0)
-        self.deleting = "deletionTimestamp" in metadata
-        self.identity = f"{kind.name.unversioned}/{self.key.namespace}/{self.key.name}"
+        self._terminating = "deletionTimestamp" in metadata
+        self.deleting = self._terminating or not serving.selects(obj)
+        """Whether it is to be torn down: it is being deleted, or has stopped matching its controller's selector."""
+        operator = f"{serving.operator}:" if serving.existing else ""
+        self.identity = f"{operator}{kind.name.unversioned}/{self.key.namespace}/{self.key.name}"
         """Kind, namespace and name. Unlike the UID, these survive a restore from backup."""
         self.digest = hashlib.sha256(self.identity.encode()).hexdigest()[:32]
         """The identity in 32 hex digits, for labels and tags."""
 
     @property
     def status(self) -> Object:
-        return self.object.get("status") or {}
+        """Only what is ours."""
+        if not self.serving.existing:
+            return self.object.get("status") or {}
+        with suppress(msgspec.DecodeError):
+            kept = msgspec.json.decode(self.annotations.get(self.serving.name(_STATUS), ""), type=Object)
+            # A copy of the owner must not replay the original's intents.
+            return kept if kept.pop("uid", "") == self.uid else {}
+        return {}
+
+    @property
+    def has_finalizer(self) -> bool:
+        return self.serving.name(FINALIZER) in self.finalizers
 
     @property
     def annotations(self) -> Mapping[str, str]:
@@ -57,16 +114,39 @@ class Owner:
 
     async def update(self, *, finalizer: bool, annotations: Mapping[str, str | None] | None = None) -> None:
         """Hold or drop our finalizer and set annotations, in one write if any is needed."""
+        to_undo = finalizer or any((annotations or {}).values())
+        await self._mark(finalizer, annotations or {}, "true" if to_undo else self._labels.get(self.serving.label))
+
+    async def release(self) -> None:
+        """Let go of an owner that has been torn down. If it lives on, it loses every mark of ours."""
+        if self._terminating:
+            return await self.update(finalizer=False)
+        if not self.serving.existing:
+            await self.write_status(dict.fromkeys(self.status))
+        return await self._mark(False, dict.fromkeys(map(self.serving.name, (JOURNAL, _STATUS))), None)
+
+    @property
+    def _labels(self) -> Mapping[str, str]:
+        return self.object["metadata"].get("labels") or {}
+
+    async def _mark(self, finalizer: bool, annotations: Mapping[str, str | None], label: str | None) -> None:
         metadata: Object = {}
-        if changed := {key: value for key, value in (annotations or {}).items() if self.annotations.get(key) != value}:
+        if changed := {key: value for key, value in annotations.items() if self.annotations.get(key) != value}:
             metadata["annotations"] = changed
-        if FINALIZER in self.finalizers and not finalizer:
-            metadata["finalizers"] = [name for name in self.finalizers if name != FINALIZER]
-        elif finalizer and FINALIZER not in self.finalizers and not self.deleting:
-            metadata["finalizers"] = [*self.finalizers, FINALIZER]
+        if self.serving.label and self._labels.get(self.serving.label) != label:
+            metadata["labels"] = {self.serving.label: label}
+        ours = self.serving.name(FINALIZER)
+        if self.has_finalizer and not finalizer:
+            metadata["finalizers"] = [name for name in self.finalizers if name != ours]
+        elif finalizer and not self.has_finalizer and not self.deleting:
+            metadata["finalizers"] = [*self.finalizers, ours]
         if metadata:
             await self._patch({"metadata": metadata})
-            if self.deleting and not self.finalizers:
+            if (
+                self._terminating
+                and not self.finalizers
+                and not self.object["metadata"].get("deletionGracePeriodSeconds")
+            ):
                 self._cache.deleted(self.kind, self.key, self.uid)
 
     async def write_status(self, fields: Mapping[str, Any], *, despite_edits: bool = False) -> None:
@@ -74,9 +154,11 @@ class Owner:
 
         `despite_edits` lets the write through an edit to the spec or metadata that was made during the pass.
         """
+        if self.serving.existing:
+            return await self._keep_beside_status(fields)
         patch = merge_patch({name: self.status.get(name) for name in fields}, fields)
         if not patch:
-            return
+            return None
         try:
             await self._patch({"status": patch}, "status")
         except OwnerChanged:
@@ -87,6 +169,13 @@ class Owner:
             await self._patch({"status": patch}, "status")
             # The status is written, and the edit still needs a pass of its own.
             raise
+
+    async def _keep_beside_status(self, fields: Mapping[str, Any]) -> None:
+        if journal := fields.get("journal"):
+            kept = {name: journal[name] for name in ("version", "applied", "intents") if name in journal}
+            text = msgspec.json.encode({"uid": self.uid, "journal": kept}, order="deterministic").decode()
+            annotations = {self.serving.name(_STATUS): text if kept.keys() - {"version"} else None}
+            await self.update(finalizer=self.has_finalizer, annotations=annotations)
 
     async def confirm(self) -> None:
         """Check with the server, not the cache, that the owner is still there, and unchanged but for its status."""

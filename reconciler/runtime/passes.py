@@ -51,9 +51,15 @@ class Runtime:
             if entry := change.new or change.old:
                 changed(decode(entry.raw, served), change.new is not None)
 
-        informer = self.cache.informer(served, self.cache.namespace)
-        informer.listen(listener)
-        return informer.ready
+        informers = {self.cache.informer(served, namespace) for namespace in self.cache.namespace.split(",")}
+        for informer in informers:
+            informer.listen(listener)
+
+        async def ready() -> None:
+            for informer in informers:
+                await informer.ready()
+
+        return ready
 
     @asynccontextmanager
     async def in_cluster(self, kubeconfig: bytes) -> AsyncIterator["Runtime"]:
@@ -91,14 +97,17 @@ class Pass:
         if not await self.reader.is_current():
             raise OwnerChanged
 
-    def explain(self, error: Exception) -> str:
+    def __post_init__(self) -> None:
+        self.redactor.notice(self.owner.object)
+
+    def explain(self, error: Exception, *, quietly: bool = False) -> str:
         """One line for status, free of secret values. An unexpected error also gets its traceback logged."""
         if isinstance(error, ReconcileError | KubeError):
             return self.redactor.mask(str(error))
         if isinstance(error, ValidationError):
             return self.redactor.mask(describe_invalid(error))
         message = self.redactor.mask(f"{type(error).__name__}: {error}")
-        if message not in self._logged:
+        if message not in self._logged and not quietly:
             self._logged.add(message)
             log.error("unexpected error", exception=self.redactor.mask("".join(traceback.format_exception(error))))
         return message
@@ -115,6 +124,7 @@ class PassResult:
     requeue_after: float = math.inf
     skip_status: bool = False
     """The owner has changed, has been let go, or is another's."""
+    steps: int = 0
     prunes: int = 0
     open_intents: int = 0
 
@@ -125,6 +135,7 @@ class PassResult:
             retry=self.retry or later.retry,
             requeue_after=max(min(self.requeue_after, later.requeue_after), 0.0),
             skip_status=self.skip_status or later.skip_status,
+            steps=self.steps + later.steps,
             prunes=self.prunes + later.prunes,
             open_intents=self.open_intents + later.open_intents,
         )
@@ -142,7 +153,8 @@ async def write_status(current: Pass, result: PassResult) -> None:
     """Write status, if it has changed, and announce a new failure."""
     owner, mask = current.owner, current.redactor.mask
     verdicts = {name: each and each._replace(message=mask(each.message)) for name, each in result.conditions.items()}
-    before = owner.status.get("conditions") or []
+    # With no status to hold them, the last conditions are a hint, and only Events tell of a change.
+    before = (current.hints.get(READY) if owner.serving.existing else owner.status.get("conditions")) or []
     after = merge_conditions(before, verdicts, owner.generation, datetime.now(UTC))
     await owner.write_status(
         {**result.status, "observedGeneration": owner.generation, "conditions": after}, despite_edits=True
@@ -150,6 +162,12 @@ async def write_status(current: Pass, result: PassResult) -> None:
     if result.has_error and (ready := verdicts[READY]) and _ready_message(before) != _ready_message(after):
         log.warning("not ready", reason=ready.reason, message=ready.message)
         await owner.event(ready.reason, ready.message, "Warning")
+    # To an owner with no status, success is told too, unless the process has only started again.
+    elif owner.serving.existing and (before or result.steps) and _ready_message(before) != _ready_message(after):
+        ready = verdicts.get(READY) or Verdict(True)
+        await owner.event(READY if ready.holds else ready.reason, ready.message or f"{owner.serving.operator} is done")
+    if owner.serving.existing:
+        current.hints[READY] = after
 
 
 def _ready_message(conditions: list[Object]) -> str | None:

@@ -17,7 +17,6 @@ from anyio.abc import TaskGroup
 from reconciler.api.conditions import READY
 from reconciler.api.errors import ReconcileError
 from reconciler.kube.backoff import Backoff
-from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.reader import Reader
 from reconciler.kube.cache.store import Change
 from reconciler.kube.discovery import POLL_SECONDS
@@ -27,7 +26,8 @@ from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.selectors import Selector
 from reconciler.runtime.events import Recorder
 from reconciler.runtime.metrics import PassMetrics, QueueMetrics
-from reconciler.runtime.owner import Owner, OwnerChanged
+from reconciler.runtime.owner import Owner, OwnerChanged, Serving
+from reconciler.runtime.owners import Owners
 from reconciler.runtime.passes import Pass, PassResult, Runtime, write_status
 from reconciler.runtime.workqueue import WorkQueue
 
@@ -52,7 +52,13 @@ class Reconciles(Protocol):
 
     name: str
     kind: Kind
+    selector: str
     extra_watches: list[ExtraWatch]
+
+    def serving(self, operator: str) -> Serving: ...
+
+    def forget(self, uid: str) -> None:
+        """The owner has gone, or is no longer this process's."""
 
     def connect(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
         """Held open for a whole term, standing by included."""
@@ -90,6 +96,7 @@ class Workers:
         self._leading = leading
         self._stood_by = False
         self._kind = controller.kind
+        self._serving = controller.serving(runtime.client.field_manager)
         self._states: dict[ObjectKey, _OwnerState] = {}
         self._in_a_pass: set[ObjectKey] = set()
         self._pass_ids = itertools.count(1)
@@ -118,7 +125,7 @@ class Workers:
             if patient or not isinstance(error, Unreachable):
                 log.warning("cannot start yet", error=str(error))
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
-        self._owners = self._listen(self._kind, self._runtime.settings.selector, self._owner_changed)
+        self._owners = Owners(self._runtime, self._kind, self._serving, self._controller.selector, self._owner_changed)
         while error := await _failure_of(self._owners.ready):
             if not patient and not _is_busy(error) and not isinstance(error, Unreachable):
                 raise error
@@ -144,18 +151,14 @@ class Workers:
         await self._controller.watch(self.queue.add)
 
     async def _find_kind(self) -> None:
-        if await self._runtime.client.discovery.find(self._kind.name) is None:
-            raise ConfigurationError(
-                f"this cluster does not serve {self._kind.name}; run `install --install-scope crds`"
-            )
+        name, existing = self._kind.name, self._serving.existing
+        if (served := await self._runtime.client.discovery.find(name)) is None:
+            advice = "install the project that defines it" if existing else "run `install --install-scope crds`"
+            raise ConfigurationError(f"this cluster does not serve {name}; {advice}")
+        self._kind = served if existing else self._kind
 
     def _count(self, phase: str) -> int:
         return sum(each.phase == phase for each in self._states.values())
-
-    def _listen(self, kind: Kind, selector: str, listener: Callable[[Change, bool], None]) -> Informer:
-        informer = self._runtime.cache.informer(kind, self._runtime.settings.namespace, selector)
-        informer.listen(listener)
-        return informer
 
     def _owner_changed(self, change: Change, initial: bool) -> None:
         if initial and change.new:
@@ -183,7 +186,10 @@ class Workers:
             except Exception:
                 log.exception("cannot map an object to its owners", kind=str(watch.kind), object=str(change.key))
 
-        self._listen(kind, watch.selector, changed)
+        for informer in {
+            self._runtime.cache.informer(kind, ns, watch.selector) for ns in self._runtime.settings.namespaces
+        }:
+            informer.listen(changed)
 
     async def _worker(self) -> None:
         while (key := await self.queue.take()) is not None:
@@ -196,12 +202,13 @@ class Workers:
         obj, state = self._owners.get(key), self._states.get(key)
         if state and (obj is None or obj["metadata"]["uid"] != state.uid):
             self._states.pop(key).reader.close()
+            self._controller.forget(state.uid)
             state = None
         if obj is None:
             return PassResult()
-        owner = Owner(self._runtime.cache, self._kind, obj, self._events, self._shard)
+        owner = Owner(self._runtime.cache, self._kind, obj, self._events, self._shard, self._serving)
         if state is None:
-            reader = Reader(self._runtime.cache, partial(self.queue.add, key))
+            reader = Reader(self._runtime.cache, partial(self.queue.add, key), key.namespace)
             state = self._states[key] = _OwnerState(owner.uid, reader, confirmed=not self._stood_by)
         current = Pass(self._runtime, owner, state.reader, state.hints)
         if not self._leading.is_set():

@@ -19,3 +19,4 @@ from .proxy.faults import Respond as Respond
 from .proxy.requests import RawRequest as RawRequest
 from .proxy.requests import Request as Request
 from .proxy.server import FaultProxy as FaultProxy
+from .rendering import render as render

@@ -56,7 +56,7 @@ class Sweeper:
 
     async def _is_absent(self, identity: str) -> bool:
         key = key_of(identity, self._kind)
-        if key is None or self._runtime.settings.namespace not in ("", key.namespace):
+        if key is None or {"", key.namespace}.isdisjoint(self._runtime.settings.namespaces):
             return False
         try:
             return await self._runtime.client.get(self._kind, key.name, key.namespace) is None

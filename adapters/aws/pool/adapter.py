@@ -259,9 +259,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         cluster = settings.cluster_id or await self._default_cluster_id()
         inventory = Inventory(ec2, cluster, window, self._wake_owner, health_period=1.9 * settings.poll_interval)
         self._limits = Limits({INSTANCES: settings.max_instances, HOST: settings.max_hosts}, inventory, window)
-        if self._limits:
-            owners = await self._runtime.client.list(self._owner_kind, self._runtime.settings.namespace)
-            self._limits.inherit(owners, self.name)
+        for namespace in self._runtime.settings.namespaces if self._limits else ():
+            self._limits.inherit(await self._runtime.client.list(self._owner_kind, namespace), self.name)
         return inventory
 
     async def _default_cluster_id(self) -> str:

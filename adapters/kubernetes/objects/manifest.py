@@ -43,7 +43,7 @@ def normalize(rendered: Any) -> list[Object]:
     """Checked copies of the rendered manifests. A custom resource keeps its nulls, which only its schema can judge."""
     if isinstance(rendered, Confined):
         rendered = rendered.manifests
-    if isinstance(rendered, Mapping):
+    if isinstance(rendered, Mapping) or _is_model(rendered):
         rendered = [rendered]
     # None in particular is more often a forgotten `return` than a wish to delete everything.
     if not isinstance(rendered, list | tuple):
@@ -129,11 +129,22 @@ def _keep_replicas(manifest: Object, live: Object, field_manager: str) -> None:
             manifest["spec"] = spec | {"replicas": live["spec"]["replicas"]}
 
 
+def _is_model(value: object) -> bool:
+    """Whether this is one of kubernetes-asyncio's generated classes, which have no common base."""
+    return hasattr(value, "attribute_map") and hasattr(value, "openapi_types")
+
+
+def _fields_of(model: Any) -> Object:
+    if not _is_model(model):
+        raise TypeError(f"Encoding objects of type {type(model).__name__} is unsupported")
+    return {key: value for name, key in model.attribute_map.items() if (value := getattr(model, name)) is not None}
+
+
 def _normalize(rendered: Any, position: int) -> Object:
-    if not isinstance(rendered, Mapping):
+    if not isinstance(rendered, Mapping) and not _is_model(rendered):
         raise ReconcileError(f"manifest {position} is {type(rendered).__name__}; it must be a dict")
     try:
-        encoded = msgspec.json.encode(rendered)
+        encoded = msgspec.json.encode(rendered, enc_hook=_fields_of)
     except (TypeError, ValueError) as error:
         raise ReconcileError(f"manifest {position} cannot be written as JSON: {error}") from None
     manifest: Object = {key: value for key, value in msgspec.json.decode(encoded).items() if value is not None}

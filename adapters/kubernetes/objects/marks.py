@@ -118,11 +118,22 @@ class Marks(NamedTuple):
     digest: str
     shard: str = ""
     origin: str = ""
+    may_stop_matching: bool = False
+    """The owner can be torn down and live on, and then the garbage collector takes nothing."""
 
     @classmethod
     def of(cls, scope: Scope) -> Self:
         owner = scope.owner
-        return cls(owner.kind.name, *owner.key, owner.uid, owner.identity, owner.digest, owner.share, scope.origin)
+        return cls(
+            owner.kind.name,
+            *owner.key,
+            owner.uid,
+            owner.identity,
+            owner.digest,
+            owner.share,
+            scope.origin,
+            bool(owner.serving.selector),
+        )
 
     @property
     def kind_label(self) -> str:

@@ -68,7 +68,7 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
     findings = defaultdict(_Findings, {component: _Findings() for component in desired})
     wanted = _union(desired, findings)
     steps = list(_protect(live, wanted))
-    notes = [each.note for each in wanted.values() if each.note]
+    notes = [note for each in wanted.values() for note in each.notes]
     if (count := sum(len(each.objects) for each in desired.values())) > MOST_OBJECTS:
         return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), notes=notes)
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
@@ -149,7 +149,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             return None
         findings.unavailable.append(f"{target} does not exist")
         # If this create landed after its owner had gone, nothing would ever delete the object.
-        could_leak = not orphaning.has_reference(body) and not marks.is_kept(body)
+        could_leak = (live.owner.may_stop_matching or not orphaning.has_reference(body)) and not marks.is_kept(body)
         vanished = wanted.difference is Difference.VANISHED
         return Step(
             CREATE,

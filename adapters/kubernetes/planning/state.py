@@ -55,8 +55,8 @@ class DesiredObject(NamedTuple):
     resource: Resource
     """Its data is the body to apply."""
     difference: Difference
-    note: str = ""
-    """What the journal must hold about it: that it has run, or its replicas while it is recreated."""
+    notes: Sequence[str] = ()
+    """What the journal must hold: that it has run, its replicas while it is recreated, or its generated keys."""
     awaits_report: bool = False
     """Its kind has a controller that reports readiness, which has said nothing yet."""
     filled: Sequence[Path] = ()

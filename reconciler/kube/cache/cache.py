@@ -28,7 +28,7 @@ class Cache:
     def __init__(self, client: Client, tasks: TaskGroup, namespace: str) -> None:
         self.client = client
         self.namespace = namespace
-        """The one namespace that this process serves, or empty for all."""
+        """The namespaces that this process serves, separated by commas, or empty for all."""
         self._tasks = tasks
         self._sources: defaultdict[str, dict[Hashable, Source]] = defaultdict(dict)
 
@@ -54,7 +54,7 @@ class Cache:
         return source
 
     def references(self, kind: Kind, namespace: str) -> References:
-        # A process that serves one namespace may have no right to watch the others.
+        # A process that serves some namespaces may have no right to watch the others.
         namespace = namespace if kind.namespaced and self.namespace else ""
         key = (kind, namespace)
         source = self._sources[kind.name.unversioned].get(key)

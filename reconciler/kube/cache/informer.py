@@ -1,6 +1,7 @@
 """A cache of every object of one kind that matches a label selector, indexed by one label."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import structlog
 
@@ -15,15 +16,19 @@ Listener = Callable[[Change, bool], None]
 
 log = structlog.get_logger()
 
+BY_NAMESPACE = "metadata.namespace"
+"""In place of an index label, which could have no such name."""
+ANY = "*"
+
 
 class Informer(Source):
-    """Subscribers' topics are values of the index label."""
+    """Subscribers' topics are values of the index label, or `ANY`."""
 
     def __init__(self, kind: Kind, namespace: str, selector: str, index_label: str) -> None:
         super().__init__(kind, namespace)
         self._listeners: list[Listener] = []
         self._selector = Selector.parse(selector)
-        self._store = Store(lambda item: (item.metadata.labels or {}).get(index_label, ""))
+        self._store = Store(partial(_index_of, index_label))
 
     def get(self, key: ObjectKey) -> Object | None:
         entry = self._store.get(key)
@@ -44,7 +49,8 @@ class Informer(Source):
             self._tell(listener, Change(key, None, self._store.get(key)), True)
 
     def indexed(self, value: str) -> list[Object]:
-        return [decode(entry.raw, self.kind) for entry in self._store.indexed(value)]
+        entries = map(self._store.get, sorted(self._store.keys())) if value == ANY else self._store.indexed(value)
+        return [decode(entry.raw, self.kind) for entry in entries if entry]
 
     def listing(self) -> None:
         self._store.begin_list()
@@ -83,5 +89,9 @@ class Informer(Source):
             self._tell(listener, change, initial)
         # Whoever subscribed before the first list is waiting for it in `ready`.
         if not initial:
-            for index in {entry.indexed_as for entry in (change.old, change.new) if entry}:
+            for index in {ANY} | {entry.indexed_as for entry in (change.old, change.new) if entry}:
                 self.subscribers.wake(index)
+
+
+def _index_of(label: str, item: Item) -> str:
+    return item.key.namespace if label == BY_NAMESPACE else (item.metadata.labels or {}).get(label, "")

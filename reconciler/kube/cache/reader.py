@@ -1,14 +1,22 @@
 """One owner's reads from the shared caches. Whatever a pass reads, a later change to it wakes the owner."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from reconciler.kube.cache.cache import Cache
+from reconciler.kube.cache.informer import ANY, BY_NAMESPACE
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.subscribers import Subscribers, Wake
+
+_Version = tuple[ObjectKey, str, str]
+
+
+def _version(obj: Object) -> _Version:
+    metadata = obj["metadata"]
+    return ObjectKey(metadata.get("namespace", ""), metadata["name"]), metadata["uid"], metadata["resourceVersion"]
 
 
 class _Subscription(NamedTuple):
@@ -20,13 +28,16 @@ class _Subscription(NamedTuple):
 class Reader:
     """Lives as long as its owner. One pass at a time uses it, so it needs no lock."""
 
-    def __init__(self, cache: Cache, wake: Wake) -> None:
+    def __init__(self, cache: Cache, wake: Wake, home: str = "") -> None:
+        """`home` is the owner's namespace."""
         self._cache = cache
+        self._home = cache.namespace and (home or cache.namespace) if cache else ""
         self.wake = wake
         self._held: set[_Subscription] = set()
         self._renewed: set[_Subscription] = set()
         self._read: dict[tuple[Kind, ObjectKey], tuple[str, str]] = {}
         """The UID and resource version at which this pass has read each single object."""
+        self._listed: dict[tuple[Kind, str, str], set[_Version]] = {}
         self._in_a_pass = self._children_changed = False
 
     @property
@@ -45,9 +56,9 @@ class Reader:
     async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
         """Those objects with `label=value`, out of a cache of all with `shared`, which is another `label=value`.
 
-        In a process that serves one namespace, only `anywhere` looks beyond it.
+        In a process that serves only some namespaces, only `anywhere` looks beyond the owner's.
         """
-        informer = self._cache.informer(kind, "" if anywhere else self._cache.namespace, shared, label)
+        informer = self._cache.informer(kind, "" if anywhere else self._home, shared, label)
         self.subscribe(informer.subscribers, value, self._on_child_change)
         await informer.ready()
         return informer.indexed(value)
@@ -65,8 +76,22 @@ class Reader:
         self._read[kind, key] = (metadata.get("uid", ""), metadata.get("resourceVersion", ""))
         return obj
 
+    async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
+        """Every match in one namespace or, if that is empty, in all. Owners share one watch for a kind and selector."""
+        informer = self._cache.informer(kind, namespace if self._home else "", selector, BY_NAMESPACE)
+        self.subscribe(informer.subscribers, namespace or ANY)
+        await informer.ready()
+        objects = informer.indexed(namespace or ANY)
+        self._listed[kind, namespace, selector] = set(map(_version, objects))
+        return objects
+
     async def is_current(self) -> bool:
-        """Whether the server still has what `get` has returned in this pass. If not, the caches catch up."""
+        """Whether the server still has what this pass has got and listed. If not, the caches catch up."""
+        for (kind, namespace, selector), listed in self._listed.items():
+            if differing := listed ^ set(map(_version, await self.client.list(kind, namespace, selector=selector))):
+                for key, uid, _ in differing:
+                    await self._cache.refresh(kind, key, uid)
+                return False
         for (kind, key), (uid, version) in self._read.items():
             latest = await self._cache.refresh(kind, key, uid)
             if (latest.metadata.resource_version if latest else "") != version:
@@ -95,7 +120,7 @@ class Reader:
         try:
             yield
         finally:
-            self._in_a_pass, self._read = False, {}
+            self._in_a_pass, self._read, self._listed = False, {}, {}
             if self._children_changed:
                 self.wake()
 

@@ -14,6 +14,7 @@ from reconciler.kube.errors import ConfigurationError, Unauthorized, Unreachable
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
+    from kubernetes_asyncio.client import ApiClient
 
     from reconciler.kube.connection.credentials import Credentials
 
@@ -52,6 +53,11 @@ class Connection:
         async with aclosing(Credentials(load_profile(kubeconfig, context), agent)) as credentials:
             await credentials.load()
             yield cls(credentials)
+
+    def api_client(self, before_write: Callable[[], None]) -> "ApiClient":
+        from reconciler.kube.connection.api_client import SharedApiClient
+
+        return SharedApiClient(self._credentials, before_write)
 
     async def request(
         self,

@@ -1,13 +1,15 @@
 """The life of an operator process: check the settings, connect, serve the endpoints, and run one term after another."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import NamedTuple
 
 import anyio
 import structlog
-from prometheus_client import generate_latest
+from prometheus_client import REGISTRY, generate_latest
+from prometheus_client.metrics_core import Metric
 
 from reconciler.api.settings import Settings
 from reconciler.kube.client import Client
@@ -19,14 +21,19 @@ from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.process import health
 from reconciler.runtime.process.endpoints import serve
 from reconciler.runtime.process.leader import Election, LeadershipLost
-from reconciler.runtime.process.term import Term
+from reconciler.runtime.process.term import Lifespan, Term
 from reconciler.runtime.workers import Reconciles
 
 log = structlog.get_logger()
 
 
 async def run_process(
-    name: str, controllers: Sequence[Reconciles], settings: Settings, stop: anyio.Event, on_listed: Callable[[], None]
+    name: str,
+    controllers: Sequence[Reconciles],
+    settings: Settings,
+    stop: anyio.Event,
+    on_listed: Callable[[], None],
+    lifespans: Sequence[Lifespan],
 ) -> None:
     chosen, metrics = _select(controllers, settings.controllers), Metrics()
     served = _checked(chosen, settings)
@@ -44,7 +51,7 @@ async def run_process(
             stack.push_async_callback(election.release)
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
             leading.labels(election.lease.name).set_function(election.is_held)
-        term = Term(served, settings, client, metrics, election)
+        term = Term(served, settings, client, metrics, election, lifespans)
         await _serve_endpoints(stack, term, metrics)
         first = True
         while not stop.is_set():
@@ -67,7 +74,10 @@ def _select(controllers: Sequence[Reconciles], names: Sequence[str]) -> list[Rec
 
 def _checked(controllers: Sequence[Reconciles], settings: Settings) -> list[Reconciles]:
     try:
-        for namespace in filter(None, (settings.namespace, settings.leader_election_namespace)):
+        for namespace in (
+            *(settings.namespaces if settings.namespace else ()),
+            settings.leader_election_namespace or "default",
+        ):
             check_namespace(namespace)
         Selector.parse(settings.selector)
     except ValueError as error:
@@ -81,17 +91,27 @@ def _checked(controllers: Sequence[Reconciles], settings: Settings) -> list[Reco
 
 def _lease(name: str, controllers: Sequence[str], settings: Settings, connection: Connection) -> ObjectKey:
     """Processes contend for one Lease exactly when they were given the same shard of the work."""
-    shard = (settings.namespace, Selector.parse(settings.selector).canonical, ",".join(sorted(controllers)))
+    shard = (",".join(settings.namespaces), Selector.parse(settings.selector).canonical, ",".join(sorted(controllers)))
     suffix = "-" + hashlib.sha256("\n".join(shard).encode()).hexdigest()[:10] if any(shard) else ""
     # Two people's contexts may name different namespaces, and their processes must still meet at one Lease.
     home = connection.namespace if connection.in_cluster else "default"
-    return ObjectKey(settings.leader_election_namespace or settings.namespace or home, name + suffix)
+    return ObjectKey(settings.leader_election_namespace or settings.namespaces[0] or home, name + suffix)
 
 
 def _count_requests(client: Client, metrics: Metrics) -> None:
     requests = metrics.counter("rest_client_requests", "Answers from the API server.", ["code", "method", "host"])
     host = client.connection.server.partition("://")[2].rpartition("@")[2]
     client.connection.on_response = lambda method, code: requests.labels(code, method, host).inc()
+
+
+class _WithTheAuthors(NamedTuple):
+    """Our metrics, and those in prometheus-client's default registry that have other names."""
+
+    metrics: Metrics
+
+    def collect(self) -> Iterator[Metric]:
+        ours = {each.name: each for each in self.metrics.registry.collect()}
+        yield from ({each.name: each for each in REGISTRY.collect()} | ours).values()
 
 
 async def _serve_endpoints(stack: AsyncExitStack, term: Term, metrics: Metrics) -> None:
@@ -105,5 +125,5 @@ async def _serve_endpoints(stack: AsyncExitStack, term: Term, metrics: Metrics) 
     tasks.set_function(lambda: len(anyio.get_running_tasks()))
     probes = {"/healthz": partial(probe, health.stuck_workers), "/readyz": partial(probe, health.not_ready)}
     await stack.enter_async_context(serve(term.settings.health_probe_bind_address, probes))
-    pages = {"/metrics": lambda: (200, generate_latest(metrics.registry).decode())}
+    pages = {"/metrics": lambda: (200, generate_latest(_WithTheAuthors(metrics)).decode())}
     await stack.enter_async_context(serve(term.settings.metrics_bind_address, pages))

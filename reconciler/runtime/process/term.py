@@ -6,6 +6,7 @@ connected adapters, exactly as a new process would.
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 import anyio
 import structlog
@@ -20,6 +21,9 @@ from reconciler.runtime.process.leader import Election
 from reconciler.runtime.workers import Reconciles, Workers
 
 SHUTDOWN_SECONDS = 20.0
+_LIFESPAN_END_SECONDS = 5.0
+
+Lifespan = Callable[[], AbstractAsyncContextManager[object]]
 
 log = structlog.get_logger()
 
@@ -32,7 +36,9 @@ class Term:
         client: Client,
         metrics: Metrics,
         election: Election | None,
+        lifespans: Sequence[Lifespan],
     ) -> None:
+        self._lifespans = lifespans
         self.settings = settings
         self.workers: list[Workers] = []
         self.listed = False
@@ -71,21 +77,38 @@ class Term:
                 self.listed = True
                 on_listed()
                 # The first try comes before any worker starts, so that a sole process has no round as a standby.
+                elected, ended, living = anyio.Event(), anyio.Event(), anyio.CancelScope(shield=True)
                 if not self._election or await self._election.try_to_acquire():
-                    self._begin_to_lead(leading)
+                    elected.set()
                 if self._election:
-                    tasks.start_soon(self._campaign, self._election, leading)
-                async with anyio.create_task_group() as passes:
-                    for each in self.workers:
-                        passes.start_soon(each.work)
+                    tasks.start_soon(_campaign, self._election, elected)
+                tasks.start_soon(self._lead, elected, leading, ended, living)
+                try:
+                    async with anyio.create_task_group() as passes:
+                        for each in self.workers:
+                            passes.start_soon(each.work)
+                finally:
+                    ended.set()
+                    living.deadline = anyio.current_time() + (_LIFESPAN_END_SECONDS if leading.is_set() else 0)
             tasks.cancel_scope.cancel()
 
-    async def _campaign(self, election: Election, leading: anyio.Event) -> None:
-        if not leading.is_set():
-            await election.acquire()
-            self._begin_to_lead(leading)
-        await election.hold()
+    async def _lead(
+        self, elected: anyio.Event, leading: anyio.Event, ended: anyio.Event, living: anyio.CancelScope
+    ) -> None:
+        """Lifespans start before the first pass, and end after the last, however the term ends."""
+        with living:
+            if not elected.is_set():
+                await elected.wait()
+            async with AsyncExitStack() as stack:
+                for lifespan in self._lifespans:
+                    await stack.enter_async_context(lifespan())
+                log.info("running", controllers=[controller.name for controller in self._controllers])
+                leading.set()
+                await ended.wait()
 
-    def _begin_to_lead(self, leading: anyio.Event) -> None:
-        log.info("running", controllers=[controller.name for controller in self._controllers])
-        leading.set()
+
+async def _campaign(election: Election, elected: anyio.Event) -> None:
+    if not elected.is_set():
+        await election.acquire()
+        elected.set()
+    await election.hold()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import shlex
 import shutil
 import sys
@@ -44,7 +45,7 @@ class TrialCluster:
         self.watched = ClusterObjects(cache, Normalizer(scenario.ignore))
         self.kubeconfig = local.kubeconfig
         """With the rights that the controller is to have."""
-        self._binaries = binaries
+        self._binaries, self._run = binaries, secrets.token_hex(4)
         self._before_setup: set[Key] = set()
         self._after_setup: dict[Key, Object] = {}
 
@@ -79,14 +80,18 @@ class TrialCluster:
         variables = {name: value for name, value in os.environ.items() if name not in dropped}
         # `python` must find the virtual environment with the controller's packages, even if that is not activated.
         variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), variables.get("PATH", "")])
-        variables |= self.scenario.env | own
+        variables |= {name: self._filled(value, own["KUBECONFIG"]) for name, value in self.scenario.env.items()} | own
         variables["PATH"] += f"{os.pathsep}{self._binaries}"
         variables["KUBECACHEDIR"] = str(self.local.directory / "kubectl-cache")
-        command = [each.replace("{kubeconfig}", own["KUBECONFIG"]) for each in command]
+        command = [self._filled(each, own["KUBECONFIG"]) for each in command]
         program = self.folder / command[0] if os.sep in command[0] else command[0]
         if not (found := shutil.which(program, path=variables["PATH"])):
             raise ScenarioError(f"cannot run {command[0]}: there is no such program")
         return Process([found, *command[1:]], log=log, env=variables, cwd=self.folder)
+
+    def _filled(self, text: str, kubeconfig: str) -> str:
+        text = text.replace("{kubeconfig}", kubeconfig).replace("{scratch}", str(self.local.directory))
+        return text.replace("{run}", self._run)
 
     async def run(self, command: Sequence[str], environment: Mapping[str, str], *, timeout: float) -> str:
         """Run a command to its end. Returns how it failed, if it did."""
@@ -206,6 +211,7 @@ class TrialCluster:
 
     async def reset(self) -> None:
         """With the controller stopped, undo all that a run did."""
+        self._run = secrets.token_hex(4)
         with anyio.move_on_after(60):
             while True:
                 await self.watched.follow_kinds()

@@ -31,7 +31,12 @@ _ALWAYS_IGNORED = (
     # These count the changes that a controller saw one by one, and a crash can merge several into one.
     *("metadata.annotations.deployment.kubernetes.io/revision", "metadata.annotations.deprecated.daemonset.*"),
     # A framework's own records, which tell how the state was reached.
-    *("metadata.annotations.reconciler.dev/journal", "metadata.annotations.kopf.zalando.org/*", "status.kopf"),
+    *(
+        "metadata.annotations.*reconciler.dev/journal",
+        "metadata.annotations.*.reconciler.dev/status",
+        "metadata.annotations.kopf.zalando.org/*",
+        "status.kopf",
+    ),
     *("status.journal.version", "status.journal.kinds", "status.journal.dependsOn", "status.journal.applied"),
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )

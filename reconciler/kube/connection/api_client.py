@@ -1,0 +1,50 @@
+"""The library's own client, for authors: always on the connection's current session, and checked before each write."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kubernetes_asyncio.client import ApiClient
+from kubernetes_asyncio.client.exceptions import ApiException
+from kubernetes_asyncio.stream import WsApiClient
+
+from reconciler.kube.connection.credentials import Credentials
+
+_UPGRADED = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/(exec|attach|portforward)$")
+
+
+class SharedApiClient(WsApiClient):
+    """It owns no session, so it needs no closing and outlasts a rotation of credentials."""
+
+    def __init__(self, credentials: Credentials, before_write: Callable[[], None]) -> None:
+        self._credentials, self._before_write = credentials, before_write
+        self.default_headers = dict(credentials.session.api_client.default_headers)
+        self.heartbeat = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._credentials.session.api_client, name)
+
+    async def close(self) -> None:
+        """`async with context.api:` must not close the operator's connection."""
+
+    async def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
+        await self._credentials.freshen()
+        session = self._credentials.session
+        try:
+            return await self._send(method, url, *arguments, **options)
+        except ApiException as error:
+            if error.status != 401:
+                raise
+        await self._credentials.replace(session)
+        return await self._send(method, url, *arguments, **options)
+
+    async def _send(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
+        session, upgrades = self._credentials.session, _UPGRADED.search(url)
+        if method != "GET" or upgrades:
+            self._before_write()
+        session.in_flight += 1
+        try:
+            send: Any = WsApiClient.request if upgrades else ApiClient.request
+            return await send(self, method, url, *arguments, **options)
+        finally:
+            session.in_flight -= 1

@@ -1,0 +1,60 @@
+"""Unit tests of render functions, with no cluster."""
+
+import asyncio
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from reconciler.api.errors import ReconcileError, Waiting
+from reconciler.api.plan import Resource
+from reconciler.api.resource import OwnerModel
+from reconciler.controller.controller import Controller
+from reconciler.controller.reconciler import Reconciler
+from reconciler.kube.kinds import Object
+from reconciler.preview.offline import as_stored, render_one
+
+
+def render(
+    controller: Controller[Any], owner: OwnerModel | Object, existing: Iterable[Object] = ()
+) -> dict[str, list[Object]]:
+    """The documents of each enabled component, by its name. `owner` is a model or a manifest.
+
+    `context.get` and `context.list` find the `existing` objects. One that a component renders is also that component's
+    live resource. A component that waits is left out, as is one that fails while a dependency has no live resource.
+    Any other exception is raised.
+    """
+    # A thread of its own, since the test may be running an event loop already.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, _render(Reconciler(controller), owner, list(existing))).result()
+
+
+async def _render(
+    controller: Reconciler, owner: OwnerModel | Object, existing: list[Object]
+) -> dict[str, list[Object]]:
+    kind = controller.kind.name
+    fields = owner.model_dump(mode="json", exclude_unset=True) if isinstance(owner, OwnerModel) else owner
+    if not (fields.get("metadata") or {}).get("name"):
+        raise ReconcileError("the owner needs metadata.name")
+    manifest = {"apiVersion": kind.api_version, "kind": kind.kind, **fields}
+    [obj] = as_stored([controller], [manifest], "default").values()
+    objects = as_stored([controller], existing, "default")
+    if not controller.serving("").selects(obj):
+        return {}
+
+    # Which component an object belongs to shows only once that has rendered, which can let a dependent render.
+    components: dict[tuple[str, str], str] = {}
+    while True:
+        names = ((each["kind"], each["metadata"]["name"], each) for each in objects.values())
+        live = [Resource(components.get((kind_, name), ""), kind_, name, data=each) for kind_, name, each in names]
+        rendering, known = await render_one(controller, obj, objects, live), len(components)
+        for component, documents in rendering.documents.items():
+            for each in documents:
+                components.setdefault((each.get("kind", ""), each.get("metadata", {}).get("name", "")), component)
+        if len(components) == known:
+            break
+    present = {each.component for each in live}
+    for name, failure in rendering.failures.items():
+        awaited = {*rendering.dependencies.get(name, ())} & {*rendering.documents, *rendering.failures} - present
+        if not isinstance(failure, Waiting) and not awaited:
+            raise failure
+    return {name: list(documents) for name, documents in rendering.documents.items()}
