@@ -41,7 +41,7 @@ class Point(NamedTuple):
 class Baseline:
     """Raises `Disagreement` if the runs differ in more than noise. Whatever is a list here is indexed by step."""
 
-    def __init__(self, scenario: Scenario, first: Recording, second: Recording) -> None:
+    def __init__(self, scenario: Scenario, first: Recording, second: Recording, warm_up: float) -> None:
         runs, pairs = (first, second), list(zip(first.steps, second.steps, strict=True))
         snapshots, others = ([step.snapshot for step in run.steps] for run in runs)
         self.normalizer = learn_normalizer(scenario.ignore, snapshots, others)
@@ -87,7 +87,7 @@ class Baseline:
         self.start_up = started[0] & started[1]
         """The watches that the controller has opened once it has started."""
         reactions = (each.pauses[0] for pair in pairs[1:] for each in pair if each.pauses)
-        longest = max([*reactions, *(pause for each in pairs[0] for pause in each.pauses)], default=0)
+        longest = max([warm_up, *reactions, *(pause for each in pairs[0] for pause in each.pauses)], default=0)
         self.quiet = max(scenario.settle.quiet, 1.5 * longest)
         """How long the controller must be silent before nothing more is expected of it."""
         self.patience = max(

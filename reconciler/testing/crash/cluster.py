@@ -46,6 +46,8 @@ class TrialCluster:
         self.kubeconfig = local.kubeconfig
         """With the rights that the controller is to have."""
         self._binaries, self._run = binaries, secrets.token_hex(4)
+        self.deleted_uid = ""
+        """Of the object that the latest `delete` step named. The controller may make another of that name."""
         self._before_setup: set[Key] = set()
         self._after_setup: dict[Key, Object] = {}
 
@@ -122,6 +124,7 @@ class TrialCluster:
                 written = await self.client.patch(kind, key.name, key.namespace, step.patch.merge)
             if step.delete:
                 kind, key = self.locate(step.delete)
+                self.deleted_uid = self.watched.objects.get(key, {}).get("metadata", {}).get("uid", "")
                 if not await self.client.delete(kind, key.name, key.namespace):
                     raise StepRefused(f"there is no {key}")
                 written = self.watched.objects.get(key)

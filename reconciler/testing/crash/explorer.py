@@ -14,7 +14,7 @@ from reconciler.testing.crash import diff, trials
 from reconciler.testing.crash.baseline import Baseline, Disagreement
 from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.faults import confirm_baseline, play
-from reconciler.testing.crash.recording import Recording, record
+from reconciler.testing.crash.recording import Recording, record, warm_up
 from reconciler.testing.crash.report import Report
 from reconciler.testing.crash.run import log_with_writes
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, load_scenario
@@ -139,12 +139,13 @@ class _Exploration:
 
     async def _plan(self, cluster: TrialCluster) -> None:
         scenario, report = self._scenario, self._report
+        slowest_start = 0 if self._list_only else await warm_up(cluster, self._recordings[0])
         try:
-            self._baseline = Baseline(scenario, *self._recordings)
+            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1], slowest_start)
         except Disagreement:
             # One of them may have been cut short, on a busy machine.
             self._recordings = [await record(cluster, scenario.settle.patience) for _ in range(2)]
-            self._baseline = Baseline(scenario, *self._recordings)
+            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1], slowest_start)
         recording = self._recordings[0]
         writes = [each for step in recording.steps for each in step.writes]
         report.learned = sorted(f"{key}: {path}" for key, path in self._baseline.normalizer.varying)

@@ -23,25 +23,20 @@ LEASE = "Lease.coordination.k8s.io"
 
 _STANDARD = {("ConfigMap", "kube-root-ca.crt"), ("ConfigMap", "garbage-collector-probe"), ("ServiceAccount", "default")}
 # Built-in kinds that change without the controller, or that only reflect other objects.
-_UNWATCHED = {
-    "Event",
-    "Endpoints",
-    "EndpointSlice",
-    "IPAddress",
-    "FlowSchema",
-    "PriorityLevelConfiguration",
-    "APIService",
-}
+_UNWATCHED = {"Event", "IPAddress", "FlowSchema", "PriorityLevelConfiguration"}
+# Kinds that Kubernetes makes from other objects, and that a controller may make too.
+_DERIVABLE = {"Pod", "ReplicaSet", "ControllerRevision", "Job", "Endpoints", "EndpointSlice", "APIService"}
 
 
 def is_derived(key: Key, obj: Object) -> bool:
     """Whether Kubernetes made this object, as it makes Pods for a Deployment. Such objects are not compared."""
-    controllers = (each["apiVersion"] for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    return (
-        key.kind == LEASE
-        or (key.kind, key.name) in _STANDARD
-        or any(version in ("apps/v1", "batch/v1") for version in controllers)
-    )
+    kind, metadata = key.kind.partition(".")[0], obj["metadata"]
+    if kind not in _DERIVABLE:
+        return key.kind == LEASE or (key.kind, key.name) in _STANDARD
+    if kind in ("Endpoints", "EndpointSlice", "APIService"):
+        return all(each.get("manager", "").startswith("kube-") for each in metadata.get("managedFields", ()))
+    controllers = {each["apiVersion"] for each in metadata.get("ownerReferences", ()) if each.get("controller")}
+    return bool(controllers & ({"batch/v1"} if kind == "Job" else {"apps/v1", "batch/v1"}))
 
 
 class ClusterObjects:

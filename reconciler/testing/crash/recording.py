@@ -5,11 +5,12 @@ several times longer than a trial does, and longer still once the controller has
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 
-from reconciler.testing.crash.cluster import TrialCluster
+from reconciler.testing.crash.cluster import StepRefused, TrialCluster
 from reconciler.testing.crash.controller import POLL, ControllerProcess, Rest
 from reconciler.testing.crash.history import Event
 from reconciler.testing.crash.scenario import ScenarioError
@@ -41,7 +42,7 @@ class Recording:
 
 
 async def record(cluster: TrialCluster, least_silence: float = 0) -> Recording:
-    steps: list[RecordedStep] = []
+    steps, has_existed = list[RecordedStep](), False
     async with ControllerProcess.open(cluster) as controller:
         for number in range(len(cluster.scenario.steps) + 1):
             written, read = len(controller.writes), len(controller.kubernetes.requests) if number else 0
@@ -53,14 +54,42 @@ async def record(cluster: TrialCluster, least_silence: float = 0) -> Recording:
             reads = [each for each in controller.kubernetes.requests[read:] if not each.is_write]
             snapshot, pauses = controller.snapshot(), list(controller.pauses)
             steps.append(RecordedStep(snapshot, writes, reads, pauses, await controller.failed_check()))
+            awaited = cluster.scenario.wait_for
+            has_existed = (
+                has_existed
+                or not awaited
+                or (number > 0 and cluster.locate(awaited.object)[1] in cluster.watched.objects)
+            )
         history = controller.history()
+    if not has_existed and (awaited := cluster.scenario.wait_for):
+        raise ScenarioError(f"waitFor.object: there is no {awaited.object} after any step")
     return Recording(steps, history, controller.log())
+
+
+async def warm_up(cluster: TrialCluster, undisturbed: Recording) -> float:
+    """The longest pause of a process that has work from its very start, as after a restart, before it does any.
+
+    A recording cannot show it, since the controller has rested by the time that it gets its first step.
+    """
+    usual, deadline = len(undisturbed.steps[0].writes), anyio.current_time() + cluster.scenario.settle.timeout
+    if not undisturbed.steps[1].writes:
+        return 0
+    async with ControllerProcess.open(cluster) as controller:
+        with suppress(StepRefused):
+            await controller.take_step()
+            while len(controller.writes) - len(controller.repeats) <= usual and anyio.current_time() < deadline:
+                if (
+                    await controller.rest()
+                ).silent > cluster.scenario.settle.patience or controller.exit_code is not None:
+                    break
+                await anyio.sleep(POLL)
+    return max(controller.pauses, default=0)
 
 
 async def _settle(controller: ControllerProcess, least_silence: float) -> None:
     scenario, started = controller.cluster.scenario, anyio.current_time()
     settle, step = scenario.settle, scenario.describe_step(controller.step)
-    confirmed = not controller.step or scenario.wait_for or scenario.steps[controller.step - 1].wait_for
+    confirmed = controller.step and (scenario.wait_for or scenario.steps[controller.step - 1].wait_for)
     activities: list[str] = []
     while True:
         await anyio.sleep(POLL)
@@ -103,7 +132,8 @@ async def _unmet(controller: ControllerProcess) -> str:
     if not controller.step:
         return ""
     step = cluster.scenario.steps[controller.step - 1]
-    if step.delete and (key := cluster.locate(step.delete)[1]) in cluster.watched.objects:
-        return f"{key} is still there"
+    if step.delete and (obj := cluster.watched.objects.get(key := cluster.locate(step.delete)[1])):  # noqa: SIM102
+        if obj["metadata"]["uid"] == cluster.deleted_uid:
+            return f"{key} is still there"
     wait_for = step.wait_for or cluster.scenario.wait_for
     return await cluster.unmet(wait_for, may_be_absent=not step.wait_for) if wait_for else ""

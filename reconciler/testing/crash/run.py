@@ -130,7 +130,7 @@ class Run:
                 return None
             await self._restart_if_exited(after)
             calm = rest.silent >= quiet and rest.idle >= min(quiet, settle.quiet) and self._has_started(rest.silent)
-            if not calm and not late:
+            if (not calm or (self._announces_a_retry() and rest.silent < settle.retry)) and not late:
                 continue
             snapshot = controller.snapshot()
             lines = diff.differences(baseline.states[controller.step], baseline.normalizer.state(snapshot))
@@ -150,6 +150,12 @@ class Run:
     def _has_started(self, silent: float) -> bool:
         requested = self.controller.requested
         return bool(requested) and (self.baseline.start_up <= requested or silent >= self.baseline.patience)
+
+    def _announces_a_retry(self) -> bool:
+        """kopf notes on the object that a failed handler will be called again."""
+        objects = self.controller.cluster.watched.objects.values() if self.failed else ()
+        notes = (note for obj in objects for note in obj["metadata"].get("annotations", {}).items())
+        return any(name.startswith("kopf.zalando.org/") and '"delayed":"' in text for name, text in notes)
 
     def _owes_a_retry(self) -> bool:
         latest = {(each.verb, each.path, each.name): each for each in self.controller.writes}

@@ -112,10 +112,11 @@ class Normalizer:
             fields = {}
             for raw_path, value in flatten(obj):
                 path = scrub(raw_path, names)
-                if not self.ignores(key, path) and (key, path) not in self.varying:
+                if not self.ignores(key, path):
                     if path.endswith(".observedGeneration"):
                         value = "current" if value == generation else "stale"
-                    fields[path] = _scrubbed(value, names)
+                    # Any value will do for a field that varies, but it must have one.
+                    fields[path] = "<any>" if (key, path) in self.varying and value != "" else _scrubbed(value, names)
             state.setdefault(key, []).append(fields)
         return {key: sorted(group, key=lambda each: json.dumps(each, sort_keys=True)) for key, group in state.items()}
 
@@ -140,7 +141,7 @@ def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second:
 
 def _is_noise(path: str, one: Fields, other: Fields) -> bool:
     """A field that only one run has, or that tells of progress, shows that a run was cut short or went another way."""
-    is_value = all(path in each and not isinstance(each[path], bool) for each in (one, other))
+    is_value = all(each.get(path, "") != "" and not isinstance(each[path], bool) for each in (one, other))
     return is_value and not _NEVER_NOISE.fullmatch(path)
 
 

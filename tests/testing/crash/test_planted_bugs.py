@@ -13,7 +13,11 @@ BUGS = {
     "retries": ("error", "created again: ConfigMap default/backup-* was created twice, and once undisturbed"),
     "wedges": ("twice", 'status.phase is "Recovering", and "Ready" undisturbed'),
 }
-FIELDS = {"splits": {"check": [["python", "same_password.py"]]}, "believes": {"steps": [APPLY, cache(True)]}}
+FIELDS = {
+    "overwrites": {"env": {"WARM_UP": 1.2}},
+    "splits": {"check": [["python", "same_password.py"]]},
+    "believes": {"steps": [APPLY, cache(True)]},
+}
 ONE_TRIAL = {
     "believes": "--only=2.stale.back-to-1.all",
     "splits": "--only=1.create-secrets-default-db.1.after",

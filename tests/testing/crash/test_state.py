@@ -4,6 +4,7 @@ from collections import Counter
 
 from reconciler.testing import OutsideResource
 from reconciler.testing.crash.diff import differences, duplicates
+from reconciler.testing.crash.objects import is_derived
 from reconciler.testing.crash.state import Key, Normalizer, Snapshot, learn_normalizer
 
 
@@ -65,6 +66,27 @@ def test_names_that_a_controller_makes_up_are_learned_and_still_counted():
     normalizer = learn_normalizer([], [run("x-1")], [run("x-2")])
     assert compare(run("x-1"), run("x-3"), normalizer) == []
     assert compare(run("x-1"), run("x-3", "x-4"), normalizer) == ["leaked: Thing ns/*"]
+
+
+def test_a_field_that_varies_may_have_any_value_but_must_have_one():
+    one, other, third = (snapshot(thing(data={"password": value})) for value in "abc")
+    normalizer = learn_normalizer([], [one], [other])
+    assert compare(one, third, normalizer) == []
+    assert compare(one, snapshot(thing()), normalizer) == [
+        'different: Thing ns/a: data.password is absent, and "<any>" undisturbed'
+    ]
+
+
+def test_only_what_kubernetes_makes_is_derived():
+    owned = {"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "controller": True}]}}
+    by = lambda manager: {"metadata": {"managedFields": [{"manager": manager}]}}  # noqa: E731
+    objects = [
+        ("Pod", owned),
+        ("Secret", owned),
+        ("Endpoints", by("kube-controller-manager")),
+        ("Endpoints", by("ours")),
+    ]
+    assert [is_derived(Key(kind, "ns", "a"), obj) for kind, obj in objects] == [True, False, True, False]
 
 
 def test_a_secrets_values_are_not_shown():

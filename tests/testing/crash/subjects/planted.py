@@ -1,6 +1,7 @@
 """Controllers with one planted bug each, and their mended twins: `python planted.py NAME [mended]`."""
 
 import base64
+import os
 import secrets
 import sys
 import time
@@ -100,6 +101,8 @@ def wedges(site, first):
 
 if __name__ == "__main__":
     first = True
+    api("GET", CONFIG_MAPS)
+    time.sleep(float(os.environ.get("WARM_UP", 0)))
     while True:
         try:
             if site := api("GET", SITE):
