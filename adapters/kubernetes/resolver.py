@@ -13,7 +13,7 @@ from adapters.kubernetes.planning import drift, generate_once, orphaning, placeh
 from adapters.kubernetes.planning.refusals import is_about_immutability
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from adapters.kubernetes.schemas import Schemas
-from reconciler import ApiError, Kind, KindName, Object, Scope
+from reconciler import ApiError, Kind, KindName, Object, Scope, TerminalError
 
 
 class Resolver:
@@ -85,6 +85,10 @@ class Resolver:
         else:
             difference = await self._compare(identity, body, live)
 
+        if generated and difference is Difference.IMMUTABLE:
+            raise TerminalError(
+                f"Secret {identity.name} could change only by being recreated, which could lose its generated keys"
+            )
         note = ran if has_run else ""
         if not ran and (difference is Difference.IMMUTABLE or (is_leaving and self._scope.notes)):
             note = recreation.replicas_note(body, None if is_leaving else live, self._scope.notes)

@@ -21,6 +21,7 @@ def status_report(preview: Preview) -> Object:
         "state": state,
         "message": preview.redactor.mask(message),
         "reported": reported,
+        **({"reportsInEvents": True} if preview.owner.serving.existing else {}),
         "components": components,
     }
 
@@ -49,7 +50,7 @@ def _overall(preview: Preview, components: list[Object], reported: Object | None
     if unready:
         return "waiting", f"{'paused, and ' if preview.paused else ''}waiting for {summarize(unready)}"
     # What a reconcile function would say is known only from its last word.
-    if preview.has_reconcile_function and not preview.paused:
+    if preview.has_reconcile_function and not preview.paused and not preview.owner.serving.existing:
         if not reported or not reported["current"]:
             return "waiting", "waiting for the operator"
         if not reported["ready"]:

@@ -31,7 +31,7 @@ def _tree(report: Object) -> Text:
     message = report["message"] or report["state"]
     lines = [_line("", report | {"message": message}, title(report), "bold"), *_branches(report["components"], "")]
     if report["state"] != "gone":
-        lines.append(styled((_last_word(report["reported"]), "dim")))
+        lines.append(styled((_last_word(report), "dim")))
     return Text("\n").join(lines)
 
 
@@ -49,8 +49,10 @@ def _line(prefix: str, node: Object, label: str, style: str) -> Text:
     return styled((prefix, "dim"), (f"{mark} ", colour), (label, style), (summary, "dim"), (message, colour))
 
 
-def _last_word(reported: Object | None) -> str:
-    if reported is None:
+def _last_word(report: Object) -> str:
+    if report.get("reportsInEvents"):
+        return "The operator reports on it in Events."
+    if (reported := report["reported"]) is None:
         return "The operator has not reported on it yet."
     said = "Ready" if reported["ready"] else ": ".join(filter(None, (reported["reason"], reported["message"])))
     return f"The operator last reported{'' if reported['current'] else ', for an earlier spec'}: {said}"

@@ -38,11 +38,11 @@ from reconciler.kube.nesting import CUT
 from reconciler.kube.selectors import Selector
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.context import ReadContext, ReconcileContext
-from reconciler.runtime.owner import OwnerChanged, Serving
+from reconciler.runtime.owner import OwnerChanged, Serving, without_marks
 from reconciler.runtime.passes import Pass, PassResult, Runtime
 
 _WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
-_TEARDOWN_RECHECK = 30.0
+_TEARDOWN_RECHECK, _STOPPING_RECHECK = 30.0, 0.25
 
 log = structlog.get_logger()
 
@@ -142,6 +142,7 @@ class Reconciler:
         return result | loop.progress() if loop else result
 
     def parse(self, obj: Object) -> OwnerModel:
+        obj = without_marks(obj) if self.selector or self._model.definition.existing else obj
         if CUT in msgspec.json.encode(obj):
             raise _InvalidSpec("this object is nested too deeply to be read")
         try:
@@ -228,9 +229,14 @@ class Reconciler:
 
     async def _tear_down(self, current: Pass, loop: Converger) -> AsyncIterator[PassResult]:
         has_finalizer, owner = current.owner.has_finalizer, None
-        if timers := current.hints.pop(Timers, None):
-            timers.stop()
+        current.hints.pop(Timers, None)
+        stopping = self._background.cancel(current.owner.uid, for_teardown=True)
         if has_finalizer and (self._finalize or self._on_delete):
+            if stopping:
+                waiting = Verdict(False, DELETING, f"waiting for {', '.join(stopping)} to stop")
+                yield PassResult(conditions={READY: waiting}, requeue_after=_STOPPING_RECHECK)
+                return
+            await current.owner.commit_to_teardown()
             owner = self.parse_leniently(current.owner.object)
         if self._finalize and owner:
             await current.confirm()
@@ -247,7 +253,8 @@ class Reconciler:
             if not is_empty:
                 return
         await current.owner.release()
-        yield PassResult(skip_status=True)
+        # It may have come to match again meanwhile.
+        yield PassResult(skip_status=True, requeue_after=0 if self.selector else math.inf)
 
     async def _call(
         self, function: Callback, context: ReconcileContext, owner: OwnerModel, *, may_set_ready: bool = False

@@ -5,19 +5,19 @@ in the journal before it runs, and its success before anything that depends on i
 Assumptions: the token, or the task's own nature, makes a repeat harmless.
 Caveats: a kill between the success and its record runs the task again. What a killed process had sent may still land.
 
-Its notes are `NAME RUN KEY started` and `NAME RUN KEY done`. RUN counts the changes of key. This is a stored format.
+Its notes are `NAME RUN KEY started` and `NAME RUN KEY done`. This is a stored format. RUN grows with each change of
+key. It starts from the time, so that an owner which is torn down and served again gets new tokens.
 """
 
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from time import monotonic
 from typing import Any, NamedTuple
 
-import anyio
 import structlog
 from pydantic_core import to_jsonable_python
 
@@ -100,7 +100,6 @@ class _Attempt:
     run: _Run
     spec: str
     failures: int = 0
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     running: bool = True
     succeeded: bool = False
     readiness: Readiness = field(default_factory=lambda: Readiness("running"))
@@ -111,7 +110,7 @@ class _Attempt:
 class _Runs(Observation):
     journalled: Mapping[str, _Run]
     attempts: Mapping[str, _Attempt]
-    begun: Collection[tuple[str, _Run]]
+    begun: Mapping[str, _Run]
     spec: str
     now: float
 
@@ -130,20 +129,17 @@ class Tasks(Adapter[_Wanted, _Runs]):
 
     async def observe(self, scope: Scope) -> _Runs:
         attempts: dict[str, _Attempt] = dict(scope.hints)
-        for name, attempt in attempts.items():
-            if scope.owner.deleting and not self._tasks[name].on_delete:
-                attempt.scope.cancel()
         journalled: dict[str, _Run] = {}
         # The two copies of the journal may differ. The later run counts, and of that run its success.
         for name, number, key, state in (words for note in scope.notes if len(words := note.split(" ")) == 4):
-            if name in self._tasks and number.isascii() and number.isdecimal() and len(number) < 10:
+            if name in self._tasks and number.isascii() and number.isdecimal() and len(number) < 20:
                 journalled[name] = max(journalled.get(name, _Run()), _Run(int(number), key, state == "done"))
         running = [Resource(name, "Task", name) for name, each in attempts.items() if each.running]
         return _Runs(
             running,
             journalled=journalled,
             attempts=attempts,
-            begun=[*scope.scratch.items()],
+            begun=dict(scope.scratch),
             spec=spec_digest(scope.owner),
             now=monotonic(),
         )
@@ -155,21 +151,21 @@ class Tasks(Adapter[_Wanted, _Runs]):
                 runs[name] = attempt.run._replace(done=True)
         for name, wanted in desired.items():
             last, ended = runs.get(name, _Run()), observed.attempts.get(name)
-            others = [each.name for each in observed.resources if each.name not in desired]
             if ended and ended.running:
                 readiness[name] = ended.readiness
             elif (last.key, last.done) == (wanted.key, True):
                 continue
-            elif wanted.task.on_delete and others:
-                readiness[name] = Readiness(f"waiting for {', '.join(others)} to stop")
             elif ended and (ended.run.key, ended.spec) == (wanted.key, observed.spec) and observed.now < ended.next_at:
                 readiness[name], recheck = ended.readiness, min(recheck, ended.next_at - observed.now)
             else:
-                run = last if last.key == wanted.key else _Run(last.number + 1, wanted.key)
+                known = next(
+                    (each for each in (last, observed.begun.get(name)) if each and each.key == wanted.key), None
+                )
+                run = known or _Run(max(last.number + 1, int(now.timestamp() * 1000)), wanted.key)
                 target = Resource(name, "Task", name, data=(wanted, run))
                 # Notes come from plans, and a plan cannot know whether dependencies will let its step run. So a first
                 # step has only the effect that the next plan notes the start, and the second step is an attempt.
-                if run == last or (name, run) in observed.begun:
+                if known:
                     runs[name] = run
                     steps.append(Step(_ATTEMPT, target, "it has not succeeded yet", irreversible=True))
                 else:
@@ -200,30 +196,27 @@ class Tasks(Adapter[_Wanted, _Runs]):
                 attempt.running = False
                 wake()
 
-        self._background.start(scope.owner, perform)
+        self._background.start(scope.owner, perform, name, wanted.task.effect, at_teardown=wanted.task.on_delete)
         return Done()
 
     async def _attempt(self, wanted: _Wanted, attempt: _Attempt, current: Pass, context: TaskContext) -> None:
         name, effect = wanted.task.name, wanted.task.effect
-        with attempt.scope:
-            try:
-                await effect(wanted.owner, context)
-            except Exception as error:
-                attempt.failures += 1
-                delay, message = _BACKOFF.delay(attempt.failures), current.explain(error) or "not yet"
-                if isinstance(error, Waiting):
-                    attempt.readiness = Readiness(message, waiting=True)
-                    delay = delay if error.retry_after == math.inf else error.retry_after
-                else:
-                    attempt.readiness = Readiness(error=message)
-                attempt.next_at = monotonic() + (math.inf if isinstance(error, TerminalError) else delay)
+        try:
+            await effect(wanted.owner, context)
+        except Exception as error:
+            attempt.failures += 1
+            delay, message = _BACKOFF.delay(attempt.failures), current.explain(error) or "not yet"
+            if isinstance(error, Waiting):
+                attempt.readiness = Readiness(message, waiting=True)
+                delay = delay if error.retry_after == math.inf else error.retry_after
             else:
-                attempt.succeeded = True
-                log.info("task succeeded", task=name)
-            finally:
-                context.cancelled.set()
-        # A thread cannot be cancelled, and what comes after this task must not overtake it.
-        await effect.idle(wanted.owner)
+                attempt.readiness = Readiness(error=message)
+            attempt.next_at = monotonic() + (math.inf if isinstance(error, TerminalError) else delay)
+        else:
+            attempt.succeeded = True
+            log.info("task succeeded", task=name)
+        finally:
+            context.cancelled.set()
 
 
 def _digest(*parts: object) -> str:

@@ -53,7 +53,9 @@ class Timers:
             if scope and changed and (timer.interval is None or scope.cancel_called):
                 scope.cancel()
                 scope = None
-            self._running[timer] = scope or background.start(current.owner, partial(self._repeat, timer, call))
+            self._running[timer] = scope or background.start(
+                current.owner, partial(self._repeat, timer, call), timer.name, timer.function
+            )
 
     def stop(self) -> None:
         while self._running:

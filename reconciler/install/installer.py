@@ -65,9 +65,10 @@ async def uninstall(session: Session, installation: Installation) -> None:
     if owners := await list_owners(session, installation.operator):
         names = [describe(owner) for owner in owners[:_MOST_LISTED]]
         more = [f"and {len(owners) - len(names)} more"] if len(owners) > len(names) else []
-        reason = (
-            "nothing was removed, because these still need the operator; delete them, and wait until they are gone:"
-        )
+        remedy = "delete them, and wait until they are gone"
+        if any(each.owner.definition.existing for each in installation.operator.controllers):
+            remedy = "make them stop matching its selector or delete them, and wait for it to let go"
+        reason = f"nothing was removed, because these still need the operator; {remedy}:"
         raise InstallError("\n  ".join([reason, *names, *more]))
     installation = replace(installation, namespace=await _home(session, installation))
     # CRDs go first, so that an owner created since the list above still has an operator to tear it down.

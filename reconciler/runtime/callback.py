@@ -41,7 +41,7 @@ class Callback:
 
     async def __call__(self, owner: OwnerModel, context: object) -> Any:
         arguments = (owner, context) if self.takes_context else (owner,)
-        await self.idle(owner)
+        await self.idle(owner.metadata.uid)
         if self._is_async:
             return await self._function(*arguments)
         lock = _running.setdefault((owner.metadata.uid, self._lane), threading.Lock())
@@ -50,9 +50,9 @@ class Callback:
         result = await anyio.to_thread.run_sync(self._call_plain, arguments, lock, abandon_on_cancel=True, limiter=own)
         return await result if inspect.isawaitable(result) else result
 
-    async def idle(self, owner: OwnerModel) -> None:
-        """Wait until no thread runs a function of this lane for the owner."""
-        while (lock := _running.get((owner.metadata.uid, self._lane))) and lock.locked():
+    async def idle(self, uid: str) -> None:
+        """Wait until no thread runs a function of this lane for this owner."""
+        while (lock := _running.get((uid, self._lane))) and lock.locked():
             await anyio.sleep(_POLL_SECONDS)
 
     def _call_plain(self, arguments: tuple[object, ...], lock: threading.Lock) -> Any:

@@ -50,6 +50,18 @@ class Serving(NamedTuple):
 
 _WHOLE_KIND = Serving()
 _STATUS = "reconciler.dev/status"
+_SERVED, _LEAVING = "true", "leaving"
+
+
+def without_marks(obj: Object) -> Object:
+    """For the author's model: a child that inherited these would pass for an owner."""
+    metadata, marks = obj["metadata"], (".reconciler.dev/served", f".{JOURNAL}", f".{_STATUS}")
+    cleaned = {
+        field: {name: value for name, value in metadata[field].items() if not name.endswith(marks)}
+        for field in ("labels", "annotations")
+        if metadata.get(field)
+    }
+    return obj | {"metadata": metadata | {field: cleaned.get(field, {}) for field in ("labels", "annotations")}}
 
 
 class OwnerChanged(Exception):
@@ -81,7 +93,7 @@ class Owner:
         self.uid: str = metadata["uid"]
         self.generation: int = metadata.get("generation", 0)
         self._terminating = "deletionTimestamp" in metadata
-        self.deleting = self._terminating or not serving.selects(obj)
+        self.deleting = self._terminating or not serving.selects(obj) or self._labels.get(serving.label) == _LEAVING
         """Whether it is to be torn down: it is being deleted, or has stopped matching its controller's selector."""
         operator = f"{serving.operator}:" if serving.existing else ""
         self.identity = f"{operator}{kind.name.unversioned}/{self.key.namespace}/{self.key.name}"
@@ -115,7 +127,14 @@ class Owner:
     async def update(self, *, finalizer: bool, annotations: Mapping[str, str | None] | None = None) -> None:
         """Hold or drop our finalizer and set annotations, in one write if any is needed."""
         to_undo = finalizer or any((annotations or {}).values())
-        await self._mark(finalizer, annotations or {}, "true" if to_undo else self._labels.get(self.serving.label))
+        await self._mark(
+            finalizer, annotations or {}, self._labels.get(self.serving.label) or (_SERVED if to_undo else None)
+        )
+
+    async def commit_to_teardown(self) -> None:
+        """An author's function may undo what nothing would do again. So matching once more must wait for the end."""
+        if not self._terminating:
+            await self._mark(self.has_finalizer, {}, _LEAVING)
 
     async def release(self) -> None:
         """Let go of an owner that has been torn down. If it lives on, it loses every mark of ours."""

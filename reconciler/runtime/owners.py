@@ -1,11 +1,17 @@
 """The cache of one controller's owners: in each namespace, those that match and those that did."""
 
 from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
 
 from reconciler.kube.cache.store import Change
+from reconciler.kube.errors import NotFound
 from reconciler.kube.kinds import Kind, Object, ObjectKey
-from reconciler.runtime.owner import Serving
+from reconciler.runtime.owner import FINALIZER, JOURNAL, Serving
 from reconciler.runtime.passes import Runtime
+
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
 
 Listener = Callable[[Change, bool], None]
 
@@ -13,6 +19,7 @@ Listener = Callable[[Change, bool], None]
 class Owners:
     def __init__(self, runtime: Runtime, kind: Kind, serving: Serving, selector: str, listener: Listener) -> None:
         """`selector` is the controller's. The process's own, for sharding, narrows both watches."""
+        self._runtime, self._kind, self._serving = runtime, kind, serving
         selectors = [selector, serving.label] if serving.selector else [""]
         self._informers = [
             runtime.cache.informer(kind, namespace, ",".join(filter(str.strip, (each, runtime.settings.selector))))
@@ -21,6 +28,28 @@ class Owners:
         ]
         for informer in self._informers:
             informer.listen(listener)
+
+    async def reclaim(self, key: ObjectKey | None = None) -> None:
+        """Label again each owner, or just one, that has lost our label along with all its others.
+
+        Neither watch would show it, and it would never be torn down.
+        """
+        client, settings, serving = self._runtime.client, self._runtime.settings, self._serving
+        query = {
+            "labelSelector": ",".join(filter(str.strip, (f"!{serving.label}", settings.selector))),
+            "fieldSelector": f"metadata.name={key.name}" if key else "",
+        }
+        for namespace in ([key.namespace] if key else settings.namespaces) if serving.selector else ():
+            async for page in client.pages(
+                self._kind, namespace if self._kind.namespaced else "", query, _METADATA_ONLY
+            ):
+                for metadata in (msgspec.json.decode(raw)["metadata"] for raw in page.items or ()):
+                    journal = metadata.get("annotations", {}).get(serving.name(JOURNAL), "")
+                    has_finalizer = serving.existing and serving.name(FINALIZER) in metadata.get("finalizers", ())
+                    if has_finalizer or f'"operator":"{serving.operator}"' in journal:
+                        patch = {"metadata": {"uid": metadata["uid"], "labels": {serving.label: "true"}}}
+                        with suppress(NotFound):
+                            await client.patch(self._kind, metadata["name"], metadata.get("namespace", ""), patch)
 
     async def ready(self) -> None:
         for informer in self._informers:

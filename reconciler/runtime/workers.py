@@ -148,7 +148,13 @@ class Workers:
         await self._leading.wait()
         if self._stood_by:
             self._owners.replay(self._owner_changed)
-        await self._controller.watch(self.queue.add)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._controller.watch, self.queue.add)
+            for failures in itertools.count(1):
+                if not (error := await _failure_of(self._owners.reclaim)):
+                    break
+                log.warning("cannot look for owners that lost their labels", error=str(error))
+                await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
 
     async def _find_kind(self) -> None:
         name, existing = self._kind.name, self._serving.existing
@@ -200,6 +206,10 @@ class Workers:
 
     async def _turn(self, key: ObjectKey) -> PassResult:
         obj, state = self._owners.get(key), self._states.get(key)
+        if state and obj is None and self._leading.is_set() and self._serving.selector:
+            if await _failure_of(partial(self._owners.reclaim, key)):
+                return PassResult(retry=True)
+            obj = self._owners.get(key)
         if state and (obj is None or obj["metadata"]["uid"] != state.uid):
             self._states.pop(key).reader.close()
             self._controller.forget(state.uid)

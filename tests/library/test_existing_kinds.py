@@ -1,5 +1,6 @@
 """Owners of kinds that someone else defines, and owners that stop matching a selector."""
 
+import anyio
 import pytest
 
 from adapters.kubernetes import Manifests
@@ -126,3 +127,40 @@ def test_it_gets_no_crd_and_no_right_to_status_and_may_not_write_one():
 
         class Service(ExistingResource):
             pass
+
+
+async def test_a_teardown_with_a_last_task_ends_before_the_owner_is_served_again_under_new_tokens(world):
+    controller, story, proceed = copier(), [], anyio.Event()
+
+    @controller.task()
+    async def create(secret, context):
+        story.append(("create", context.token))
+
+    @controller.task(on_delete=True)
+    async def drop(secret, context):
+        story.append(("drop", context.token))
+        await proceed.wait()
+
+    async with world.operator(controller):
+        await label(world, WANTED)
+        await eventually(lambda: story)
+        await label(world, dict.fromkeys(WANTED))
+        await eventually(lambda: len(story) == 2)
+        await label(world, WANTED)
+        proceed.set()
+        await eventually(lambda: len(story) == 3)
+    assert ([name for name, _ in story], len({token for _, token in story})) == (["create", "drop", "create"], 3)
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+async def test_an_owner_that_loses_every_label_is_still_torn_down(world, while_down):
+    await label(world, WANTED)
+    async with world.operator(copier()):
+        await world.exists(CONFIG_MAP, "keys")
+        if not while_down:
+            await label(world, None)
+            await world.gone(CONFIG_MAP, "keys")
+    await label(world, None) if while_down else None
+    async with world.operator(copier()):
+        await world.exists(SECRET, "source", unmarked)
+    assert await world.get(CONFIG_MAP, "keys") is None

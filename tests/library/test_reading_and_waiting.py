@@ -143,3 +143,20 @@ async def test_several_namespaces_are_served_with_no_request_outside_them(world)
         await world.ready()
         await eventually(lambda: world.client.get(CONFIG_MAP, "w-a", served))
     assert {each.namespace for each in world.proxy.requests if each.resource} == {world.namespace, served}
+
+
+async def test_a_list_that_changes_during_every_pass_does_not_starve_a_prune(world):
+    controller = bare()
+
+    @controller.component()
+    async def note(widget, context):
+        await context.list(SECRET, selector="team")
+        await world.patch(SECRET, "a", {"metadata": {"annotations": {"at": secrets.token_hex()}}})
+        return [config_map("note")] if widget.spec["on"] else []
+
+    await world.apply(labelled("a"))
+    async with world.operator(controller):
+        await world.create(on=True)
+        await world.exists(CONFIG_MAP, "note")
+        await world.edit(on=False)
+        await world.gone(CONFIG_MAP, "note")

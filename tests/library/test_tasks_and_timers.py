@@ -1,5 +1,7 @@
 """What runs beside passes: tasks, timers, daemons and lifespans."""
 
+import threading
+
 import anyio
 import prometheus_client
 import pytest
@@ -174,3 +176,23 @@ async def test_misuse_is_named():
     (controller := bare()).task(lambda widget: None)
     with pytest.raises(ConfigurationError, match="with its parentheses"):
         await Operator("widgets", controller).run()
+
+
+async def test_finalize_does_not_overtake_a_task_in_its_thread(world):
+    controller, story, proceed = bare(), [], threading.Event()
+
+    @controller.task()
+    def create(widget):
+        story.append("begun")
+        proceed.wait(60)
+        story.append("created")
+
+    controller.finalize(lambda widget: story.append("dropped"))
+    async with world.operator(controller):
+        await world.create()
+        await eventually(lambda: story)
+        await world.remove()
+        await world.reports("Deleting", "waiting for create to stop")
+        proceed.set()
+        await world.removed()
+    assert story[:3] == ["begun", "created", "dropped"]

@@ -38,6 +38,8 @@ class Reader:
         self._read: dict[tuple[Kind, ObjectKey], tuple[str, str]] = {}
         """The UID and resource version at which this pass has read each single object."""
         self._listed: dict[tuple[Kind, str, str], set[_Version]] = {}
+        self._caught_up: set[Hashable] = set()
+        self._just_caught_up: set[Hashable] = set()
         self._in_a_pass = self._children_changed = False
 
     @property
@@ -88,9 +90,13 @@ class Reader:
     async def is_current(self) -> bool:
         """Whether the server still has what this pass has got and listed. If not, the caches catch up."""
         for (kind, namespace, selector), listed in self._listed.items():
+            # A busy list is never the same twice. It is enough that it was caught up as the last pass ended.
+            if (kind, namespace, selector) in self._just_caught_up:
+                continue
             if differing := listed ^ set(map(_version, await self.client.list(kind, namespace, selector=selector))):
                 for key, uid, _ in differing:
                     await self._cache.refresh(kind, key, uid)
+                self._caught_up = {*self._just_caught_up, (kind, namespace, selector)}
                 return False
         for (kind, key), (uid, version) in self._read.items():
             latest = await self._cache.refresh(kind, key, uid)
@@ -117,6 +123,7 @@ class Reader:
         A pass looks again after its own writes, so those start no further pass.
         """
         self._in_a_pass, self._children_changed = True, False
+        self._just_caught_up, self._caught_up = self._caught_up, set()
         try:
             yield
         finally:

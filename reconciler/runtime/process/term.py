@@ -15,6 +15,7 @@ from reconciler.api.settings import Settings
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.source import Source
 from reconciler.kube.client import Client
+from reconciler.kube.errors import ConfigurationError
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.passes import Runtime
 from reconciler.runtime.process.leader import Election
@@ -101,7 +102,13 @@ class Term:
                 await elected.wait()
             async with AsyncExitStack() as stack:
                 for lifespan in self._lifespans:
-                    await stack.enter_async_context(lifespan())
+                    try:
+                        await stack.enter_async_context(lifespan())
+                    except Exception as error:
+                        log.exception("a lifespan failed")
+                        raise ConfigurationError(
+                            f"a lifespan failed to start: {type(error).__name__}: {error}"
+                        ) from None
                 log.info("running", controllers=[controller.name for controller in self._controllers])
                 leading.set()
                 await ended.wait()
