@@ -8,6 +8,7 @@ from tests.world import ROOT
 
 OPERATOR = """
 from reconciler import Component, Context, Controller, CustomResource, Model, ObjectMeta, ReconcileContext, Result
+from reconciler import ExistingResource, TaskContext
 
 class SiteSpec(Model):
     cache: bool = False
@@ -35,6 +36,19 @@ sites.component(when=lambda site, context: site.spec.cache and bool(context.reso
 sites.reconcile(publish)
 computed: list[Component] = [Component("a", render, when=wanted)]
 
+class Secret(ExistingResource, api_version="v1"):
+    data: dict[str, str] | None = None
+
+async def migrate(site: Site, context: TaskContext) -> None: print(context.token, context.api, context.observed(first))
+migrated = sites.task(key=lambda site: site.spec.title, depends_on=[first])(migrate)
+sites.component(depends_on=[migrated], ready=lambda site, context: bool(context.resources))(render)
+sites.timer("5m")(publish)
+Controller(Secret).component(when=lambda secret: bool(secret.data))(lambda secret: [])
+
+sites.task(key=lambda site: site.spec.titel)(migrate)  # mistake
+shops.task()(migrate)  # mistake
+shops.daemon(publish)  # mistake
+sites.component(ready=title)(render)  # mistake
 sites.component(when=title)(render)  # mistake
 sites.component(when=lambda site: site.spec.title)(render)  # mistake
 sites.component(when=lambda site: site.spec.cahce)(render)  # mistake
