@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.controllers.nodepool.commands import enforce
+from tests.controllers.nodepool.commands import enforce, ids
 from tests.controllers.nodepool.pools import aws, spec
 from tests.fixtures.widgets import CLAIM, DAEMON_SET, manifest, workload
 from tests.world import condition, eventually
@@ -167,3 +167,17 @@ async def test_a_drain_leaves_pods_that_tolerate_the_cordon_and_waits_for_the_ot
         await world.ready()
     assert (cloud.counts(), world.writes("pods")) == ((0, 0), [])
     await world.client.delete(ATTACHMENT, names[0])
+
+
+async def test_an_outage_of_every_node_costs_one_instance_while_no_replacement_joins(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(3), **REGISTERS, management={"autoRepair": True})
+        await world.ready()
+        await world.edit(nodeRegistration={"timeout": "1s"})
+        cloud.configure(register_nodes=False)
+        before = cloud.live_instances()
+        for each in before:
+            unready = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+            await world.patch(NODE, each["node_name"], unready, "status")
+        await eventually(lambda: sum(each["ended"] is not None for each in cloud.instances()) >= 3)
+    assert len(ids(before) & ids(cloud.live_instances())) == 2

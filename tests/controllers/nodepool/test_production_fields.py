@@ -5,9 +5,11 @@ import base64
 import pytest
 
 from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2
+from adapters.aws.pool import executor
 from reconciler import UnprocessableEntity
 from tests.controllers.nodepool.commands import enforce, ids
-from tests.controllers.nodepool.pools import DYNAMIC, TWO_TO_A_HOST, aws, spec, supplied
+from tests.controllers.nodepool.pools import DYNAMIC, SUBNETS, TWO_TO_A_HOST, aws, spec, supplied
 from tests.fixtures.widgets import manifest
 from tests.world import condition, eventually
 
@@ -246,3 +248,27 @@ async def test_an_instance_stays_on_a_retiring_host_while_there_is_no_other(worl
         await world.reports("RetirementScheduled", type="RetirementScheduled")
         await world.settle()
     assert cloud.real_calls("TerminateInstances") == []
+
+
+async def test_a_subnet_that_stops_matching_keeps_its_instances(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(3, subnets=[{"filters": [{"name": "tag:tier", "values": ["workers"]}]}]))
+        await world.ready()
+    cloud.configure(policy=None)
+    async with Ec2.connect() as ec2:
+        await ec2.untag(SUBNETS[1:], ["tier"])
+    enforce(cloud)
+    async with cloud.operator():
+        await world.reports("SubnetsUnmatched", SUBNETS[1], type="SubnetsUnmatched")
+        await world.settle()
+    assert len(cloud.instances()) == len(cloud.live_instances()) == 3
+
+
+async def test_hosts_are_not_bought_without_end_for_a_launch_that_is_always_refused(world, cloud, monkeypatch):
+    monkeypatch.setattr(executor, "_INVALID", executor._INVALID._replace(first=0.5, longest=0.5))
+    cloud.fail("RunInstances", "InvalidParameterValue", dry_run=False)
+    async with cloud.operator():
+        await world.create(**spec(1, hostPlacement=DYNAMIC))
+        await world.reports("LaunchesFailing", "no launch has worked on the last 3 hosts", type="Degraded")
+        await world.settle()
+    assert (len(cloud.hosts()), cloud.live_hosts()) == (3, [])
