@@ -22,6 +22,7 @@ from reconciler.testing.proxy.server import FaultProxy
 
 POLL = 0.05
 
+_OUTSIDE_POLL, _FAMILY_POLL = 0.4, 2.0
 _CPU_SAMPLE, _BUSY_FRACTION, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
 
 
@@ -57,6 +58,8 @@ class ControllerProcess:
         self._read = dict.fromkeys(tenants, 0)
         self._repeats = Repeats()
         self._outside: list[OutsideResource] = []
+        self._outside_read = (0, 0.0)
+        self._family: tuple[float, list[psutil.Process]] = (0.0, [])
         self._history: list[Event] = []
         self._settled_with: set[str] = set()
         self._cpu, self._runnable_samples = (0.0, 0.0), 0
@@ -91,6 +94,7 @@ class ControllerProcess:
     def start(self) -> None:
         self.process = self.cluster.start(self.cluster.scenario.command, self._log, self._environment)
         self.requested, self._repeats, self._cpu = set(), Repeats(), (anyio.current_time(), 0.0)
+        self._family = (-_FAMILY_POLL, [])
         self.restart_clock("the controller started")
 
     async def kill(self) -> None:
@@ -172,11 +176,7 @@ class ControllerProcess:
         watched = self.cluster.watched
         await watched.follow_kinds()
         self.read_requests()
-        used = [tenant for proxy, tenant in self._tenants.items() if tenant and proxy.requests]
-        outside = [each for tenant in used for each in await anyio.to_thread.run_sync(tenant.record)]
-        if outside != self._outside:
-            self._outside = outside
-            self._active("an outside resource changed")
+        await self._read_outside()
         if watched.changed_at > self._active_at:
             self._active(watched.last_change)
         self._sample_cpu()
@@ -184,6 +184,18 @@ class ControllerProcess:
         return (
             Rest(now - self._active_at, now - max(self._active_at, self._computed_at)) if self.requested else Rest(0, 0)
         )
+
+    async def _read_outside(self) -> None:
+        """At once when a write has been answered, and otherwise now and then: each look takes two requests."""
+        answered, now = sum(not each.resource and bool(each.status) for each in self.writes), anyio.current_time()
+        if answered == self._outside_read[0] and now - self._outside_read[1] < _OUTSIDE_POLL:
+            return
+        self._outside_read = (answered, now)
+        used = [tenant for proxy, tenant in self._tenants.items() if tenant and proxy.requests]
+        outside = [each for tenant in used for each in await anyio.to_thread.run_sync(tenant.record)]
+        if outside != self._outside:
+            self._outside = outside
+            self._active("an outside resource changed")
 
     def read_requests(self) -> None:
         for proxy, start in self._read.items():
@@ -207,8 +219,11 @@ class ControllerProcess:
         now, (then, before) = anyio.current_time(), self._cpu
         if self.process and now - then >= _CPU_SAMPLE:
             with suppress(psutil.Error):
-                parent = psutil.Process(self.process.pid)
-                family = (parent, *parent.children(recursive=True))
+                # Finding children reads every process on the machine.
+                if now - self._family[0] >= _FAMILY_POLL:
+                    parent = psutil.Process(self.process.pid)
+                    self._family = (now, [parent, *parent.children(recursive=True)])
+                family = [each for each in self._family[1] if each.is_running()]
                 used = sum(sum(each.cpu_times()[:2]) for each in family)
                 self._cpu = (now, used)
                 # On a loaded machine a busy process gets little CPU time, but stays runnable.

@@ -146,6 +146,8 @@ class Run:
             # Harm cannot be undone, so waiting longer would not help.
             if harm or late or rest.idle >= max(baseline.patience, settle.retry if self._owes_a_retry() else 0):
                 raise Diverged(f"{after}:", *harm, *lines, *([] if calm else [f"restless: {controller.last_activity}"]))
+            # Comparing is costly, and a state that differs at rest does not change soon.
+            await anyio.sleep(4 * POLL)
 
     def _has_started(self, silent: float) -> bool:
         requested = self.controller.requested
