@@ -188,8 +188,7 @@ class _Exploration:
 
 def _faults_without_a_crash(scenario: Scenario, recordings: Sequence[Recording], baseline: Baseline) -> list[str]:
     """A failed check or a leak that trials would miss, since the baseline has it too."""
-    # A check may look at what the last step deletes.
-    if not baseline.checked[-1] and not (scenario.steps[-1].delete and any(baseline.checked[1:])):
+    if not baseline.checked[-1]:
         failure = max(each.steps[-1].failed_check for each in recordings)
         return [f"after {scenario.describe_step(len(scenario.steps))}:", failure]
     start, end = recordings[0].steps[0].snapshot, recordings[0].steps[-1].snapshot
