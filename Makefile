@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls lint format constraints
+.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost lint format constraints
 
 install: $(READY)
 
@@ -64,6 +64,9 @@ soak: $(READY)
 
 ec2-calls: $(READY)
 	$(BIN)/python -m benchmarks.ec2_calls
+
+rollout-cost: $(READY)
+	$(BIN)/python -m benchmarks.rollout
 
 lint: $(READY)
 	$(BIN)/ruff check .

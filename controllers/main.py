@@ -6,8 +6,10 @@ from functools import cache
 import typer
 
 from controllers import local
-from controllers.controlplane.controller import blueprints, control_planes
-from controllers.controlplane.create import create_blueprint
+from controllers.controlplane.controller import control_planes
+from controllers.controlplane.importing.create import create_blueprint
+from controllers.controlplane.rollout import commands as rollout
+from controllers.controlplane.rollout.controller import blueprints
 from controllers.crashtest import crashtest
 from controllers.demo.command import demo
 from controllers.nodepool.controller import node_pools
@@ -35,6 +37,14 @@ def build_cli() -> typer.Typer:
     cli = operator.cli
     create = _group(cli, "create", "Make a resource from flags or files.", blueprint=create_blueprint)
     _group(create, "nodepool", "Create a NodePool.", aws=create_node_pool)
+    _group(
+        cli,
+        "rollout",
+        "Follow, approve or undo a change to a Blueprint.",
+        status=rollout.status,
+        approve=rollout.approve,
+        undo=rollout.undo,
+    )
     _group(cli, "destroy", "Remove what a cluster has left in a cloud.", aws=destroy)
     _group(cli, "local", "A real control plane on this machine, with no Docker.", up=local.up)
     cli.command("iam-policy")(print_iam_policy)

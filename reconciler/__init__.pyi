@@ -1,5 +1,6 @@
 from .api.conditions import Verdict as Verdict
 from .api.durations import parse_duration as parse_duration
+from .api.errors import Invalid as Invalid
 from .api.errors import ReconcileError as ReconcileError
 from .api.errors import TerminalError as TerminalError
 from .api.errors import Waiting as Waiting
@@ -28,6 +29,7 @@ from .components.adapter import Description as Description
 from .components.adapter import Effect as Effect
 from .components.adapter import Scope as Scope
 from .components.component import Component as Component
+from .components.component import ComponentSet as ComponentSet
 from .components.component import Context as Context
 from .controller.controller import Controller as Controller
 from .controller.controller import Result as Result

@@ -114,7 +114,10 @@ def make_world(cluster, namespace, tmp_path):
             Client.connect(cluster.kubeconfig, field_manager="test") as client,
             FaultProxy.for_kubeconfig(kubeconfig) as proxy,
         ):
-            shipped = [f"reconciler.dev/v1alpha1/{kind}" for kind in ("ControlPlane", "NodePool", "Blueprint")]
+            shipped = [
+                f"reconciler.dev/v1alpha1/{kind}"
+                for kind in ("ControlPlane", "NodePool", "Blueprint", "BlueprintRevision")
+            ]
             await remove_owners(client, shipped if owner_kind in shipped else [owner_kind])
             with closing(World(cluster, namespace, client, proxy, owner_kind, tmp_path)) as world:
                 yield world

@@ -62,7 +62,7 @@ def test_the_librarys_fragments_make_one_operator():
     for block in blocks("docs/library.md", "python"):
         exec(block, names)
     websites = names["websites"]
-    assert list(Reconciler(websites).adapters) == ["kubernetes"]
+    assert list(Reconciler(websites).adapters) == ["kubernetes", "tasks"]
     assert reconciler.Rule.for_kind("v1/ConfigMap") in websites.rules()
     schema = crd_for(websites.owner)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert "maxReplicas" in schema["properties"]["spec"]["properties"]
@@ -80,8 +80,8 @@ def test_the_references_manifests_render(page, expected, tmp_path):
 def test_the_scenario_in_the_manual_loads(tmp_path):
     for name in ("crd.yaml", "website.yaml"):
         (tmp_path / name).write_text((ROOT / "examples/website/blog.yaml").read_text())
-    (tmp_path / "scenario.yaml").write_text(blocks("docs/restarts.md", "yaml")[0])
-    assert len(load_scenario(tmp_path / "scenario.yaml").steps) == 3
+    (tmp_path / "scenario.yaml").write_text(blocks("docs/crashtest.md", "yaml")[0])
+    assert len(load_scenario(tmp_path / "scenario.yaml", Path).steps) == 3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -75,6 +75,9 @@ class Manifests(Adapter[Desired, Live]):
     def foresee(self, desired: Mapping[str, Desired], observed: Live, plan: Plan) -> Sequence[Step]:
         return list(dry_run.restarts(desired, observed))
 
+    def adoptions(self, desired: Mapping[str, Desired], observed: Live) -> Sequence[Step]:
+        return list(planner.adoptions(desired, observed))
+
     def describe(self, desired: Mapping[str, Desired], observed: Live) -> Mapping[Resource, Description]:
         silent = {each.identity for component in desired.values() for each in component.objects if each.awaits_report}
         judged = {found: readiness_of(found.data, awaits_report=key in silent) for key, found in observed.ours.items()}

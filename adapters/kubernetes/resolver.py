@@ -27,13 +27,13 @@ class Resolver:
         self._schemas = schemas
 
     async def resolve(self, rendered: Any) -> Desired:
-        located, unserved, confined = [], [], isinstance(rendered, Confined)
+        located, unserved, confined = [], [], rendered if isinstance(rendered, Confined) else None
         for manifest in normalize(rendered):
             self._scope.redactor.notice(manifest)
             if kind := await self._scope.reader.kind(name := kind_name(manifest)):
                 if is_custom(manifest) and manifest != without_unset(manifest):
                     manifest = without_unset(manifest, (await self._schemas.of(self._client, kind)).root)
-                located.append((locate(manifest, kind, self._live.owner, confined=confined), kind, manifest))
+                located.append((locate(manifest, kind, self._live.owner, confined), kind, manifest))
             else:
                 unserved.append((name, manifest["metadata"]["name"]))
         siblings = {identity for identity, _, _ in located}
@@ -44,7 +44,7 @@ class Resolver:
         if "ConfigMap" not in self._granted or not orphaning.needs_witness(bodies):
             return None
         kind, manifest = await self._client.kind("v1/ConfigMap"), orphaning.witness(self._live.owner)
-        return await self._want(locate(manifest, kind, self._live.owner, confined=True), kind, manifest, ())
+        return await self._want(locate(manifest, kind, self._live.owner, Confined(())), kind, manifest, ())
 
     async def _want(
         self, identity: Identity, kind: Kind, body: Object, siblings: Collection[Identity]

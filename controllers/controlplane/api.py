@@ -1,19 +1,32 @@
-"""The Blueprint and ControlPlane kinds."""
+"""The Blueprint, BlueprintRevision and ControlPlane kinds."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from reconciler import Column, CustomResource, Model, PausedUntil
+from reconciler import Column, CustomResource, Model, PausedUntil, Status
 
 COMPONENT_NAME = r"^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$"
+BLUEPRINT, CONTROL_PLANE, REVISION = (
+    f"reconciler.dev/v1alpha1/{kind}" for kind in ("Blueprint", "ControlPlane", "BlueprintRevision")
+)
+
+_BlueprintName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+_COUNT_OR_SHARE = "must be a number above 0, or a percentage such as 10%"
 
 
 class BlueprintResource(Model):
-    """One object of a component."""
+    """One object of a component or, with forEach, one for each item."""
 
+    id: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,62}$")] | None = None
+    """The name under which outputs, and components that depend on this one, read the live object: `live.ID`."""
     when: str | None = None
-    """A CEL expression over `values` and `metadata`. While it is false, the object is not wanted."""
+    """A CEL expression. While it is false, the object is not wanted."""
+    for_each: str | None = None
+    """A CEL expression that gives a list or a map. The manifest is rendered for each item or key, as `item`."""
+    ready_when: str | None = None
+    """A CEL expression over the live object, `self`, in place of the usual rules of readiness."""
     manifest: dict[str, Any]
     """The object. Any string in it but apiVersion and kind may hold `${{ CEL }}`."""
 
@@ -22,49 +35,230 @@ class BlueprintComponent(Model):
     """Objects that are enabled, ordered and reported on together."""
 
     name: Annotated[str, Field(pattern=COMPONENT_NAME)]
-    """The component's name, unique within the Blueprint."""
+    """The component's name, unique within the Blueprint and those that it includes."""
     when: str | None = None
-    """A CEL expression over `values` and `metadata`. While it is false, the component's objects are pruned."""
+    """A CEL expression. While it is false, the component's objects are pruned."""
     depends_on: list[str] = Field(default_factory=list)
     """Components that must be ready before this one is applied, and that are pruned after it."""
     resources: list[BlueprintResource] = Field(default_factory=list)
     """The component's objects."""
 
 
-class BlueprintSpec(Model):
-    """The stack that this Blueprint describes."""
+class LabelRequirement(Model):
+    """A condition on one label."""
 
-    defaults: dict[str, Any] = Field(default_factory=dict)
-    """The values that a ControlPlane gets unless it sets its own."""
-    components: list[BlueprintComponent]
-    """The parts of the stack."""
+    key: str
+    """The label."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How it relates to the values."""
+    values: list[str] = Field(default_factory=list)
+    """For In and NotIn."""
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class LabelSelector(Model):
+    """Every part must hold."""
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    """Labels and their values."""
+    match_expressions: list[LabelRequirement] = Field(default_factory=list)
+    """Further conditions."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.holds(labels) for r in self.match_expressions)
+
+
+class Rollout(Model):
+    """How a new revision reaches the ControlPlanes."""
+
+    max_concurrent: int | str = Field(
+        default=1,
+        json_schema_extra={
+            "x-kubernetes-validations": [
+                {
+                    "rule": "type(self) == int ? self > 0 : self.matches('^([1-9][0-9]?|100)%$')",
+                    "message": _COUNT_OR_SHARE,
+                }
+            ]
+        },
+    )
+    """How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1."""
+
+    @field_validator("max_concurrent")
+    @classmethod
+    def _is_count_or_share(cls, value: int | str) -> int | str:
+        if not (value > 0 if isinstance(value, int) else value in {f"{share}%" for share in range(1, 101)}):
+            raise ValueError(_COUNT_OR_SHARE)
+        return value
+
+    def slots(self, total: int) -> int:
+        limit = self.max_concurrent
+        return limit if isinstance(limit, int) else max(total * int(limit.removesuffix("%")) // 100, 1)
+
+
+class BlueprintPolicy(Model):
+    """The fields that take effect at once, on every revision."""
+
     allow_cluster_scope: bool = False
     """Allow cluster-scoped objects, and objects outside the ControlPlane's namespace."""
+    namespace_selector: LabelSelector | None = None
+    """The namespaces whose ControlPlanes may use this Blueprint. By default, all."""
+    rollout: Rollout | None = None
+    """Move a few ControlPlanes at a time, and delete nothing unapproved. By default, all follow an edit at once."""
 
 
-class Blueprint(CustomResource, group="reconciler.dev", version="v1alpha1", namespaced=False):
+class BlueprintSpec(BlueprintPolicy):
+    """The stack that this Blueprint describes."""
+
+    values_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    """A JSON Schema for the values. Keys that it does not name are errors."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """The values that a ControlPlane gets unless it sets its own."""
+    include: list[_BlueprintName] = Field(default_factory=list)
+    """Other Blueprints, whose components and defaults become part of this one's revisions."""
+    batch: str | None = None
+    """An included Blueprint of another batch is waited for, so that a stack in several parts changes at once."""
+    components: list[BlueprintComponent] = Field(default_factory=list)
+    """The parts of the stack."""
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    """Values for each ControlPlane's status.outputs. Any string may hold `${{ CEL }}`."""
+
+
+class RevisionCount(Model):
+    """The ControlPlanes that run one revision."""
+
+    revision: int
+    """Its number."""
+    control_planes: int
+    """How many run it."""
+    ready: int
+    """How many of those are Ready."""
+
+
+class Awaited(Model):
+    """A ControlPlane that the rollout waits for."""
+
+    namespace: str
+    """Its namespace."""
+    name: str
+    """Its name."""
+    reason: str
+    """Why, as one word."""
+    message: str = ""
+    """Why, for people."""
+
+
+class BlueprintStatus(Status):
+    """The Blueprint's revisions, and its ControlPlanes."""
+
+    revision: int | None = None
+    """The newest revision."""
+    revision_digest: str | None = None
+    """A digest of what it holds."""
+    last_good_revision: int | None = None
+    """The newest on which every ControlPlane that could take it has been Ready."""
+    control_planes: int | None = None
+    """How many use this Blueprint."""
+    ready_control_planes: int | None = None
+    """How many are Ready, on any revision."""
+    updated_control_planes: int | None = None
+    """How many are Ready on the newest revision."""
+    moving_control_planes: int | None = None
+    """How many count against rollout.maxConcurrent."""
+    held_control_planes: int | None = None
+    """How many stay where they are: pinned, paused, being deleted, or not permitted."""
+    revisions: list[RevisionCount] | None = None
+    """The revisions that are kept."""
+    waiting_for: list[Awaited] | None = None
+    """The first of the ControlPlanes that the rollout waits for."""
+
+
+class Blueprint(
+    CustomResource,
+    group="reconciler.dev",
+    version="v1alpha1",
+    namespaced=False,
+    columns=[
+        Column("Revision", ".status.revision", "integer"),
+        Column("Planes", ".status.controlPlanes", "integer"),
+        Column("Available", ".status.readyControlPlanes", "integer"),
+        Column("Up-to-date", ".status.updatedControlPlanes", "integer"),
+    ],
+):
     """A stack of conditional components, described once by an administrator."""
 
     spec: BlueprintSpec
+    status: BlueprintStatus | None = None
+
+
+class BlueprintRevisionSpec(Model):
+    """It cannot be changed."""
+
+    blueprint: _BlueprintName
+    """The name of the Blueprint."""
+    revision: int
+    """The number, from 1."""
+    digest: Annotated[str, Field(max_length=64)]
+    """A digest of the content."""
+    content: Annotated[str, Field(max_length=1_500_000)]
+    """The specs of the Blueprint and those that it includes: JSON, compressed by gzip, as base64."""
+
+
+class BlueprintRevision(
+    CustomResource,
+    group="reconciler.dev",
+    version="v1alpha1",
+    namespaced=False,
+    columns=[Column("Blueprint", ".spec.blueprint"), Column("Revision", ".spec.revision", "integer")],
+):
+    """A Blueprint as it was at one time. The operator makes and drops these."""
+
+    spec: BlueprintRevisionSpec = Field(
+        json_schema_extra={"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "cannot be changed"}]}
+    )
 
 
 class ControlPlaneSpec(Model):
     """Which stack is wanted, and how it differs from the Blueprint's defaults."""
 
-    blueprint: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+    blueprint: _BlueprintName
     """The name of the Blueprint."""
+    revision: Annotated[int, Field(ge=1)] | None = None
+    """Stay on this revision of the Blueprint."""
     values: dict[str, Any] = Field(default_factory=dict)
     """Merged over the Blueprint's defaults: maps key by key, and anything else whole."""
     paused_until: PausedUntil | None = None
     """Change nothing until this RFC 3339 time or, if "true", until further notice. Deletion is not paused."""
 
 
+class ControlPlaneStatus(Status):
+    """What the operator last saw."""
+
+    revision: int | None = None
+    """The revision of the Blueprint that is being run."""
+    revision_digest: str | None = None
+    """A digest of what that holds."""
+    last_ready_revision: str | None = None
+    """The number and digest of the last revision on which it was Ready."""
+    outputs: dict[str, Any] | None = None
+    """The Blueprint's outputs."""
+
+
 class ControlPlane(
     CustomResource,
     group="reconciler.dev",
     version="v1alpha1",
-    columns=[Column("Blueprint", ".spec.blueprint"), Column("Paused Until", ".spec.pausedUntil", wide=True)],
+    user_roles=True,
+    columns=[
+        Column("Blueprint", ".spec.blueprint"),
+        Column("Paused Until", ".spec.pausedUntil", wide=True),
+        Column("Revision", ".status.revision", "integer", wide=True),
+    ],
 ):
     """One copy of a Blueprint's stack, in this namespace."""
 
     spec: ControlPlaneSpec
+    status: ControlPlaneStatus | None = None

@@ -1,102 +1,136 @@
-"""A Blueprint, checked and compiled, and the components that it gives a ControlPlane."""
+"""A Blueprint, with those that it includes, checked and compiled. Pure."""
 
 import graphlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from adapters.kubernetes import Confined
-from controllers.controlplane.api import BlueprintComponent, BlueprintResource, BlueprintSpec, ControlPlane
-from controllers.controlplane.expression import EvaluationError, ExpressionError, Predicate, Variables
+from controllers.controlplane.api import BlueprintComponent, BlueprintResource, BlueprintSpec
+from controllers.controlplane.expressions.expression import Expression, ExpressionError, Predicate
+from controllers.controlplane.expressions.template import OPEN, compile_tree
+from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF
 from controllers.controlplane.limits import blueprint_excess, values_excess
-from controllers.controlplane.template import OPEN, Template, compile_tree
-from reconciler import Component, KindName, Object, TerminalError
+from controllers.controlplane.schema import ValuesSchema
+from reconciler import Invalid, KindName, Object, TerminalError
 
-# These change whenever the engine or kubectl writes, and a manifest that copied them would never settle.
-_BOOKKEEPING = ("reconciler.dev/journal", "kubectl.kubernetes.io/last-applied-configuration")
-
-
-@dataclass(frozen=True)
-class _Resource:
-    when: Predicate | None
-    template: Template
-    is_secret: bool
-
-    def is_wanted(self, variables: Variables) -> bool:
-        with self._discretion():
-            return self.when is None or self.when.holds(variables)
-
-    def render(self, variables: Variables) -> Any:
-        with self._discretion():
-            return self.template(variables)
-
-    @contextmanager
-    def _discretion(self) -> Iterator[None]:
-        try:
-            yield
-        except EvaluationError as error:
-            raise (error.discreet if self.is_secret else error) from None
+_Expression = TypeVar("_Expression", bound=Expression)
 
 
-class _Component:
+class CompiledResource:
+    def __init__(self, spec: BlueprintResource, path: str, component: "CompiledComponent") -> None:
+        self.id, self.path, self.component = spec.id, path, component
+        self.is_secret = spec.manifest.get("kind") == "Secret"
+        errors, allowed = component.resource_errors, frozenset([LIVE, ITEM] if spec.for_each else [LIVE])
+        self.when = _compile(Predicate, spec.when, f"{path}.when", errors, allowed)
+        self.for_each = _compile(Expression, spec.for_each, f"{path}.forEach", errors, frozenset([LIVE]))
+        self.ready_when = _compile(Predicate, spec.ready_when, f"{path}.readyWhen", errors, frozenset([SELF]))
+        errors += _literal_faults(spec.manifest, f"{path}.manifest")
+        self.template = compile_tree(spec.manifest, f"{path}.manifest", errors, allowed | {GENERATED, SECRET})
+        self.expressions = [*filter(None, (self.when, self.for_each)), *self.template.expressions]
+        self.uses = {name for each in self.expressions for name in each.uses}
+        shown = [f"{path}.manifest.metadata{field}" for field in ("", ".name", ".namespace")]
+        errors += (
+            ExpressionError(each.path, "status lists names, so a name cannot be made from a secret")
+            for each in self.expressions
+            if each.path in shown and each.uses & {GENERATED, SECRET}
+        )
+
+
+class CompiledComponent:
     def __init__(self, spec: BlueprintComponent, path: str) -> None:
-        self.spec = spec
+        self.name, self.depends_on, self.path = spec.name, spec.depends_on, path
         self.when_errors: list[ExpressionError] = []
         self.resource_errors: list[ExpressionError] = []
-        self._when = _predicate(spec.when, f"{path}.when", self.when_errors)
-        self._resources = [self._compile(each, f"{path}.resources[{i}]") for i, each in enumerate(spec.resources)]
-
-    def bind(self, variables: Variables, *, confined: bool) -> Component:
-        # Plain functions, which the engine runs in threads: they block while a worker evaluates.
-        def when(owner: ControlPlane) -> bool:
-            if self.when_errors:
-                raise self.when_errors[0].with_traceback(None)
-            return self._when is None or self._when.holds(variables)
-
-        def render(owner: ControlPlane) -> Confined | list[Object]:
-            if self.resource_errors:
-                raise self.resource_errors[0].with_traceback(None)
-            variables.prepare([each.when for each in self._resources if each.when])
-            wanted = [each for each in self._resources if each.is_wanted(variables)]
-            variables.prepare([expression for each in wanted for expression in each.template.expressions])
-            manifests = [each.render(variables) for each in wanted]
-            return Confined(manifests) if confined else manifests
-
-        predicate = None if self.spec.when is None else when
-        return Component(self.spec.name, render, when=predicate, depends_on=self.spec.depends_on)
-
-    def _compile(self, resource: BlueprintResource, path: str) -> _Resource:
-        errors, manifest = self.resource_errors, resource.manifest
-        when = _predicate(resource.when, f"{path}.when", errors)
-        errors += _literal_faults(manifest, f"{path}.manifest")
-        return _Resource(when, compile_tree(manifest, f"{path}.manifest", errors), manifest.get("kind") == "Secret")
+        self.has_when = spec.when is not None
+        self.when = _compile(Predicate, spec.when, f"{path}.when", self.when_errors, frozenset([LIVE]))
+        self.resources = [CompiledResource(r, f"{path}.resources[{i}]", self) for i, r in enumerate(spec.resources)]
+        self.uses = {name for each in self.resources for name in each.uses}
 
 
 class CompiledBlueprint:
-    def __init__(self, spec: BlueprintSpec) -> None:
-        self._spec = spec
-        excess = list(blueprint_excess(spec))
-        affordable = [] if excess else spec.components
-        self._components = [_Component(each, f"spec.components[{i}]") for i, each in enumerate(affordable)]
-        self._fatal = excess or list(_order_faults(spec))
+    """A bad expression fails only its own component. A bad order or schema, or an exceeded limit, fails them all."""
+
+    def __init__(self, spec: BlueprintSpec, included: Mapping[str, BlueprintSpec] | None = None) -> None:
+        parts = {**{f"Blueprint {name}: ": each for name, each in (included or {}).items()}, "": spec}
+        self.allows_cluster_scope = spec.allow_cluster_scope
+        self.fatal = [where + fault for where, part in parts.items() for fault in blueprint_excess(part)]
+        if self.fatal:
+            parts, spec = {}, BlueprintSpec()
+        self.components = [
+            CompiledComponent(each, f"{where}spec.components[{i}]")
+            for where, part in parts.items()
+            for i, each in enumerate(part.components)
+        ]
+        self.by_id = {r.id: r for each in self.components for r in each.resources if r.id}
+        self.output_errors: list[ExpressionError] = []
+        self.outputs = {
+            name: compile_tree(tree, f"spec.outputs.{name}", self.output_errors, frozenset([LIVE]))
+            for name, tree in spec.outputs.items()
+        }
+        self._defaults: Object = {}
+        for part in parts.values():
+            self._defaults = merge_values(self._defaults, part.defaults)
+        self._schema: ValuesSchema | None = None
+        self.fatal += [*_order_faults(self.components), *self._adopt_schema(spec.values_schema)]
+        if not self.fatal:
+            self._check_references()
 
     @property
     def errors(self) -> list[str]:
         """Every fault, each starting with its path."""
-        faults = (error for each in self._components for error in (*each.when_errors, *each.resource_errors))
-        return [*self._fatal, *map(str, faults)]
+        faults = (error for each in self.components for error in (*each.when_errors, *each.resource_errors))
+        return [*self.fatal, *map(str, (*faults, *self.output_errors))]
 
-    def components(self, plane: ControlPlane) -> list[Component]:
-        """A bad expression fails only its own component. A bad order, or an exceeded limit, fails them all."""
-        if self._fatal:
-            raise TerminalError(f"Blueprint {plane.spec.blueprint}: {'; '.join(self._fatal)}")
-        for excess in values_excess(plane.spec.values, "spec.values"):
+    def values(self, own: Object) -> Object:
+        """A ControlPlane's values over the defaults. Raises if they are too large, or do not fit the schema."""
+        for excess in values_excess(own, "spec.values"):
             raise TerminalError(excess)
-        metadata = plane.metadata.model_dump(mode="json")
-        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k not in _BOOKKEEPING}
-        variables = Variables(merge_values(self._spec.defaults, plane.spec.values), metadata)
-        return [each.bind(variables, confined=not self._spec.allow_cluster_scope) for each in self._components]
+        values = merge_values(self._defaults, own)
+        if self._schema and (
+            faults := self._schema.faults(values := self._schema.with_defaults(values), "spec.values")
+        ):
+            raise Invalid("", "; ".join(faults))
+        return values
+
+    def _adopt_schema(self, written: Object | None) -> list[str]:
+        if written is None:
+            return []
+        try:
+            self._schema = schema = ValuesSchema(written)
+        except ValueError as error:
+            return [str(error)]
+        if faults := schema.faults(schema.with_defaults({}), "spec.schema, the default of values", partial=True):
+            return faults
+        self._defaults = merge_values(schema.with_defaults({}), self._defaults)
+        return schema.faults(self._defaults, "spec.defaults", partial=True)
+
+    def _check_references(self) -> None:
+        below: dict[str, set[str]] = {}
+        by_name = {each.name: each for each in self.components}
+        for name in graphlib.TopologicalSorter({c.name: c.depends_on for c in self.components}).static_order():
+            each = by_name[name]
+            below[name] = {further for direct in each.depends_on for further in (direct, *below[direct])}
+            each.when_errors += self._bad_references([each.when], below[name])
+            for resource in each.resources:
+                each.resource_errors += self._bad_references([*resource.expressions, resource.ready_when], below[name])
+        outputs = [expression for template in self.outputs.values() for expression in template.expressions]
+        self.output_errors += self._bad_references([*outputs], set(by_name))
+        self.output_errors += (
+            ExpressionError(each.path, "anyone who may read status could read this, so it cannot hold a Secret's data")
+            for each in outputs
+            for path in each.paths(LIVE)
+            if path[1:2] == ("data",) and path[0] in self.by_id and self.by_id[path[0]].is_secret
+        )
+
+    def _bad_references(self, expressions: list[Expression | None], readable: set[str]) -> Iterator[ExpressionError]:
+        for each in filter(None, expressions):
+            for fault in filter(None, map(self._schema.unknown, each.paths("values")) if self._schema else ()):
+                yield ExpressionError(each.path, fault)
+            for path in each.paths(LIVE):
+                if not path or path[0] not in self.by_id:
+                    known = ", ".join(sorted(self.by_id)) or "none"
+                    yield ExpressionError(each.path, f"write live.ID, with the id of a resource; there are: {known}")
+                elif (holder := self.by_id[path[0]].component.name) not in readable:
+                    yield ExpressionError(each.path, f"live.{path[0]} is in {holder}, which must be in dependsOn")
 
 
 def merge_values(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,9 +141,11 @@ def merge_values(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict
     return merged
 
 
-def _predicate(source: str | None, path: str, errors: list[ExpressionError]) -> Predicate | None:
+def _compile(
+    sort: type[_Expression], source: str | None, path: str, errors: list[ExpressionError], allowed: frozenset[str]
+) -> _Expression | None:
     try:
-        return None if source is None else Predicate(source, path)
+        return None if source is None else sort(source, path, allowed)
     except ExpressionError as error:
         errors.append(error)
         return None
@@ -133,17 +169,21 @@ def _literal_faults(manifest: Object, path: str) -> Iterator[ExpressionError]:
         yield ExpressionError(f"{path}.metadata.name", "this is required")
 
 
-def _order_faults(spec: BlueprintSpec) -> Iterator[str]:
-    position: dict[str, int] = {}
-    for i, component in enumerate(spec.components):
-        if position.setdefault(component.name, i) != i:
-            yield f"spec.components[{i}].name: {component.name} is already the name of another component"
-    for i, component in enumerate(spec.components):
-        for j, name in enumerate(component.depends_on):
-            if name not in position:
-                yield f"spec.components[{i}].dependsOn[{j}]: there is no component named {name}"
+def _order_faults(components: list[CompiledComponent]) -> Iterator[str]:
+    by_name: dict[str, CompiledComponent] = {}
+    by_id: dict[str, CompiledResource] = {}
+    for each in components:
+        if by_name.setdefault(each.name, each) is not each:
+            yield f"{each.path}.name: {each.name} is already the name of another component"
+        for resource in each.resources:
+            if resource.id and by_id.setdefault(resource.id, resource) is not resource:
+                yield f"{resource.path}.id: {resource.id} is already the id of another resource"
+    for each in components:
+        for j, name in enumerate(each.depends_on):
+            if name not in by_name:
+                yield f"{each.path}.dependsOn[{j}]: there is no component named {name}"
     try:
-        graphlib.TopologicalSorter({each.name: each.depends_on for each in spec.components}).prepare()
+        graphlib.TopologicalSorter({each.name: each.depends_on for each in components}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        yield f"spec.components[{position[cycle[0]]}].dependsOn: these form a cycle: {' -> '.join(cycle)}"
+        yield f"{by_name[cycle[0]].path}.dependsOn: these form a cycle: {' -> '.join(cycle)}"

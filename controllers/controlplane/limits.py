@@ -14,6 +14,15 @@ KIB, MIB = 1024, 1024 * 1024
 BLUEPRINT_BYTES = MIB
 BLUEPRINT_EXPRESSIONS = 5_000
 EXPRESSION_CHARACTERS = 4_096
+INCLUDED_BLUEPRINTS = 32
+STACK_BYTES = 12 * MIB
+"""A Blueprint with all that it includes."""
+REVISION_BYTES = 1_000_000
+"""The same, compressed. As base64, this fits in one object."""
+REVISIONS_KEPT = 10
+FOR_EACH_ITEMS, FOR_EACH_BYTES = 1_000, 8 * MIB
+"""What all the `forEach` resources of one ControlPlane may walk, and make."""
+GENERATED_VALUES, GENERATED_LENGTH = 1_000, 256
 NESTING = 100
 VALUES_BYTES = 256 * KIB
 VALUES_ITEMS = 10_000
@@ -29,9 +38,9 @@ EVALUATION_BYTES = 72 * MIB
 
 def blueprint_excess(spec: "BlueprintSpec") -> Iterator[str]:
     yield from values_excess(spec.defaults, "spec.defaults")
-    predicates = 0
+    yield from values_excess(spec.values_schema or {}, "spec.schema")
+    yield from values_excess(spec.outputs, "spec.outputs")
     for i, component in enumerate(spec.components):
-        predicates += bool(component.when) + sum(bool(each.when) for each in component.resources)
         for j, resource in enumerate(component.resources):
             if _shape(resource.manifest)[0] > NESTING:
                 yield f"spec.components[{i}].resources[{j}].manifest: this is nested over {NESTING} levels deep"
@@ -40,8 +49,10 @@ def blueprint_excess(spec: "BlueprintSpec") -> Iterator[str]:
         [(each.when, [(r.when, r.manifest) for r in each.resources]) for each in spec.components]
     )
     if len(encoded) > BLUEPRINT_BYTES:
-        yield f"spec.components: {_too_large(encoded, BLUEPRINT_BYTES)}; split the Blueprint"
-    if (count := predicates + encoded.count(b"${{")) > BLUEPRINT_EXPRESSIONS:
+        yield f"spec.components: {too_large(encoded, BLUEPRINT_BYTES)}; split the Blueprint, and use include"
+    bare = [each.when for each in spec.components]
+    bare += (text for each in spec.components for r in each.resources for text in (r.when, r.for_each, r.ready_when))
+    if (count := sum(map(bool, bare)) + encoded.count(b"${{")) > BLUEPRINT_EXPRESSIONS:
         yield f"spec.components: there are {count:,} expressions, and the limit is {BLUEPRINT_EXPRESSIONS:,}"
 
 
@@ -52,10 +63,10 @@ def values_excess(values: dict[str, Any], path: str) -> Iterator[str]:
     elif items > VALUES_ITEMS:
         yield f"{path}: there are {items:,} entries in all, and the limit is {VALUES_ITEMS:,}"
     elif len(encoded := msgspec.json.encode(values)) > VALUES_BYTES:
-        yield f"{path}: {_too_large(encoded, VALUES_BYTES)}; put large content in a ConfigMap"
+        yield f"{path}: {too_large(encoded, VALUES_BYTES)}; put large content in a ConfigMap"
 
 
-def _too_large(encoded: bytes, limit: int) -> str:
+def too_large(encoded: bytes, limit: int) -> str:
     return f"this is {-(-len(encoded) // KIB):,} KiB as JSON, and the limit is {limit // KIB:,} KiB"
 
 

@@ -12,6 +12,7 @@ from adapters.aws.pool.adapter import Machines
 from adapters.kubernetes import Manifests
 from controllers.controlplane import api as planes_api
 from controllers.controlplane.blueprint import CompiledBlueprint
+from controllers.controlplane.rendering import Rendering
 from controllers.nodepool import api as pools_api
 from controllers.nodepool.controller import machines, observe_options
 from reconciler import Component, Controller, Operator, ReadContext, Runtime, TerminalError
@@ -50,7 +51,7 @@ def build_operator(group: str) -> Operator:
         blueprint = await context.get(str(Blueprint.definition.kind.name), plane.spec.blueprint)
         if blueprint is None:
             raise TerminalError(f"there is no Blueprint named {plane.spec.blueprint}")
-        return CompiledBlueprint(Blueprint.model_validate(blueprint).spec).components(plane)
+        return Rendering(CompiledBlueprint(Blueprint.model_validate(blueprint).spec), plane).components()
 
     pools = Controller(NodePool, adapter=_SimulatedMachines(NodePool.definition.kind, observe_options))
     pools.component()(machines.function)

@@ -196,6 +196,7 @@ class NodePool(
     group="reconciler.dev",
     version="v1alpha1",
     scale=True,
+    user_roles=True,
     columns=[
         Column("Type", ".spec.platform.aws.instanceType"),
         Column("Desired", ".spec.replicas", "integer"),

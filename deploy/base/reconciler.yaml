@@ -146,6 +146,19 @@ spec:
                 type: object
                 description: Where the operator looks for its resources, and its creates in flight. Do not edit.
                 x-kubernetes-preserve-unknown-fields: true
+              revision:
+                type: integer
+                description: The revision of the Blueprint that is being run.
+              revisionDigest:
+                type: string
+                description: A digest of what that holds.
+              lastReadyRevision:
+                type: string
+                description: The number and digest of the last revision on which it was Ready.
+              outputs:
+                type: object
+                description: The Blueprint's outputs.
+                x-kubernetes-preserve-unknown-fields: true
           spec:
             description: Which stack is wanted, and how it differs from the Blueprint's defaults.
             required:
@@ -157,6 +170,10 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              revision:
+                minimum: 1
+                type: integer
+                description: Stay on this revision of the Blueprint.
               values:
                 description: 'Merged over the Blueprint''s defaults: maps key by key, and anything else whole.'
                 type: object
@@ -182,6 +199,10 @@ spec:
     - name: Paused Until
       type: string
       jsonPath: .spec.pausedUntil
+      priority: 1
+    - name: Revision
+      type: integer
+      jsonPath: .status.revision
       priority: 1
     - name: Ready
       type: string
@@ -222,7 +243,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw.
+            description: The Blueprint's revisions, and its ControlPlanes.
             type: object
             properties:
               observedGeneration:
@@ -345,16 +366,146 @@ spec:
                 type: object
                 description: Where the operator looks for its resources, and its creates in flight. Do not edit.
                 x-kubernetes-preserve-unknown-fields: true
+              revision:
+                type: integer
+                description: The newest revision.
+              revisionDigest:
+                type: string
+                description: A digest of what it holds.
+              lastGoodRevision:
+                type: integer
+                description: The newest on which every ControlPlane that could take it has been Ready.
+              controlPlanes:
+                type: integer
+                description: How many use this Blueprint.
+              readyControlPlanes:
+                type: integer
+                description: How many are Ready, on any revision.
+              updatedControlPlanes:
+                type: integer
+                description: How many are Ready on the newest revision.
+              movingControlPlanes:
+                type: integer
+                description: How many count against rollout.maxConcurrent.
+              heldControlPlanes:
+                type: integer
+                description: 'How many stay where they are: pinned, paused, being deleted, or not permitted.'
+              revisions:
+                type: array
+                description: The revisions that are kept.
+                items:
+                  description: The ControlPlanes that run one revision.
+                  required:
+                  - revision
+                  - controlPlanes
+                  - ready
+                  type: object
+                  properties:
+                    revision:
+                      description: Its number.
+                      type: integer
+                    controlPlanes:
+                      description: How many run it.
+                      type: integer
+                    ready:
+                      description: How many of those are Ready.
+                      type: integer
+              waitingFor:
+                type: array
+                description: The first of the ControlPlanes that the rollout waits for.
+                items:
+                  description: A ControlPlane that the rollout waits for.
+                  required:
+                  - namespace
+                  - name
+                  - reason
+                  type: object
+                  properties:
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    reason:
+                      description: Why, as one word.
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, for people.
+                      type: string
           spec:
             description: The stack that this Blueprint describes.
-            required:
-            - components
             type: object
             properties:
+              allowClusterScope:
+                default: false
+                description: Allow cluster-scoped objects, and objects outside the ControlPlane's namespace.
+                type: boolean
+              namespaceSelector:
+                description: The namespaces whose ControlPlanes may use this Blueprint. By default, all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels and their values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Further conditions.
+                    type: array
+                    items:
+                      description: A condition on one label.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How it relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          type: array
+                          items:
+                            type: string
+              rollout:
+                description: Move a few ControlPlanes at a time, and delete nothing unapproved. By default, all follow an edit at once.
+                type: object
+                properties:
+                  maxConcurrent:
+                    x-kubernetes-int-or-string: true
+                    default: 1
+                    description: 'How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1.'
+                    x-kubernetes-validations:
+                    - message: must be a number above 0, or a percentage such as 10%
+                      rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
+              schema:
+                type: object
+                description: A JSON Schema for the values. Keys that it does not name are errors.
+                x-kubernetes-preserve-unknown-fields: true
               defaults:
                 description: The values that a ControlPlane gets unless it sets its own.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              include:
+                description: Other Blueprints, whose components and defaults become part of this one's revisions.
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+              batch:
+                type: string
+                description: An included Blueprint of another batch is waited for, so that a stack in several parts changes at once.
               components:
                 description: The parts of the stack.
                 type: array
@@ -365,12 +516,12 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: The component's name, unique within the Blueprint.
+                      description: The component's name, unique within the Blueprint and those that it includes.
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$
                       type: string
                     when:
                       type: string
-                      description: A CEL expression over `values` and `metadata`. While it is false, the component's objects are pruned.
+                      description: A CEL expression. While it is false, the component's objects are pruned.
                     dependsOn:
                       description: Components that must be ready before this one is applied, and that are pruned after it.
                       type: array
@@ -380,22 +531,32 @@ spec:
                       description: The component's objects.
                       type: array
                       items:
-                        description: One object of a component.
+                        description: One object of a component or, with forEach, one for each item.
                         required:
                         - manifest
                         type: object
                         properties:
+                          id:
+                            pattern: ^[A-Za-z_][A-Za-z0-9_-]{0,62}$
+                            type: string
+                            description: 'The name under which outputs, and components that depend on this one, read the live object: `live.ID`.'
                           when:
                             type: string
-                            description: A CEL expression over `values` and `metadata`. While it is false, the object is not wanted.
+                            description: A CEL expression. While it is false, the object is not wanted.
+                          forEach:
+                            type: string
+                            description: A CEL expression that gives a list or a map. The manifest is rendered for each item or key, as `item`.
+                          readyWhen:
+                            type: string
+                            description: A CEL expression over the live object, `self`, in place of the usual rules of readiness.
                           manifest:
                             description: The object. Any string in it but apiVersion and kind may hold `${{ CEL }}`.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
-              allowClusterScope:
-                default: false
-                description: Allow cluster-scoped objects, and objects outside the ControlPlane's namespace.
-                type: boolean
+              outputs:
+                description: Values for each ControlPlane's status.outputs. Any string may hold `${{ CEL }}`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
           apiVersion:
             type: string
           kind:
@@ -403,6 +564,18 @@ spec:
     subresources:
       status: {}
     additionalPrinterColumns:
+    - name: Revision
+      type: integer
+      jsonPath: .status.revision
+    - name: Planes
+      type: integer
+      jsonPath: .status.controlPlanes
+    - name: Available
+      type: integer
+      jsonPath: .status.readyControlPlanes
+    - name: Up-to-date
+      type: integer
+      jsonPath: .status.updatedControlPlanes
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -1096,6 +1269,74 @@ spec:
       jsonPath: .status.conditions[?(@.type=="Ready")].message
       priority: 1
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blueprintrevisions.reconciler.dev
+spec:
+  group: reconciler.dev
+  names:
+    kind: BlueprintRevision
+    plural: blueprintrevisions
+    singular: blueprintrevision
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        description: A Blueprint as it was at one time. The operator makes and drops these.
+        required:
+        - spec
+        type: object
+        properties:
+          metadata:
+            type: object
+          spec:
+            description: It cannot be changed.
+            required:
+            - blueprint
+            - revision
+            - digest
+            - content
+            type: object
+            x-kubernetes-validations:
+            - message: cannot be changed
+              rule: self == oldSelf
+            properties:
+              blueprint:
+                description: The name of the Blueprint.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              revision:
+                description: The number, from 1.
+                type: integer
+              digest:
+                description: A digest of the content.
+                maxLength: 64
+                type: string
+              content:
+                description: 'The specs of the Blueprint and those that it includes: JSON, compressed by gzip, as base64.'
+                maxLength: 1500000
+                type: string
+          apiVersion:
+            type: string
+          kind:
+            type: string
+    subresources: {}
+    additionalPrinterColumns:
+    - name: Blueprint
+      type: string
+      jsonPath: .spec.blueprint
+    - name: Revision
+      type: integer
+      jsonPath: .spec.revision
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+---
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -1144,6 +1385,8 @@ rules:
   - namespaces
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -1240,9 +1483,20 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
+  - blueprintrevisions
+  - nodepools
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - reconciler.dev
+  resources:
   - blueprints
   - controlplanes
-  - nodepools
   verbs:
   - get
   - list
@@ -1344,6 +1598,88 @@ subjects:
 - kind: ServiceAccount
   name: reconciler
   namespace: reconciler-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-controlplane-viewer
+  labels:
+    app.kubernetes.io/name: reconciler
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - controlplanes
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-controlplane-editor
+  labels:
+    app.kubernetes.io/name: reconciler
+rules:
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - controlplanes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-nodepool-viewer
+  labels:
+    app.kubernetes.io/name: reconciler
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - nodepools
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: reconciler-nodepool-editor
+  labels:
+    app.kubernetes.io/name: reconciler
+rules:
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - nodepools
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - nodepools/scale
+  verbs:
+  - get
+  - update
+  - patch
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -14,6 +14,7 @@ INVALID_SPEC = "InvalidSpec"
 DELETING = "Deleting"
 PAUSED = "Paused"
 WAITING = "Waiting"
+WAITING_FOR_ROLLOUT = "WaitingForRolloutComplete"
 
 _LONGEST_MESSAGE = 2_000
 

@@ -4,17 +4,34 @@ import math
 
 from pydantic import ValidationError
 
+from reconciler.api.conditions import INVALID_SPEC, RECONCILIATION_ERROR, WAITING
+
 
 class ReconcileError(Exception):
     """A failure whose message says it all. It is shown in status as it is, and the pass is tried again."""
+
+    condition_reason = RECONCILIATION_ERROR
+    """Of the Ready condition, if this ends the whole pass and not just one component. A subclass may set its own."""
 
 
 class TerminalError(ReconcileError):
     """A failure that trying again cannot mend. The next pass comes when something that was read changes."""
 
 
+class Invalid(TerminalError):
+    """A field of the owner is wrong, as in `Invalid("spec.size", "cannot shrink")`. With no field, the whole is."""
+
+    condition_reason = INVALID_SPEC
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.field, self.message = field, message
+
+
 class Waiting(ReconcileError):
     """Not yet, and no failure. It is tried again when something that was read changes, or after `retry_after` s."""
+
+    condition_reason = WAITING
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -121,6 +121,7 @@ class Definition:
     scale: bool = False
     existing: bool = False
     """Someone else defines the kind, and owns its status."""
+    user_roles: bool = False
 
 
 class OwnerModel(Model):
@@ -151,7 +152,8 @@ class CustomResource(OwnerModel):
     """Subclass this with `group=` and `version=`, and give it a `spec`.
 
     For status fields of your own, subclass `Status` and declare it as `status`. Further class keywords: `kind`,
-    `plural`, `namespaced`, `short_names`, `columns`, and `scale` for `kubectl scale` on `spec.replicas`.
+    `plural`, `namespaced`, `short_names`, `columns`, `scale` for `kubectl scale` on `spec.replicas`, and `user_roles`
+    to let the built-in `view` role read the kind and to install a role for writing it.
     """
 
     status: Status | None = None
@@ -167,6 +169,7 @@ class CustomResource(OwnerModel):
         short_names: Sequence[str] = (),
         columns: Sequence[Column] = (),
         scale: bool = False,
+        user_roles: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init_subclass__(**kwargs)
@@ -174,7 +177,11 @@ class CustomResource(OwnerModel):
             raise TypeError(f'{cls.__name__} needs a group with a dot and a version: group="example.com", version="v1"')
         name = KindName.parse(f"{group}/{version}/{kind or cls.__name__}")
         cls.definition = Definition(
-            Kind(name, plural or guess_plural(name.kind), namespaced), short_names, columns, scale
+            Kind(name, plural or guess_plural(name.kind), namespaced),
+            short_names,
+            columns,
+            scale,
+            user_roles=user_roles,
         )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn, cast
 
 import typer
 
+from reconciler.cli.adopt import adopt_command
 from reconciler.cli.failures import MENDABLE, first_of
 from reconciler.cli.install import add_install_commands
 from reconciler.cli.options import Hook
@@ -41,7 +42,7 @@ def build_app(operator: BaseOperator, run_options: Sequence[Hook], install_optio
     ) -> None:
         pass
 
-    for command in (run_command, plan_command, render_command, status_command):
+    for command in (run_command, plan_command, render_command, status_command, adopt_command):
         app.command()(command(operator, run_options))
     add_install_commands(app, operator, install_options)
     return app

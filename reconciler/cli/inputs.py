@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 import structlog
 import typer
 
+from reconciler.api.resource import Definition
 from reconciler.kube.files import FileError, read_manifests
-from reconciler.kube.kinds import Object, check_namespace
+from reconciler.kube.kinds import Kind, Object, check_name, check_namespace
 from reconciler.runtime.process.logs import configure_logs
 
 
@@ -34,6 +35,21 @@ Files = Annotated[
 ]
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The form of the output.")]
 ShowLogs = Annotated[bool, typer.Option("--show-logs", help="Also log, with the traceback of a failed render.")]
+
+
+def parse_owner(text: str, definitions: Sequence[Definition]) -> tuple[Kind, str]:
+    written, _, name = text.partition("/")
+    choices = ", ".join(each.kind.name.kind.lower() for each in definitions)
+    try:
+        check_name(name)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not KIND/NAME, where KIND is one of {choices}") from None
+    for each in definitions:
+        group, version, kind = each.kind.name
+        names = (kind.lower(), each.kind.plural, *each.short_names)
+        if written.lower() in (name + suffix for name in names for suffix in ("", f".{group}", f".{version}.{group}")):
+            return each.kind, name
+    raise typer.BadParameter(f"this operator has no kind {written!r}; choose from {choices}")
 
 
 def set_logging(shown: bool) -> None:

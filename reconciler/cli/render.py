@@ -54,8 +54,8 @@ def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
         # Part of the objects would look like all of them to whatever reads the output.
         if any(each.errors for each in renderings):
             raise typer.Exit(1)
-        kinds = [each.kind for each in controllers if each.adapters]
-        if not any(each.owner.kind in kinds for each in renderings):
+        kinds = [each.kind for each in controllers if each.registered.default_adapter or each.registered.components]
+        if not any(each.dependencies or each.owner.kind in kinds for each in renderings):
             wanted = " or ".join(str(kind.name) for kind in kinds) or "kind with components"
             raise FileError(f"there is nothing to render: the files hold no {wanted}")
         if output_format == "json":

@@ -7,13 +7,12 @@ import anyio
 import typer
 
 from reconciler.api.errors import ReconcileError
-from reconciler.api.resource import Definition
 from reconciler.api.settings import Settings
-from reconciler.cli.inputs import ShowLogs, TextOrJson, namespace_option, set_logging
+from reconciler.cli.inputs import ShowLogs, TextOrJson, namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
 from reconciler.controller.operator import BaseOperator
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.kube.kinds import Kind, Object, ObjectKey, check_name
+from reconciler.kube.kinds import Kind, Object, ObjectKey
 
 if TYPE_CHECKING:
     from reconciler.preview.previewer import Previewer
@@ -52,7 +51,7 @@ def status_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
 
         set_logging(show_logs)
         call_hooks(hooks, extra)
-        kind, name = _parse(kind_and_name, definitions)
+        kind, name = parse_owner(kind_and_name, definitions)
         settings = Settings(kubeconfig=kubeconfig, context=context)
         with printer(as_json=output_format == "json", watching=keep_watching) as show:
             anyio.run(_follow, operator, settings, kind, namespace, name, show, keep_watching)
@@ -60,21 +59,6 @@ def status_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
     if definitions:
         status.__doc__ = (status.__doc__ or "").replace("KIND/", f"{definitions[0].kind.name.kind.lower()}/")
     return with_flags_of(hooks, status)
-
-
-def _parse(text: str, definitions: Sequence[Definition]) -> tuple[Kind, str]:
-    written, _, name = text.partition("/")
-    choices = ", ".join(each.kind.name.kind.lower() for each in definitions)
-    try:
-        check_name(name)
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not KIND/NAME, where KIND is one of {choices}") from None
-    for each in definitions:
-        group, version, kind = each.kind.name
-        names = (kind.lower(), each.kind.plural, *each.short_names)
-        if written.lower() in (name + suffix for name in names for suffix in ("", f".{group}", f".{version}.{group}")):
-            return each.kind, name
-    raise typer.BadParameter(f"this operator has no kind {written!r}; choose from {choices}")
 
 
 async def _follow(
@@ -112,10 +96,5 @@ async def _follow(
 async def _look(previewer: "Previewer", kind: Kind, key: ObjectKey) -> Object | None:
     from reconciler.cli.status_report import status_report
 
-    client = previewer.runtime.client
-    obj = await client.get(await client.kind(str(kind.name)), key.name, key.namespace)
-    if obj is None:
-        return None
-    controller = next(each for each in previewer.controllers if each.kind == kind)
-    [preview] = await previewer.preview([(controller, obj)], {})
-    return status_report(preview)
+    preview = await previewer.preview_live(kind, key)
+    return status_report(preview) if preview else None

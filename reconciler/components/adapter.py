@@ -117,7 +117,7 @@ class Adapter(ABC, Generic[DesiredT, ObservedT]):
         """One adapter to stand for two of the same name, which would otherwise prune each other's resources."""
         raise ValueError(f"two different adapters are named {self.name!r}; share one instance between the components")
 
-    # The rest serves `plan`, `render` and `status`. None of it may write.
+    # The rest serves `plan`, `render`, `status` and `adopt`. None of it may write.
 
     async def rehearse(self, scope: Scope, step: Step) -> Effect | Refused:
         """What `execute` would change, or how it would be refused."""
@@ -125,6 +125,13 @@ class Adapter(ABC, Generic[DesiredT, ObservedT]):
 
     def foresee(self, desired: Mapping[str, DesiredT], observed: ObservedT, plan: Plan) -> Sequence[Step]:
         """The steps that later rounds are expected to add, once those of `plan` are done. They are only shown."""
+        return ()
+
+    def adoptions(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Sequence[Step]:
+        """For `adopt`: the Kubernetes objects that are wanted and exist, but are not this owner's.
+
+        A target's `data` is the merge patch that lets the owner take it. A `reason` says who else has a claim to it.
+        """
         return ()
 
     def describe(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Mapping[Resource, Description]:

@@ -4,13 +4,14 @@ import copy
 import graphlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from reconciler.api.conditions import Verdict
 from reconciler.api.errors import ReconcileError
-from reconciler.api.plan import Observation, Resource
+from reconciler.api.plan import Observation, Resource, Step
 from reconciler.api.resource import OwnerModel
 from reconciler.components.adapter import Adapter
 from reconciler.runtime.callback import Callback
@@ -69,6 +70,18 @@ class Component(Generic[OwnerT]):
         return self.function(*arguments)
 
 
+@dataclass(frozen=True)
+class ComponentSet(Generic[OwnerT]):
+    """What a `components` function may return in place of a list, to say more from what it has just read."""
+
+    components: Sequence[Component[OwnerT]]
+    _: KW_ONLY
+    status: Render[OwnerT] | None = None
+    """As a `status` function, for this pass."""
+    guard: Callable[[Sequence[Step]], object] | None = None
+    """Is shown the prunes that are due, before each round that has any. If it raises, no further step is taken."""
+
+
 class Context(ReadContext, Generic[OwnerT]):
     """The read-only view that render functions and predicates get.
 
@@ -77,22 +90,37 @@ class Context(ReadContext, Generic[OwnerT]):
     Each of these raises if the adapter could not see everything, so that "not there" can be relied on.
     """
 
-    def __init__(self, current: Pass, component: Component[OwnerT] | None, observed: Mapping[str, Observation]) -> None:
+    def __init__(
+        self,
+        current: Pass,
+        component: Component[OwnerT] | None,
+        observed: Mapping[str, Observation],
+        verdict: Verdict | None = None,
+    ) -> None:
         """`observed` is by component. A status function has no component of its own, and may read any."""
         super().__init__(current)
         self._component = component
         self._observed = observed
+        self._verdict = verdict
+
+    @property
+    def verdict(self) -> Verdict:
+        """In a `ready` function, the adapter's judgement of the component. In a status function, that of them all."""
+        if self._verdict is None:
+            raise ReconcileError("only a ready function or a status function has a verdict to read")
+        return self._verdict
 
     @property
     def resources(self) -> Objects:
         """This component's live resources."""
         return self._of(self._component.name) if self._component else self._of(None)
 
-    def resource(self, kind: str, name: str) -> Any:
-        """One live resource, such as `("Secret", "login")`, or None. It is found while it moves between components."""
-        own = self._component.name if self._component else None
-        matches = [r for r in self._all(own) if (r.kind, r.name) == (kind.rpartition("/")[2], name)]
-        matches.sort(key=lambda resource: resource.component != own)
+    def resource(self, kind: str, name: str, namespace: str | None = None) -> Any:
+        """One live resource, such as `("Secret", "login")`, or None. It is found in whichever component it is."""
+        own, (api_version, _, kind) = self._component.name if self._component else None, kind.rpartition("/")
+        matches = [r for r in self._all(own) if (r.kind, r.name) == (kind, name)]
+        matches = [r for r in matches if namespace is None or r.namespace in ("", namespace)]
+        matches.sort(key=lambda r: (bool(api_version) and r.api_version != api_version, r.component != own))
         return copy.deepcopy(matches[0].data) if matches else None
 
     def observed(self, dependency: Component[OwnerT] | str) -> Objects:

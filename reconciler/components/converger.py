@@ -8,14 +8,14 @@ Caveats: steps run one after another. Concurrency comes from working on many own
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
 import structlog
 
-from reconciler.api.plan import Done, Observation, Outcome, Refused, Unknown
+from reconciler.api.plan import Done, Observation, Outcome, Refused, Step, Unknown
 from reconciler.components import bookkeeping, intents
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import Component
@@ -44,6 +44,7 @@ class Converger(Loop):
         self._last_start = math.inf
         """No step starts after this. It is halfway from the first snapshot to the deadline, so status has time."""
         self._paused = self._out_of_time = False
+        self._guard: Callable[[Sequence[Step]], object] | None = None
         self._steps = self._prunes = 0
         self.observed: Mapping[str, Observation] = {}
         """By component, as of the last snapshot."""
@@ -58,10 +59,15 @@ class Converger(Loop):
         return any(name not in self.adapters or self.adapters[name].needs_finalizer(entry) for name, entry in entries)
 
     async def converge(
-        self, components: Sequence[tuple[Component, str]] = (), owner: object = None, *, paused: bool = False
+        self,
+        components: Sequence[tuple[Component, str]] = (),
+        owner: object = None,
+        *,
+        paused: bool = False,
+        guard: Callable[[Sequence[Step]], object] | None = None,
     ) -> tuple[PassResult, bool]:
         """Go as far as is possible now. In teardown, also returns whether it is certain that nothing is left."""
-        self._paused, current = paused, self.current
+        self._paused, self._guard, current = paused, guard, self.current
         snapshot, decision = await self.run(components, owner)
         self.observed = snapshot.by_component
         waits = [await bookkeeping.drop_unused_kinds(self.lookups, snapshot, has_written=bool(self.tried))]
@@ -94,6 +100,8 @@ class Converger(Loop):
         decision = self._decide(snapshot)
         if not decision.next or self._paused or monotonic() >= self._last_start:
             return decision
+        if self._guard and (prunes := decision.prunes):
+            self._guard(prunes)
         if not await self._check_access(decision):
             return None
         await self._write_journal(snapshot, decision, self._untried(decision.allowed))

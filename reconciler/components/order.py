@@ -87,6 +87,12 @@ class Decision:
     """The untried steps of the earliest stage."""
     has_fights: bool = False
 
+    @property
+    def prunes(self) -> list[Step]:
+        """Those that are certain to be run, now or once their turn comes."""
+        due = (action.step for each in self.components if not each.withheld for action in each.outstanding)
+        return [step for step in due if step.prunes]
+
 
 def decide(
     snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Attempt], fights: Sequence[tuple[str, str]] = ()

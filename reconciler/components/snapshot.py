@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, NamedTuple
 
-from reconciler.api.conditions import Verdict
+from reconciler.api.conditions import WAITING_FOR_ROLLOUT, Verdict
 from reconciler.api.errors import ReconcileError, TerminalError, Waiting
 from reconciler.api.plan import Observation, Plan, Readiness, Step
 from reconciler.components import intents
@@ -172,8 +172,10 @@ class Lookups:
         if any(step.component == component.name and not step.prunes for step in plan.steps):
             return plan
         recheck, theirs = plan.recheck_after, plan.readiness.get(component.name, Readiness())
+        obstacle = theirs.error or theirs.rolling_out or theirs.unavailable
+        judged = Verdict(False, WAITING_FOR_ROLLOUT, obstacle) if obstacle else Verdict(True)
         try:
-            verdict = await self._call(component.ready, owner, Context(self.current, component, observed))
+            verdict = await self._call(component.ready, owner, Context(self.current, component, observed, judged))
             if not isinstance(verdict := Verdict(verdict) if isinstance(verdict, bool) else verdict, Verdict):
                 raise ReconcileError(f"ready returned {type(verdict).__name__}; it must return a bool or a Verdict")
             ours = Readiness(

@@ -10,6 +10,7 @@ from reconciler.api.conditions import (
     READY,
     RECONCILIATION_ERROR,
     WAITING,
+    WAITING_FOR_ROLLOUT,
     Verdict,
     merge_conditions,
     shorten,
@@ -27,7 +28,6 @@ AVAILABLE = "Available"
 ROLLOUT_COMPLETE = "RolloutComplete"
 
 WAITING_FOR_DEPENDENCIES = "WaitingForDependencies"
-WAITING_FOR_ROLLOUT = "WaitingForRolloutComplete"
 PRUNING = "Pruning"
 
 TASKS = "tasks"

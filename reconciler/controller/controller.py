@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from reconciler.api.conditions import Verdict
 from reconciler.api.durations import parse_duration
 from reconciler.api.rbac import READ, Rule
+from reconciler.api.resource import CustomResource
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import (
     Component,
@@ -51,6 +52,7 @@ class Registered:
     rules: list[Rule]
     paused_until: Callable[[Any], str | None] | None
     selector: str
+    crds: Sequence[type[CustomResource]]
     unfinished_tasks: set[object] = field(default_factory=set)
     """`@controller.task` without parentheses takes the function for a key, and leaves its decorator here."""
     timers: list[Timer] = field(default_factory=list)
@@ -77,7 +79,7 @@ class Controller(Generic[OwnerT]):
     components use, and those that no component uses any more but whose resources are still to be pruned. `rules` are
     the permissions that your own functions need. While `paused_until(owner)` gives `"true"` or a future time, only
     status is written; deletion goes ahead regardless. With a label `selector`, only the owners that match
-    are served, and one that stops matching is torn down.
+    are served, and one that stops matching is torn down. `crds` are further kinds to install, which nothing reconciles.
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class Controller(Generic[OwnerT]):
         rules: Sequence[Rule] = (),
         paused_until: Callable[[OwnerT], str | None] | None = None,
         selector: str = "",
+        crds: Sequence[type[CustomResource]] = (),
     ) -> None:
         Selector.parse(selector)
         if not hasattr(owner, "definition"):
@@ -97,7 +100,7 @@ class Controller(Generic[OwnerT]):
         self.owner = owner
         self.name = name or owner.definition.kind.name.kind.lower()
         self.extra_watches: list[ExtraWatch] = []
-        self._registered = Registered(adapter, list(rules), paused_until, selector)
+        self._registered = Registered(adapter, list(rules), paused_until, selector, crds)
         for each in (adapter, *adapters):
             self._registered.add_adapter(each)
 
@@ -164,12 +167,12 @@ class Controller(Generic[OwnerT]):
         return register
 
     def components(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that returns further `Component`s for an owner. If it raises, nothing is changed."""
+        """Decorate a function that returns further `Component`s, or a `ComponentSet`. If it raises, nothing changes."""
         self._register("components", Callback(function))
         return function
 
     def status(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that returns fields of your `Status` subclass, from what any component has now."""
+        """Decorate a function that returns fields of your `Status`, or a `Result`, from what components have now."""
         if self.owner.definition.existing:
             raise TypeError(f"the status of {self.owner.__name__} is not ours to write; record an Event instead")
         self._register("status", Callback(function))

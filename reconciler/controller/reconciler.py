@@ -16,13 +16,13 @@ import structlog
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from reconciler.api.conditions import DELETING, INVALID_SPEC, PAUSED, READY, RECONCILIATION_ERROR, WAITING, Verdict
-from reconciler.api.errors import TerminalError, Waiting, describe_invalid
+from reconciler.api.conditions import DELETING, PAUSED, READY, RECONCILIATION_ERROR, Verdict
+from reconciler.api.errors import Invalid, ReconcileError, TerminalError, Waiting, describe_invalid
 from reconciler.api.pause import seconds_paused
 from reconciler.api.resource import OwnerModel, Status, leniently
 from reconciler.components import claim
 from reconciler.components.adapter import Adapter
-from reconciler.components.component import Component, Context, in_order
+from reconciler.components.component import Component, ComponentSet, Context, in_order
 from reconciler.components.converger import Converger
 from reconciler.components.journal import Journal
 from reconciler.components.snapshot import Lookups
@@ -45,10 +45,6 @@ _WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
 _TEARDOWN_RECHECK, _STOPPING_RECHECK = 30.0, 0.25
 
 log = structlog.get_logger()
-
-
-class _InvalidSpec(TerminalError):
-    pass
 
 
 class Pause(NamedTuple):
@@ -131,11 +127,11 @@ class Reconciler:
                 return await claim.stand_aside(current, refusal)
             except Waiting as waiting:
                 result |= PassResult(
-                    conditions={READY: Verdict(False, WAITING, current.explain(waiting))},
+                    conditions={READY: Verdict(False, waiting.condition_reason, current.explain(waiting))},
                     requeue_after=waiting.retry_after,
                 )
             except Exception as error:
-                reason = INVALID_SPEC if isinstance(error, _InvalidSpec) else RECONCILIATION_ERROR
+                reason = error.condition_reason if isinstance(error, ReconcileError) else RECONCILIATION_ERROR
                 result |= _failed(reason, current.explain(error), retry=not isinstance(error, TerminalError))
         if deadline.cancelled_caught:
             result |= _failed(RECONCILIATION_ERROR, f"the pass took over {timeout:g}s", retry=True)
@@ -144,12 +140,12 @@ class Reconciler:
     def parse(self, obj: Object) -> OwnerModel:
         obj = without_marks(obj) if self.selector or self._model.definition.existing else obj
         if CUT in msgspec.json.encode(obj):
-            raise _InvalidSpec("this object is nested too deeply to be read")
+            raise Invalid("", "this object is nested too deeply to be read")
         try:
             return self._model.model_validate(obj)
         except ValidationError as error:
             if any(fault["loc"][:1] != ("status",) for fault in error.errors()):
-                raise _InvalidSpec(describe_invalid(error)) from None
+                raise Invalid("", describe_invalid(error)) from None
         # Only a pass can mend a bad status, so a bad status must not stop the pass.
         return self._model.model_validate({key: value for key, value in obj.items() if key != "status"})
 
@@ -159,13 +155,14 @@ class Reconciler:
         message = "paused until spec.pausedUntil is removed" if until == "true" else f"paused until {until}"
         return Pause(seconds, message) if seconds else None
 
-    async def components(self, current: Pass, owner: OwnerModel) -> list[tuple[Component, str]]:
-        """Dependencies first, each with the name of its adapter."""
+    async def components(self, current: Pass, owner: OwnerModel) -> tuple[list[tuple[Component, str]], ComponentSet]:
+        """All of them, dependencies first and each with the name of its adapter; and those that were computed."""
         if not self._compute:
-            return self._declared
+            return self._declared, ComponentSet(())
         computed = await self._compute(owner, ReadContext(current))
+        computed = computed if isinstance(computed, ComponentSet) else ComponentSet(computed)
         try:
-            return self._arrange([*self.registered.components, *computed])
+            return self._arrange([*self.registered.components, *computed.components]), computed
         except ValueError as error:
             raise TerminalError(str(error)) from None
 
@@ -191,13 +188,15 @@ class Reconciler:
         pause = self.pause(owner)
         paused = pause and Verdict(True, PAUSED, pause.message)
         yield PassResult(conditions={PAUSED: paused}, requeue_after=pause.seconds if pause else math.inf)
-        converged, _ = await loop.converge(await self.components(current, owner), owner, paused=bool(pause))
+        components, computed = await self.components(current, owner)
+        converged, _ = await loop.converge(components, owner, paused=bool(pause), guard=computed.guard)
         yield converged
         if self.registered.timers:
             for result in self._keep_timers(current, owner, paused=bool(pause)):
                 yield result
-        if self._status:
-            yield await self._status_from(self._status, owner, Context(current, None, loop.observed), converged)
+        for function in filter(None, (computed.status and Callback(computed.status), self._status)):
+            context: Context = Context(current, None, loop.observed, converged.conditions[READY])
+            yield await self._status_from(function, owner, context, converged)
         if self._reconcile and not pause:
             if current.owner.inherited:
                 await current.owner.confirm()
@@ -222,6 +221,8 @@ class Reconciler:
             if converged.is_ready or isinstance(error, OwnerChanged):
                 raise
             return PassResult()
+        if isinstance(fields, Result):
+            return self._from_result(fields, may_set_ready=converged.is_ready)
         fields = fields.model_dump(exclude_unset=True) if isinstance(fields, BaseModel) else fields or {}
         if not isinstance(fields, Mapping):
             raise TerminalError(f"the status function returned {type(fields).__name__}; return a dict of status fields")
@@ -262,6 +263,9 @@ class Reconciler:
         result = await function(owner, context)
         if not isinstance(result := Result() if result is None else result, Result):
             raise TerminalError(f"the function returned {type(result).__name__}; return a Result or None")
+        return self._from_result(result, may_set_ready=may_set_ready)
+
+    def _from_result(self, result: Result, *, may_set_ready: bool) -> PassResult:
         return PassResult(
             status=self._own_status(result.status) if result.status else {},
             conditions={
@@ -286,7 +290,7 @@ class Reconciler:
 
 
 def _failed(reason: str, message: str, *, retry: bool) -> PassResult:
-    return PassResult(conditions={READY: Verdict(False, reason, message)}, retry=retry)
+    return PassResult(conditions={READY: Verdict(False, reason, message)}, retry=retry, failed=True)
 
 
 async def _keep_watching(adapter: Adapter[Any, Any], wake: Callable[[ObjectKey], None]) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from reconciler.api.resource import Column, CustomResource
+from reconciler.controller.controller import registered
 from reconciler.controller.operator import BaseOperator
 from reconciler.install.schema import structural_schema
 from reconciler.install.session import Session, describe, refuse
@@ -18,7 +19,7 @@ _READY = '.status.conditions[?(@.type=="Ready")]'
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-def crd_for(owner: type[CustomResource]) -> Object:
+def crd_for(owner: type[CustomResource], *, reconciled: bool = True) -> Object:
     definition = owner.definition
     kind = definition.kind
     schema = structural_schema(owner)
@@ -38,13 +39,16 @@ def crd_for(owner: type[CustomResource]) -> Object:
         Column("Age", ".metadata.creationTimestamp", "date"),
         Column("Message", f"{_READY}.message", wide=True),
     ]
+    if not reconciled:
+        del schema["properties"]["status"]
+        columns = [each for each in columns if not each.json_path.startswith(_READY)]
     scale = {"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
     version = {
         "name": kind.name.version,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": {key: value for key, value in schema.items() if value != []}},
-        "subresources": {"status": {}, **(scale if definition.scale else {})},
+        "subresources": {"status": {}, **(scale if definition.scale else {})} if reconciled else {},
         "additionalPrinterColumns": [
             {"name": each.name, "type": each.type, "jsonPath": each.json_path, **({"priority": 1} if each.wide else {})}
             for each in columns
@@ -67,6 +71,7 @@ def crd_for(owner: type[CustomResource]) -> Object:
 def gather_crds(operator: BaseOperator, paths: Sequence[Path] = ()) -> list[Object]:
     """The operator's own CRDs, then those in `paths`. One that is given twice counts once, unless the two differ."""
     own = [crd_for(controller.owner) for controller in operator.controllers if not controller.owner.definition.existing]
+    own += (crd_for(kind, reconciled=False) for each in operator.controllers for kind in registered(each).crds)
     found = {crd["metadata"]["name"]: (crd, "the operator's own") for crd in own}
     for path in paths:
         if not (located := locate_manifests(path)):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from reconciler.api.rbac import Rule
+from reconciler.api.rbac import READ, Rule
 from reconciler.controller.operator import BaseOperator
 from reconciler.install.handover import CLUSTER_API, SINGLETON
 from reconciler.install.options import Installation, InstallScope
@@ -65,6 +65,22 @@ def roles_and_bindings(operator: BaseOperator, namespace: str, further: Iterable
     }
     roles = (operator_role(operator, further), extensions, election)
     return [each for role in roles for each in (role, binding(role, name, namespace))]
+
+
+def user_roles(operator: BaseOperator) -> list[Object]:
+    """`view` gets to read, and `edit` and `admin` through it. Writing spends the operator's rights, so it is opt-in."""
+    roles = []
+    for definition in (each.owner.definition for each in operator.controllers if each.owner.definition.user_roles):
+        kind = definition.kind
+        name, resource = f"{operator.name}-{kind.name.kind.lower()}", (kind.name.group, kind.plural)
+        viewer, editor = (
+            head(f"{_GROUP}/v1/ClusterRole", f"{name}-{who}", operator.name) for who in ("viewer", "editor")
+        )
+        viewer["metadata"]["labels"][f"{_GROUP}/aggregate-to-view"] = "true"
+        scale = Rule(kind.name.group, f"{kind.plural}/scale", ("get", "update", "patch") if definition.scale else ())
+        roles.append(viewer | {"rules": policy_rules([Rule(*resource, READ)])})
+        roles.append(editor | {"rules": policy_rules([Rule(*resource, _VERB_ORDER), scale])})
+    return roles
 
 
 def binding(role: Object, account: str, namespace: str) -> Object:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from reconciler.api.rbac import Rule
 from reconciler.install.options import Installation
-from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings
+from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings, user_roles
 from reconciler.kube.kinds import Object
 from reconciler.runtime.process.term import SHUTDOWN_SECONDS
 
@@ -34,6 +34,7 @@ def resources_for(installation: Installation, further_rules: Iterable[Rule] = ()
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
         account,
         *roles_and_bindings(installation.operator, namespace, further_rules),
+        *user_roles(installation.operator),
         head("policy/v1/PodDisruptionBudget", name, name, namespace) | {"spec": budget},
         head("apps/v1/Deployment", name, name, namespace) | {"spec": deployment},
     ]

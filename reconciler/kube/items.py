@@ -40,6 +40,29 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         return cls(raw, metadata, ObjectKey(metadata.namespace, metadata.name), revision_of(metadata.resource_version))
 
 
+class _Declared(msgspec.Struct, rename="camel"):
+    uid: str = ""
+    generation: int = 0
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    deletion_timestamp: str | None = None
+
+
+class _DeclaredHead(msgspec.Struct):
+    metadata: _Declared
+
+
+_decode_declared = tolerant(msgspec.json.Decoder(_DeclaredHead).decode)
+
+
+def version_of(item: Item | None, *, status: bool = True) -> object:
+    """What changes whenever the object does or, without `status`, whenever anything else of it does."""
+    if item is None:
+        return None
+    declared = None if status else _decode_declared(item.raw).metadata
+    return declared if declared and declared.generation else item.metadata.resource_version
+
+
 def revision_of(resource_version: str) -> int:
     """Resource versions of one kind are ordered integers. For an aggregated API that has others, this is 0: unknown."""
     return int(resource_version) if resource_version.isdecimal() else 0

@@ -75,7 +75,7 @@ async def render_one(
 ) -> Rendering:
     """`observed` are the owner's own resources."""
     owner, reader = Owner(_NO_CACHE, controller.kind, obj, serving=controller.serving("")), _FileReader(objects)
-    current = Pass(Runtime(Settings(), _NO_CACHE, Metrics(), lambda: None), owner, reader, {})
+    current = Pass(Runtime(Settings(), _NO_CACHE, Metrics(), lambda: None, preview=True), owner, reader, {})
     rendering = Rendering(owner, current.redactor, missed=reader.missed)
     try:
         parsed = controller.parse(obj)
@@ -83,7 +83,7 @@ async def render_one(
         # The model of someone else's kind has only the fields that are read.
         if not owner.serving.existing and (unknown := list(_unknown_fields(written, parsed, ""))):
             raise ReconcileError("; ".join(f"{path.removeprefix('.')}: there is no such field" for path in unknown))
-        components = await controller.components(current, parsed)
+        components, _ = await controller.components(current, parsed)
     except Exception as error:
         rendering.errors.append(current.explain(error))
         rendering.failures[""] = error
@@ -142,7 +142,7 @@ class _FileReader(Reader):
             if Selector.parse(selector).matches(obj["metadata"].get("labels") or {})
         ]
 
-    async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
+    async def get(self, kind: Kind, key: ObjectKey, *, status: bool = True) -> Object | None:
         for place in (key, key._replace(namespace="")):
             if obj := self._objects.get((kind.name.unversioned, place)):
                 return copy.deepcopy(obj)

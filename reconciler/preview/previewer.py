@@ -17,12 +17,13 @@ from reconciler.api.plan import Plan, Refused, Resource, Step
 from reconciler.api.settings import Settings
 from reconciler.components.adapter import Adapter, Description, Effect
 from reconciler.components.claim import check_operator
+from reconciler.components.component import Component
 from reconciler.components.loop import Loop
 from reconciler.components.order import Attempt, Decision, decide
 from reconciler.components.snapshot import EVERYWHERE, ActionKey, RenderedComponent, Snapshot
 from reconciler.controller.operator import BaseOperator
 from reconciler.controller.reconciler import Reconciler
-from reconciler.kube.kinds import Object
+from reconciler.kube.kinds import Kind, Object, ObjectKey
 from reconciler.preview.readonly import DirectReader, Overlay, read_only_runtime
 from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Pass, Runtime
@@ -46,6 +47,7 @@ class Preview:
     effects: Mapping[ActionKey, Effect] = field(default_factory=dict)
     later: Sequence[Step] = ()
     descriptions: Mapping[Resource, Description] = field(default_factory=dict)
+    adoptions: Sequence[Step] = ()
 
 
 class Previewer:
@@ -80,6 +82,13 @@ class Previewer:
                 tasks.start_soon(work)
         return [previews[position] for position in range(len(owners))]
 
+    async def preview_live(self, kind: Kind, key: ObjectKey) -> Preview | None:
+        """Of an owner as the cluster has it, if it does."""
+        client = self.runtime.client
+        obj = await client.get(await client.kind(str(kind.name)), key.name, key.namespace)
+        controller = next(each for each in self.controllers if each.kind == kind)
+        return (await self.preview([(controller, obj)], {}))[0] if obj else None
+
     async def _one(self, controller: Reconciler, obj: Object, overlay: Overlay) -> Preview:
         serving, timeout = controller.serving(self.runtime.client.field_manager), self.runtime.settings.pass_timeout
         owner = Owner(self.runtime.cache, controller.kind, obj, serving=serving)
@@ -104,12 +113,12 @@ class _Rehearsal(Loop):
 
     async def preview(self, controller: Reconciler, blank: Preview) -> Preview:
         await check_operator(self.lookups)
-        owner, components, paused, errors = None, [], False, []
+        owner, components, paused, errors = None, list[tuple[Component, str]](), False, []
         try:
             if not self.current.owner.deleting:
                 owner = controller.parse(self.current.owner.object)
                 paused = bool(controller.pause(owner))
-                components = await controller.components(self.current, owner)
+                components, _ = await controller.components(self.current, owner)
             elif self.current.owner.has_finalizer:
                 owner, components = controller.parse_leniently(self.current.owner.object), controller.on_delete()
         except Exception as error:
@@ -120,15 +129,16 @@ class _Rehearsal(Loop):
             snapshot, decision = await self.run(components, owner)
 
         told = [error for component in decision.components for error in component.errors]
-        descriptions, later = dict[Resource, Description](), list[Step]()
+        descriptions, later, adoptions = dict[Resource, Description](), list[Step](), list[Step]()
         for name, observed in snapshot.observed.items():
             errors += (each for each in dict.fromkeys(observed.unknown.values()) if each not in told)
             if EVERYWHERE not in observed.unknown:
                 descriptions |= self.adapters[name].describe(snapshot.desired[name], observed)
                 later += self.adapters[name].foresee(snapshot.desired[name], observed, snapshot.plans[name])
+                adoptions += self.adapters[name].adoptions(snapshot.desired[name], observed)
         blind = any(EVERYWHERE in each.unknown for each in snapshot.observed.values())
         preview = replace(blank, decision=decision, errors=errors, paused=paused, blind=blind)
-        return replace(preview, effects=self._effects, later=later, descriptions=descriptions)
+        return replace(preview, effects=self._effects, later=later, descriptions=descriptions, adoptions=adoptions)
 
     async def act(self, snapshot: Snapshot) -> Decision | None:
         self.tried, self._effects, replan = {}, {}, False

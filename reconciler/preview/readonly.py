@@ -46,7 +46,7 @@ async def read_only_runtime(settings: Settings, field_manager: str) -> AsyncIter
         _ReadOnlyConnection.open(settings.kubeconfig, settings.context, agent=field_manager) as connection,
         Cache.open(Client(connection, field_manager)) as cache,
     ):
-        yield Runtime(settings, cache, Metrics(), _refuse)
+        yield Runtime(settings, cache, Metrics(), _refuse, preview=True)
 
 
 class DirectReader(Reader):
@@ -71,7 +71,7 @@ class DirectReader(Reader):
                 found |= {key: copy.deepcopy(obj)} if matches else {}
         return [found[key] for key in sorted(found)]
 
-    async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
+    async def get(self, kind: Kind, key: ObjectKey, *, status: bool = True) -> Object | None:
         if obj := self._overlay.get((kind.name.unversioned, key)):
             self.used_overlay = True
             return copy.deepcopy(obj)

@@ -20,16 +20,28 @@ class ReadContext:
     def __init__(self, current: Pass) -> None:
         self._pass = current
 
-    async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
+    @property
+    def preview(self) -> bool:
+        """Whether this is for a command that only looks, such as `plan`, and not for the operator."""
+        return self._pass.runtime.preview
+
+    def conceal(self, value: str) -> None:
+        """Keep a secret that is made from another out of status, Events, logs and plans. Secrets' own values are."""
+        self._pass.redactor.conceal(value)
+
+    async def get(self, kind: str, name: str, namespace: str | None = None, *, status: bool = True) -> Object | None:
         """Read any object, as in `await context.get("v1/Secret", "login")`. A later change to it starts a new pass.
 
-        The namespace defaults to the owner's. None means that the object, or its whole kind, does not exist.
+        The namespace defaults to the owner's. None means that the object, or its whole kind, does not exist. With
+        `status=False` its status is left out, and a change to that alone starts no pass.
         """
         if not (served := await self._served(kind)):
             return None
         key = served.key(self._pass.owner.key.namespace if namespace is None else namespace, name)
-        if obj := await self._pass.reader.get(served, key):
+        if obj := await self._pass.reader.get(served, key, status=status):
             self._pass.redactor.notice(obj)
+            if not status:
+                obj.pop("status", None)
         return obj
 
     async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:

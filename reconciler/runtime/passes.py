@@ -39,6 +39,8 @@ class Runtime:
     metrics: Metrics
     check_leadership: Callable[[], None]
     """Raises unless this process may still write. Call it just before each write to an outside service."""
+    preview: bool = False
+    """This is a command that only looks, such as `plan`, and not the operator."""
 
     async def mirror(self, kind: str, changed: Callable[[Object, bool], None]) -> Callable[[], Awaitable[None]]:
         """Call `changed(obj, exists)` for each object of a kind, now and on every change, until the process ends.
@@ -122,6 +124,8 @@ class PassResult:
     retry: bool = False
     """Whether to try again after a backoff."""
     requeue_after: float = math.inf
+    failed: bool = False
+    """An error ended the pass."""
     skip_status: bool = False
     """The owner has changed, has been let go, or is another's."""
     steps: int = 0
@@ -134,6 +138,7 @@ class PassResult:
             conditions={**self.conditions, **later.conditions},
             retry=self.retry or later.retry,
             requeue_after=max(min(self.requeue_after, later.requeue_after), 0.0),
+            failed=self.failed or later.failed,
             skip_status=self.skip_status or later.skip_status,
             steps=self.steps + later.steps,
             prunes=self.prunes + later.prunes,
@@ -146,7 +151,8 @@ class PassResult:
 
     @property
     def has_error(self) -> bool:
-        return bool((ready := self.conditions.get(READY)) and ready.reason in (RECONCILIATION_ERROR, INVALID_SPEC))
+        ready = self.conditions.get(READY)
+        return self.failed or bool(ready and ready.reason in (RECONCILIATION_ERROR, INVALID_SPEC))
 
 
 async def write_status(current: Pass, result: PassResult) -> None:

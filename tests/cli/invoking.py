@@ -34,14 +34,18 @@ class Ending(NamedTuple):
 
 
 def invoke(operator, *arguments):
-    out, err, logging = io.StringIO(), io.StringIO(), structlog.get_config()
+    out, err, logging = (
+        io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True),
+        io.StringIO(),
+        structlog.get_config(),
+    )
     argv = patch.object(sys, "argv", [operator.name, *map(str, arguments)])
     try:
         with argv, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
             operator.main()
     finally:
         structlog.configure(**logging)
-    return Ending(ending.value.code, out.getvalue(), err.getvalue())
+    return Ending(ending.value.code, out.buffer.getvalue().decode(), err.getvalue())
 
 
 class Commands:

@@ -5,7 +5,16 @@ import pytest
 from tests.world import ROOT
 
 # The tests of rules 1 and 6 kill a real operator at the writes of the others too.
-LONG = ("predicate", "component-removed", "dependency-chain", "dynamic-hosts", "node-roll", "password-and-claim")
+LONG = (
+    "predicate",
+    "component-removed",
+    "dependency-chain",
+    "dynamic-hosts",
+    "node-roll",
+    "password-and-claim",
+    "rollout",
+    "generated",
+)
 SCENARIOS = ["cluster-scoped-child", *(pytest.param(name, marks=pytest.mark.slow) for name in LONG)]
 
 

@@ -93,7 +93,7 @@ def test_each_form_of_a_file_gives_its_objects(read, content, count):
         (f"{HEAD}spec: {'[' * 300}", "4: this is nested more than"),
         (f"{HEAD}---\n- a", "5: expected a Kubernetes object"),
         (f"{HEAD}---\nkind: Thing", "5: this object has no apiVersion"),
-        (HEAD.replace("Thing", "thing"), "1: 'example.com/v1/thing' is not a kind"),
+        (HEAD.replace("Thing", "a thing"), "1: 'example.com/v1/a thing' is not a kind"),
         (HEAD.replace("name: a", "name: 1"), "1: this Thing needs metadata.name"),
         (json.dumps(THING | {"spec": "\ud83d"}), "1: this object holds half a surrogate pair"),
     ],

@@ -37,6 +37,8 @@ class Confined:
     """Return manifests in this to have any refused that is cluster-scoped or outside the owner's namespace."""
 
     manifests: Iterable[Object]
+    remedy: str = ""
+    """How to lift the restriction, for the error."""
 
 
 def normalize(rendered: Any) -> list[Object]:
@@ -64,7 +66,7 @@ def kind_name(manifest: Object) -> KindName:
         raise ReconcileError(str(error)) from None
 
 
-def locate(manifest: Object, kind: Kind, owner: Marks, *, confined: bool) -> Identity:
+def locate(manifest: Object, kind: Kind, owner: Marks, confined: Confined | None) -> Identity:
     """Settle the manifest's namespace."""
     metadata = manifest["metadata"]
     what = f"{manifest['kind']} {metadata['name']}"
@@ -73,7 +75,8 @@ def locate(manifest: Object, kind: Kind, owner: Marks, *, confined: bool) -> Ide
         raise ReconcileError(f"{what} needs metadata.namespace, since its owner is cluster-scoped")
     if confined and (not namespace or namespace != owner.namespace):
         where = f"is in namespace {namespace!r}" if namespace else "is cluster-scoped"
-        raise ReconcileError(f"{what} {where}, and only objects in namespace {owner.namespace} are allowed here")
+        allowed = f"only objects in namespace {owner.namespace} are allowed here"
+        raise ReconcileError("; ".join(filter(None, (f"{what} {where}, and {allowed}", confined.remedy))))
     metadata.pop("namespace", None)
     if namespace:
         _check_name(namespace, f"{what}: metadata.namespace")

@@ -35,6 +35,11 @@ _ORDER = {
         ("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch", "CronJob.batch", "Pod"),
         (_EVERYTHING_ELSE, 1),
     ),
+    # A webhook that nothing serves yet could refuse the very workload that is to serve it.
+    **{
+        f"{kind}WebhookConfiguration.admissionregistration.k8s.io": (_EVERYTHING_ELSE, 2)
+        for kind in ("Mutating", "Validating")
+    },
 }
 
 
@@ -197,10 +202,20 @@ def _prune(found: Resource) -> Step:
     return Step(DELETE, found, "it is no longer wanted", prunes=True, stage=_PRUNING, event="Pruned")
 
 
+def adoptions(desired: Mapping[str, Desired], live: Live) -> Iterator[Step]:
+    for each in (each for component in desired.values() for each in component.objects):
+        if (foreign := live.foreign.get(each.identity)) and marks.annotations(foreign).get(marks.ADOPT) != "true":
+            patch = {"metadata": {"uid": foreign["metadata"]["uid"], "annotations": {marks.ADOPT: "true"}}}
+            yield Step(ADOPT, replace(each.resource, data=patch), _claim(foreign, live.owner))
+
+
+def _claim(foreign: Object, owner: Marks) -> str:
+    if controller := owner.other_controller(foreign):
+        return f"is controlled by {controller['kind']} {controller['name']}"
+    marked = marks.annotations(foreign).get(marks.OWNED_BY)
+    return f"is marked for {marked}" if marked and marked != owner.identity else ""
+
+
 def _conflict(target: Resource, foreign: Object, owner: Marks) -> str:
-    controller, marked = owner.other_controller(foreign), marks.annotations(foreign).get(marks.OWNED_BY)
-    if controller:
-        whose = f"is controlled by {controller['kind']} {controller['name']}"
-    else:
-        whose = f"is marked for {marked}" if marked and marked != owner.identity else "is not ours"
-    return f'conflict: {target} already exists and {whose}; annotate it with {marks.ADOPT}: "true" to take it over'
+    remedy = f'annotate it with {marks.ADOPT}: "true" to take it over, as the adopt command does'
+    return f"conflict: {target} already exists and {_claim(foreign, owner) or 'is not ours'}; {remedy}"

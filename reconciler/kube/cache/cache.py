@@ -53,13 +53,13 @@ class Cache:
             self._start(key, source, Watch(self.client, kind, source, namespace, selector))
         return source
 
-    def references(self, kind: Kind, namespace: str) -> References:
+    def references(self, kind: Kind, namespace: str, *, status: bool = True) -> References:
         # A process that serves some namespaces may have no right to watch the others.
         namespace = namespace if kind.namespaced and self.namespace else ""
-        key = (kind, namespace)
+        key = (kind, namespace, status)
         source = self._sources[kind.name.unversioned].get(key)
         if not isinstance(source, References) or source.lifetime.cancel_called:
-            source = References(self.client, kind, namespace)
+            source = References(self.client, kind, namespace, status=status)
             self._start(key, source, Watch(self.client, kind, source, namespace, changes_only=True))
         return source
 

@@ -8,6 +8,7 @@ from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.informer import ANY, BY_NAMESPACE
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
+from reconciler.kube.items import Item, decode, version_of
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.subscribers import Subscribers, Wake
 
@@ -35,8 +36,8 @@ class Reader:
         self.wake = wake
         self._held: set[_Subscription] = set()
         self._renewed: set[_Subscription] = set()
-        self._read: dict[tuple[Kind, ObjectKey], tuple[str, str]] = {}
-        """The UID and resource version at which this pass has read each single object."""
+        self._read: dict[tuple[Kind, ObjectKey, bool], Item | None] = {}
+        """Each single object as this pass has read it, with or without regard to its status."""
         self._listed: dict[tuple[Kind, str, str], set[_Version]] = {}
         self._caught_up: set[Hashable] = set()
         self._just_caught_up: set[Hashable] = set()
@@ -65,18 +66,17 @@ class Reader:
         await informer.ready()
         return informer.indexed(value)
 
-    async def get(self, kind: Kind, key: ObjectKey) -> Object | None:
-        references = self._cache.references(kind, key.namespace)
+    async def get(self, kind: Kind, key: ObjectKey, *, status: bool = True) -> Object | None:
+        references = self._cache.references(kind, key.namespace, status=status)
         self.subscribe(references.subscribers, key)
         try:
-            obj = await references.get(key)
+            item = await references.get(key)
         except KindNotServed:
             if await self.kind(kind.name._replace(version="")):
                 raise
             return None
-        metadata = obj["metadata"] if obj else {}
-        self._read[kind, key] = (metadata.get("uid", ""), metadata.get("resourceVersion", ""))
-        return obj
+        self._read[kind, key, status] = item
+        return decode(item.raw, kind) if item else None
 
     async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
         """Every match in one namespace or, if that is empty, in all. Owners share one watch for a kind and selector."""
@@ -98,9 +98,9 @@ class Reader:
                     await self._cache.refresh(kind, key, uid)
                 self._caught_up = {*self._just_caught_up, (kind, namespace, selector)}
                 return False
-        for (kind, key), (uid, version) in self._read.items():
-            latest = await self._cache.refresh(kind, key, uid)
-            if (latest.metadata.resource_version if latest else "") != version:
+        for (kind, key, status), item in self._read.items():
+            latest = await self._cache.refresh(kind, key, item.metadata.uid if item else "")
+            if version_of(latest, status=status) != version_of(item, status=status):
                 return False
         return True
 

@@ -11,8 +11,8 @@ import anyio
 
 from reconciler.kube.cache.source import Source
 from reconciler.kube.client import Client
-from reconciler.kube.items import Item, decode
-from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.kube.items import Item, version_of
+from reconciler.kube.kinds import Kind, ObjectKey
 
 
 @dataclass(slots=True)
@@ -25,12 +25,13 @@ class _Followed:
 class References(Source):
     """Subscribers' topics are `ObjectKey`s. Subscribe before calling `get`."""
 
-    def __init__(self, client: Client, kind: Kind, namespace: str) -> None:
+    def __init__(self, client: Client, kind: Kind, namespace: str, *, status: bool = True) -> None:
+        """Without `status`, a change to an object's status alone is passed over."""
         super().__init__(kind, namespace)
-        self._client = client
+        self._client, self._status = client, status
         self._followed: dict[Hashable, _Followed] = {}
 
-    async def get(self, key: ObjectKey) -> Object | None:
+    async def get(self, key: ObjectKey) -> Item | None:
         # The watch has its position before the fetch, so no later change can be missed.
         await self.ready()
         followed = self._followed.get(key) or self._followed.setdefault(key, _Followed())
@@ -43,7 +44,7 @@ class References(Source):
                 except BaseException:
                     followed.current = False
                     raise
-        return decode(followed.item.raw, self.kind) if followed.item else None
+        return followed.item
 
     def revision(self, key: ObjectKey) -> int:
         followed = self._followed.get(key)
@@ -56,18 +57,25 @@ class References(Source):
 
     def changed(self, item: Item, *, deleted: bool) -> None:
         followed = self._followed.get(item.key)
-        if followed and (deleted or not followed.item or not 0 < item.revision <= followed.item.revision):
+        is_old = followed and followed.item and 0 < item.revision <= followed.item.revision
+        if followed and (deleted or not (is_old or self._is_only_status(followed, item))):
             self._outdate(item.key)
 
     def written(self, item: Item) -> None:
         followed = self._followed.get(item.key)
         # The answer to a request is the latest that there is, even if its revision is lower, as after a restore.
-        if followed and not (followed.item and followed.item.raw == item.raw):
+        if followed and not ((followed.item and followed.item.raw == item.raw) or self._is_only_status(followed, item)):
             self._outdate(item.key)
 
     def deleted(self, key: ObjectKey, uid: str) -> None:
         if key in self._followed:
             self._outdate(key)
+
+    def _is_only_status(self, followed: _Followed, item: Item) -> bool:
+        # During a fetch, there is no knowing what the change is to be compared with.
+        if self._status or followed.fetching.locked():
+            return False
+        return version_of(item, status=False) == version_of(followed.item, status=False)
 
     def _outdate(self, key: Hashable) -> None:
         self._followed[key].current = False

@@ -18,7 +18,7 @@ OWNER = Marks(KindName("example.com", "v1", "Site"), "ns", "w", "uid", "Site.exa
 
 def resource(rendered, **metadata):
     [body] = normalize(rendered)
-    identity = locate(body, Kind(OWNER.kind, "", body["kind"] != "ClusterRole"), OWNER, confined=False)
+    identity = locate(body, Kind(OWNER.kind, "", body["kind"] != "ClusterRole"), OWNER, None)
     stamp(body, identity, "a", OWNER)
     body = with_live_state(body, identity, OWNER, None, "us")
     body["metadata"] |= metadata

@@ -194,7 +194,12 @@ async def test_no_value_puts_an_object_outside_the_namespace(planes):
         reported = components(await planes.reports("ReconciliationError"))
     for label, (_, message) in attempts.items():
         assert message in json.dumps(reported[label]["conditions"]), label
-    assert {request.resource for request in planes.writes()} <= {"controlplanes", "blueprints", "events"}
+    assert {request.resource for request in planes.writes()} <= {
+        "controlplanes",
+        "blueprints",
+        "blueprintrevisions",
+        "events",
+    }
 
 
 async def test_allow_cluster_scope_permits_objects_elsewhere_and_they_go_with_their_owner(make_world, install):

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from controllers.controlplane.create import create_blueprint
+from controllers.controlplane.importing.create import create_blueprint
 from controllers.main import operator
 from reconciler import ReconcileError, to_yaml
 from reconciler.kube.files import FileError

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controllers.controlplane.expression import Expression, ExpressionError, Predicate, Variables
+from controllers.controlplane.expressions.expression import Expression, ExpressionError, Predicate, Variables
 
 LETTERS = sorted("qwertyuiop")
 VALUES = {"m": dict.fromkeys("qwertyuiop", 1), "list": [3, 1, 2], "text": "a,b", "nothing": None, "on": True}

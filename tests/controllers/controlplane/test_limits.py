@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controllers.controlplane import expression, limits, worker
-from controllers.controlplane import pool as pools
+from controllers.controlplane import limits
 from controllers.controlplane.api import BlueprintSpec, ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint
-from controllers.controlplane.expression import Expression, ExpressionError, Variables
+from controllers.controlplane.expressions import expression, worker
+from controllers.controlplane.expressions import pool as pools
+from controllers.controlplane.expressions.expression import Expression, ExpressionError, Variables
+from controllers.controlplane.rendering import Rendering
 from reconciler import ReconcileError, TerminalError
 from tests.controllers.controlplane.planes import order, part, publish, running
 from tests.fixtures.widgets import config_map
@@ -34,7 +36,7 @@ def renders(values, *parts, namespace="a"):
     plane = {"metadata": {"name": "w", "namespace": namespace}, "spec": {"blueprint": "b", "values": values}}
     plane = ControlPlane.model_validate({"apiVersion": "reconciler.dev/v1alpha1", "kind": "ControlPlane", **plane})
     blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": parts, "allowClusterScope": True}))
-    return [lambda each=each: each(plane) for each in blueprint.components(plane)]
+    return [lambda each=each: each(plane) for each in Rendering(blueprint, plane).components()]
 
 
 def text_of(source, values, namespace="a"):

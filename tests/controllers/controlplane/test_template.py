@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controllers.controlplane.expression import ExpressionError, Variables
-from controllers.controlplane.template import compile_tree, escape
+from controllers.controlplane.expressions.expression import ExpressionError, Variables
+from controllers.controlplane.expressions.template import compile_tree, escape
 
 PIECES = ["${{", "}}", "${{ 1+1 }}", "$", "{", "}", "'", '"', "\\", "\n", " ", "a: b", "values.x"]
 TEXT = st.text().filter(lambda text: "\0" not in text) | st.lists(st.sampled_from(PIECES)).map("".join)

@@ -27,7 +27,8 @@ def test_a_lease_a_webhook_a_pause_and_a_repeated_write_raise_no_alarm(explore):
     )
     assert code == 0, output
     # Six trials for each of two writes at start-up and one in step 1, a restart, and three for each of two in step 2.
-    assert "1 passed, 0 diverged, 0 not reached, of 25 trials" in output
+    # Step 2 has a third write if it is taken between the subject's read and its patch.
+    assert re.search(r"1 passed, 0 diverged, 0 not reached, of (25|28) trials", output), output
     assert re.search(r"^\[1/1\] 1\.patch\S+: passed", output, re.MULTILINE)
 
 

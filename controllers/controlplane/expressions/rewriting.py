@@ -9,7 +9,7 @@ long a value is, so without a limit one of them could end the process for all.
 
 import re
 
-from controllers.controlplane.bounded import PREFIX
+from controllers.controlplane.expressions.bounded import PREFIX
 
 STRING_LITERAL = (
     r"""(?<![A-Za-z0-9_])[bB]?[rR][bB]?(?:\"\"\".*?\"\"\"|'''.*?'''|"[^"\n]*"|'[^'\n]*')"""

@@ -35,7 +35,7 @@ def _check(length: int, *texts: str) -> None:
         raise ValueError("replace and join cannot take a NUL character")
 
 
-def declarations() -> dict[str, Any]:
+def declarations() -> tuple[list[cel.FunctionDecl], dict[str, Callable[..., str]]]:
     """Arguments for `cel.NewEnv`."""
     text, texts = cel.Type.STRING, cel.Type.List(cel.Type.STRING)
     signatures: dict[str, tuple[Callable[..., str], list[list[cel.Type]]]] = {
@@ -48,4 +48,4 @@ def declarations() -> dict[str, Any]:
         overloads = [cel.Overload(each, text, form, is_member=True) for each, form in ids.items()]
         functions.append(cel.FunctionDecl(PREFIX + name, overloads))
         implementations |= dict.fromkeys(ids, function)
-    return {"functions": functions, "function_impls": implementations}
+    return functions, implementations

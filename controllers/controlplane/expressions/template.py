@@ -8,16 +8,22 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from controllers.controlplane.expression import Expression, ExpressionError, Variables, describe_type
-from controllers.controlplane.rewriting import STRING_LITERAL
+from controllers.controlplane.expressions.expression import Expression, ExpressionError, Variables
+from controllers.controlplane.expressions.references import describe_type
+from controllers.controlplane.expressions.rewriting import STRING_LITERAL
 
 OPEN = "${{"
 _Fill = Callable[[Variables], Any]
 
 _ABSENT = object()
 _TOKEN = re.compile(rf"{STRING_LITERAL}|[{{}}]", re.DOTALL)
+
+
+class _Place(NamedTuple):
+    errors: list[ExpressionError]
+    allowed: frozenset[str]
 
 
 class Template:
@@ -31,9 +37,11 @@ class Template:
         return self._fill(variables)
 
 
-def compile_tree(tree: Any, path: str, errors: list[ExpressionError]) -> Template:
+def compile_tree(
+    tree: Any, path: str, errors: list[ExpressionError], allowed: frozenset[str] = frozenset()
+) -> Template:
     """Each fault is added to `errors`, and the template is usable only if there are none."""
-    return _compile(tree, path, errors) or Template(lambda variables: tree, ())
+    return _compile(tree, path, _Place(errors, allowed)) or Template(lambda variables: tree, ())
 
 
 def escape(tree: Any) -> Any:
@@ -45,25 +53,25 @@ def escape(tree: Any) -> Any:
     return tree.replace(OPEN, f"{OPEN} '{OPEN}' }}}}") if isinstance(tree, str) else tree
 
 
-def _compile(tree: Any, path: str, errors: list[ExpressionError], absent: object = None) -> Template | None:
+def _compile(tree: Any, path: str, place: _Place, absent: object = None) -> Template | None:
     """None for a tree that holds no expression. A tree that is one optional with no value renders as `absent`."""
     if isinstance(tree, str):
         try:
-            return _compile_text(tree, path, absent) if OPEN in tree else None
+            return _compile_text(tree, path, place.allowed, absent) if OPEN in tree else None
         except ExpressionError as error:
-            errors.append(error)
+            place.errors.append(error)
     elif isinstance(tree, list):
-        items = [(item, _compile(item, f"{path}[{index}]", errors)) for index, item in enumerate(tree)]
+        items = [(item, _compile(item, f"{path}[{index}]", place)) for index, item in enumerate(tree)]
         if inner := _expressions(template for _, template in items):
             return Template(lambda variables: [each(variables) if each else item for item, each in items], inner)
     elif isinstance(tree, dict):
-        return _compile_map(tree, path, errors)
+        return _compile_map(tree, path, place)
     return None
 
 
-def _compile_map(tree: dict[str, Any], path: str, errors: list[ExpressionError]) -> Template | None:
+def _compile_map(tree: dict[str, Any], path: str, place: _Place) -> Template | None:
     entries = [
-        (key, _compile(key, f"{path}.{key}", errors), value, _compile(value, f"{path}.{key}", errors, _ABSENT))
+        (key, _compile(key, f"{path}.{key}", place), value, _compile(value, f"{path}.{key}", place, _ABSENT))
         for key, value in tree.items()
     ]
 
@@ -85,8 +93,8 @@ def _expressions(templates: Iterable[Template | None]) -> list[Expression]:
     return [expression for each in templates if each for expression in each.expressions]
 
 
-def _compile_text(text: str, path: str, absent: object) -> Template:
-    parts = [part for part in _split(text, path) if part]
+def _compile_text(text: str, path: str, allowed: frozenset[str], absent: object) -> Template:
+    parts = [part for part in _split(text, path, allowed) if part]
     expressions = [part for part in parts if isinstance(part, Expression)]
 
     def join(variables: Variables) -> str:
@@ -95,12 +103,12 @@ def _compile_text(text: str, path: str, absent: object) -> Template:
     return Template(functools.partial(expressions[0].evaluate, absent=absent) if len(parts) == 1 else join, expressions)
 
 
-def _split(text: str, path: str) -> Iterator[str | Expression]:
+def _split(text: str, path: str, allowed: frozenset[str]) -> Iterator[str | Expression]:
     position = 0
     while (start := text.find(OPEN, position)) >= 0:
         yield text[position:start]
         end = _closing(text, start + len(OPEN), path)
-        yield Expression(text[start + len(OPEN) : end].strip(), path)
+        yield Expression(text[start + len(OPEN) : end].strip(), path, allowed)
         position = end + 2
     yield text[position:]
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from controllers.controlplane import limits
-from controllers.controlplane.worker import OUT_OF_MEMORY, Answer, Budget, Program, Request, environment
+from controllers.controlplane.expressions.worker import OUT_OF_MEMORY, Answer, Budget, Program, Request, environment
 
 # Where C++ cannot pass a failed allocation on as an exception, it aborts or follows a null pointer.
 _MEMORY_ENDINGS = (OUT_OF_MEMORY, -signal.SIGABRT, -signal.SIGSEGV)

@@ -25,9 +25,17 @@ import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
 
-from controllers.controlplane import bounded, limits
+from controllers.controlplane import limits
+from controllers.controlplane.expressions import bounded
 
 TOO_MUCH_OUTPUT = f"the expressions of one ControlPlane may give at most {limits.OUTPUT_BYTES // limits.MIB} MiB"
+
+LIVE, ITEM, SELF, GENERATED, SECRET = "live", "item", "self", "generated", "secret"
+NAMES = frozenset((LIVE, ITEM, SELF, GENERATED, SECRET))
+"""What only some places allow, besides `values` and `metadata`."""
+
+Call = tuple[str, str, str | int]
+"""`generated` or `secret`, and its arguments. Only the operator can answer one."""
 
 _BYTES_PER_VALUE = 64
 _LONGEST_ERROR = 8_192
@@ -50,6 +58,7 @@ class Request(msgspec.Struct, array_like=True):
     variables: msgspec.Raw
     programs: Sequence[Program]
     budget: Budget
+    answered: Sequence[tuple[Call, str]] = ()
 
 
 class Answer(msgspec.Struct, array_like=True):
@@ -57,20 +66,44 @@ class Answer(msgspec.Struct, array_like=True):
     value: Any = None
     error: str | None = None
     """An error ends the request."""
+    unanswered: Call | None = None
+    """The error is only that this call needs an answer."""
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self.answered: dict[Call, str] = {}
+        self.unanswered: Call | None = None
+
+    def answer(self, function: str, name: str, second: str | int) -> str:
+        if (call := (function, name, second)) in self.answered:
+            return self.answered[call]
+        self.unanswered = self.unanswered or call
+        raise ValueError("unanswered")
+
+
+_calls = _Calls()
 
 
 @functools.cache
-def environment() -> cel.Env:
-    any_map = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+def environment(names: frozenset[str] = NAMES) -> cel.Env:
+    any_map, text = cel.Type.Map(cel.Type.STRING, cel.Type.DYN), cel.Type.STRING
+    further = {LIVE: any_map, ITEM: cel.Type.DYN, SELF: any_map}
+    functions, implementations = bounded.declarations()
+    for name, second in ((GENERATED, cel.Type.INT), (SECRET, text)):
+        if name in names:
+            functions.append(cel.FunctionDecl(name, [cel.Overload(name, text, [text, second])]))
+            implementations[name] = functools.partial(_calls.answer, name)
     return cel.NewEnv(
-        variables={"values": any_map, "metadata": any_map},
+        variables={"values": any_map, "metadata": any_map, **{name: further[name] for name in names & further.keys()}},
         extensions=[
             ext_strings.ExtStrings(),
             ext_lists.ExtLists(),
             ext_optional.ExtOptional(),
             ext_encoders.ExtEncoders(),
         ],
-        **bounded.declarations(),
+        functions=functions,
+        function_impls=implementations,
     )
 
 
@@ -101,7 +134,9 @@ class _Evaluator:
         answer = answer or self._attempt(program, budget)
         signal.setitimer(signal.ITIMER_PROF, 0)
         answer.budget.seconds -= time.thread_time() - started
-        return answer
+        # `||` and `&&` can swallow the error, so the answer itself need not show it.
+        unanswered, _calls.unanswered = _calls.unanswered, None
+        return Answer(answer.budget, error="unanswered", unanswered=unanswered) if unanswered else answer
 
     def _attempt(self, program: Program, budget: Budget) -> Answer:
         left = Budget(budget.seconds, budget.output)
@@ -157,7 +192,7 @@ def _serve() -> None:
         # A ControlPlane's components come one after another, with the same variables.
         if evaluator is None or evaluator.variables != request.variables:
             evaluator = _Evaluator(request.variables)
-        budget = request.budget
+        budget, _calls.answered = request.budget, dict(request.answered)
         for program in request.programs:
             answer = evaluator.answer(program, budget)
             output.write(msgspec.json.encode(answer) + b"\n")

@@ -1,0 +1,1 @@
+"""CEL in manifests: checked in the operator, and evaluated in child processes."""

@@ -1,0 +1,204 @@
+"""CEL expressions that give JSON. They are checked here, and evaluated in a worker."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from controllers.controlplane import limits
+from controllers.controlplane.expressions import bounded, pool, references, worker
+from controllers.controlplane.expressions.references import describe_type
+from controllers.controlplane.expressions.rewriting import TOO_LONG, in_key_order, with_bounded_calls
+from controllers.controlplane.expressions.worker import GENERATED, LIVE, SECRET, SELF
+from reconciler import ReconcileError, TerminalError, Waiting
+
+_pool = pool.Pool()
+_NOT_THERE = re.compile(r'no such key: "?(?P<key>.*?)"?$|out of (bounds|range)')
+
+
+class ExpressionError(TerminalError):
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+
+
+class EvaluationError(ExpressionError):
+    """CEL's own complaint, which can quote an operand."""
+
+    def __init__(self, path: str, cause: str, source: str) -> None:
+        super().__init__(path, cause)
+        key = re.fullmatch(r'no such key: "(.+)"', cause)
+        # A short computed key could be found in the source by chance, so it has to stand there as a field or a string.
+        written = key and re.search(rf"""[.?"']{re.escape(key[1])}(?!\w)""", source)
+        harmless = written or cause.startswith("No matching overloads found")
+        self.discreet = ExpressionError(path, cause if harmless else "this failed; the cause could quote a secret")
+
+
+@dataclass
+class _Allowance:
+    budget: worker.Budget
+    failure: ReconcileError | None = None
+    """Once this is set, nothing more is evaluated."""
+
+
+class Variables:
+    """What one pass's expressions are evaluated against, and what they may still cost. Evaluating blocks."""
+
+    call: Callable[[worker.Call, str], str]
+    """Answers `generated` and `secret`, given the expression's path."""
+    conceal: Callable[[Any], None]
+    """Is given whatever is made from those answers."""
+
+    def __init__(self, values: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+        self.data: dict[str, Any] = {}
+        self._parts: dict[str, msgspec.Raw] = {}
+        self._add({"values": values, "metadata": metadata})
+        self._allowance = _Allowance(worker.Budget(limits.EVALUATION_SECONDS, limits.OUTPUT_BYTES))
+
+    def extended(self, further: Mapping[str, Any]) -> Self:
+        """A copy with further variables, which draws on the same allowance."""
+        extended = copy.copy(self)
+        extended._add(further)
+        return extended
+
+    def _add(self, further: Mapping[str, Any]) -> None:
+        for name, value in further.items():
+            _check_text(value, name)
+        self.data = {**self.data, **further}
+        self._parts = self._parts | {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in further.items()}
+        self._answers: dict[Expression, worker.Answer] = {}
+
+    def prepare(self, expressions: Sequence["Expression"], answered: Sequence[tuple[worker.Call, str]] = ()) -> None:
+        """Evaluate these in one request, as far as the first that fails. A failure is raised by `answer`."""
+        allowance, expressions = self._allowance, [each for each in expressions if each not in self._answers]
+        if not expressions or allowance.failure:
+            return
+        answers: list[worker.Answer] = []
+        try:
+            if allowance.budget.seconds <= 0:
+                raise pool.too_slow()
+            encoded, programs = msgspec.Raw(msgspec.json.encode(self._parts)), [each.program for each in expressions]
+            request = worker.Request(encoded, programs, allowance.budget, answered)
+            _pool.ask(self.data["metadata"].get("namespace", ""), request, answers)
+        except pool.Overrun as error:
+            allowance.failure = ExpressionError(expressions[len(answers)].path, str(error))
+        except pool.Unavailable as error:
+            allowance.failure = ReconcileError(str(error))
+        self._answers.update(zip(expressions, answers, strict=False))
+        if answers:
+            allowance.budget = answers[-1].budget
+
+    def answer(self, expression: "Expression") -> worker.Answer:
+        answered: list[tuple[worker.Call, str]] = []
+        while True:
+            self.prepare([expression], answered)
+            if self._allowance.failure and expression not in self._answers:
+                raise self._allowance.failure.with_traceback(None)
+            if not (call := (answer := self._answers.pop(expression)).unanswered):
+                return answer
+            answered.append((call, self.call(call, expression.path)))
+
+
+class Expression:
+    def __init__(self, source: str, path: str, allowed: frozenset[str] = frozenset()) -> None:
+        """`allowed` are those of `worker.NAMES` that this place has."""
+        self.path, self.source = path, source
+        self.uses: frozenset[str] = frozenset()
+        if source.lstrip().startswith("${{"):
+            raise ExpressionError(path, "this is an expression already; write it without ${{ }}")
+        if len(source) > limits.EXPRESSION_CHARACTERS:
+            raise ExpressionError(path, f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters")
+        try:
+            # As written first, so that an error's position is the author's.
+            compiled = self._compile(allowed)
+            self.type = compiled.return_type().name()
+            ordered = in_key_order(source)
+            stable = with_bounded_calls(ordered)
+            self._is_optional = self.type.startswith("optional_type")
+            if self._is_optional:
+                # The binding cannot return an optional, so it becomes a list of one item or none.
+                stable = f"dyn([?({stable}\n).optMap(x, dyn(x))])"
+            if stable != source:
+                compiled = worker.environment(self.uses).compile(stable)
+        except RuntimeError as error:
+            raise ExpressionError(path, _tidy(str(error))) from None
+        self.program = worker.Program(compiled.serialize(), has_loop=ordered != source)
+
+    def _compile(self, allowed: frozenset[str]) -> Any:
+        # A loop may call its own variable `item` or `live`. Only the compiler can tell that from a use of ours.
+        while True:
+            try:
+                return worker.environment(self.uses).compile(self.source)
+            except RuntimeError as error:
+                undeclared = set(re.findall(r"undeclared reference to '(\w+)", str(error))) & worker.NAMES
+                if refused := sorted(undeclared - allowed):
+                    raise ExpressionError(self.path, f"{refused[0]} cannot be used here") from None
+                if undeclared <= self.uses:
+                    raise
+                self.uses |= undeclared
+
+    def paths(self, variable: str) -> list[references.Path]:
+        """The fields of a variable that the expression names."""
+        return references.paths(self.source, variable) if variable == "values" or variable in self.uses else []
+
+    def evaluate(self, variables: Variables, absent: object = None) -> Any:
+        """`absent` is the result for an optional that has no value."""
+        answer, is_secret = variables.answer(self), bool(self.uses & {GENERATED, SECRET})
+        if answer.error is None:
+            if is_secret:
+                variables.conceal(answer.value)
+            return next(iter(answer.value), absent) if self._is_optional else answer.value
+        cause = _tidy(answer.error)
+        for limit in (TOO_LONG, bounded.TOO_MUCH_TEXT, worker.TOO_MUCH_OUTPUT):
+            if limit in cause:
+                raise ExpressionError(self.path, limit)
+        if cause.startswith("Unimplemented type"):
+            raise ExpressionError(self.path, "this holds an optional; use .orValue(), [?item] or {?key: value}")
+        if (lacking := _NOT_THERE.search(cause)) and (awaited := self._awaited(variables, lacking["key"])):
+            raise Waiting(f"waiting for {awaited}")
+        if cause.startswith("No matching overloads found"):
+            cause = f"{cause}{references.describe_types(self.paths('values'), variables.data['values'])}"
+        error = EvaluationError(self.path, cause, self.source)
+        raise error.discreet if is_secret or self.uses & {LIVE, SELF} else error
+
+    def _awaited(self, variables: Variables, key: str | None) -> str:
+        """What a live object lacks so far, unless it is the values that lack the key."""
+        for variable in (LIVE, SELF, "values"):
+            for path in self.paths(variable):
+                if key is not None and references.first_missing(path, variables.data[variable]) == key:
+                    return "" if variable == "values" else ".".join((variable, *path))
+        return " ".join(self.source.split()) if self.uses & {LIVE, SELF} else ""
+
+
+class Predicate(Expression):
+    def __init__(self, source: str, path: str, allowed: frozenset[str] = frozenset()) -> None:
+        super().__init__(source, path, allowed)
+        if self.type not in ("BOOL", "DYN"):
+            raise ExpressionError(path, f"this gives {self.type.lower()}; it must give true or false")
+
+    def holds(self, variables: Variables) -> bool:
+        result = self.evaluate(variables)
+        if not isinstance(result, bool):
+            raise ExpressionError(self.path, f"this gave {describe_type(result)}; it must give true or false")
+        return result
+
+
+def _check_text(value: Any, path: str) -> None:
+    """The CEL binding would cut a string short at a NUL without a word."""
+    if isinstance(value, str) and "\0" in value:
+        raise ExpressionError(path, "holds a NUL character; encode binary data as base64")
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            _check_text(key, path)
+            _check_text(item, f"{path}.{key}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_text(item, f"{path}[{index}]")
+
+
+def _tidy(message: str) -> str:
+    first = re.sub(r"^([A-Z_]+: )+| \[[A-Z_]+\]$| \(in container ''\)", "", message.partition("\n")[0])
+    first = first.replace(bounded.PREFIX, "")
+    return re.sub(r"^<input>:(\d+):(\d+): ", r"at \1:\2: ", first).replace("Key not found in map :", "no such key:")

@@ -1,0 +1,1 @@
+"""`create blueprint`: from plain manifests to Blueprints."""

@@ -1,0 +1,136 @@
+"""What a revision holds, and how it is named and stored. These are stored formats."""
+
+import base64
+import gzip
+import hashlib
+import re
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import msgspec
+from pydantic import ValidationError
+
+from controllers.controlplane import limits
+from controllers.controlplane.api import BlueprintSpec
+from controllers.controlplane.blueprint import CompiledBlueprint
+from reconciler import Invalid, Object, Waiting
+
+ANNOTATION = "reconciler.dev/revision"
+"""On a Blueprint, its newest revision. On a ControlPlane, the one that a rollout has given it."""
+APPROVED = "reconciler.dev/approved-revision"
+GOOD = "reconciler.dev/good"
+UNREVISED = ("rollout", "namespaceSelector")
+
+_MOVED = "/moved"
+_CACHED_BYTES = 32 * limits.MIB
+
+
+class Revision(NamedTuple):
+    """Numbers start again when a Blueprint is recreated, so the digest is part of the identity."""
+
+    number: int
+    digest: str
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self | None:
+        match = re.fullmatch(r"(\d{1,9})/([0-9a-f]{16})", (text or "").removesuffix(_MOVED))
+        return cls(int(match[1]), match[2]) if match else None
+
+    @classmethod
+    def in_status(cls, status: Object) -> Self | None:
+        return cls.parse(f"{status.get('revision')}/{status.get('revisionDigest')}")
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.digest}"
+
+
+class Assignment(NamedTuple):
+    revision: Revision
+    moved: bool = False
+    """The ControlPlane was running something else. It takes a turn in the rollout, and its prunes are guarded."""
+
+    @classmethod
+    def candidates(cls, annotation: str | None, running: Revision | None) -> list[Self]:
+        """Of these, the first whose revision exists is the one to run. A rollout never goes back in numbers."""
+        assigned = Revision.parse(annotation)
+        found = [cls(assigned, str(annotation).endswith(_MOVED))] if assigned else []
+        return sorted(found + ([cls(running)] if running else []), key=lambda each: -each.revision.number)
+
+    def __str__(self) -> str:
+        return f"{self.revision}{_MOVED if self.moved else ''}"
+
+
+def object_name(blueprint: str, number: int) -> str:
+    if len(blueprint) > 240:
+        blueprint = f"{blueprint[:200].rstrip('.-')}-{hashlib.sha256(blueprint.encode()).hexdigest()[:16]}"
+    return f"{blueprint}-{number}"
+
+
+class Content:
+    """The specs of a Blueprint and of those that it includes, by name. Its own is the last."""
+
+    def __init__(self, specs: list[tuple[str, Object]]) -> None:
+        self.specs = specs
+        self.encoded = msgspec.json.encode(specs, order="deterministic")
+        self.digest = hashlib.sha256(self.encoded).hexdigest()[:16]
+
+    @classmethod
+    async def gather(cls, blueprint: Object, get: Callable[[str], Awaitable[Object | None]]) -> Self:
+        """From the live Blueprints, which `get` reads by name."""
+        specs: dict[str, Object] = {}
+
+        async def visit(name: str, spec: Object, above: tuple[str, ...]) -> None:
+            for other in spec.get("include") or ():
+                if other in (*above, name):
+                    raise Invalid("spec.include", f"these form a cycle: {' -> '.join((*above, name, other))}")
+                if other in specs:
+                    continue
+                if len(specs) + len(above) >= limits.INCLUDED_BLUEPRINTS:
+                    raise Invalid("spec.include", f"the limit is {limits.INCLUDED_BLUEPRINTS} Blueprints in all")
+                if (found := await get(other)) is None:
+                    raise Invalid("spec.include", f"there is no Blueprint named {other}")
+                if spec.get("batch") and found["spec"].get("batch") not in (None, spec["batch"]):
+                    raise Waiting(f"waiting for the Blueprint {other} to be of batch {spec['batch']}, as {name} is")
+                await visit(other, found["spec"], (*above, name))
+            specs[name] = {key: value for key, value in spec.items() if key not in UNREVISED}
+
+        await visit(blueprint["metadata"]["name"], blueprint["spec"], ())
+        content = cls(list(specs.items()))
+        if len(content.encoded) > limits.STACK_BYTES:
+            raise Invalid("spec.include", limits.too_large(content.encoded, limits.STACK_BYTES))
+        return content
+
+    @classmethod
+    def unpack(cls, revision: Object) -> Self:
+        with suppress(ValueError, OSError, EOFError):
+            encoded = gzip.decompress(base64.b64decode(revision["spec"]["content"]))
+            return cls(msgspec.json.decode(encoded, type=list[tuple[str, Object]]))
+        raise Invalid("", f"the BlueprintRevision {revision['metadata']['name']} cannot be read")
+
+    def pack(self) -> str:
+        packed = gzip.compress(self.encoded, 6, mtime=0)
+        if len(packed) > limits.REVISION_BYTES:
+            sizes = f"{len(packed):,} bytes, and the limit is {limits.REVISION_BYTES:,}"
+            raise Invalid("spec.include", f"a revision of all this would compress to {sizes}; leave out some CRDs")
+        return base64.b64encode(packed).decode()
+
+
+_compiled = OrderedDict[str, tuple[CompiledBlueprint, int]]()
+
+
+def compiled(digest: str, read: Callable[[], Content]) -> CompiledBlueprint:
+    """The ControlPlanes of one revision share it. Those used longest ago are dropped when all pass a size."""
+    if digest not in _compiled:
+        content = read()
+        try:
+            *included, (_, spec) = ((name, BlueprintSpec.model_validate(spec)) for name, spec in content.specs)
+        except ValidationError as error:
+            fault = error.errors(include_input=False)[0]
+            raise Invalid(".".join(map(str, ("spec", *fault["loc"]))), fault["msg"]) from None
+        _compiled[digest] = CompiledBlueprint(spec, dict(included)), max(len(content.encoded), _CACHED_BYTES // 256)
+        while sum(size for _, size in _compiled.values()) > _CACHED_BYTES:
+            _compiled.popitem(last=False)
+    _compiled.move_to_end(digest)
+    return _compiled[digest][0]

@@ -1,0 +1,225 @@
+"""`rollout status`, `rollout approve` and `rollout undo`."""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import typer
+
+from controllers.controlplane import revisions
+from controllers.controlplane.api import BLUEPRINT, REVISION
+from controllers.controlplane.revisions import Content, Revision
+from controllers.controlplane.rollout.planner import ROLLOUT_COMPLETE
+from reconciler import Client, Object, ReconcileError, Unreachable, Waiting, duration_option
+
+_POLL_SECONDS, _OPERATOR_PATIENCE = 0.5, 15.0
+_UNSEEN = "waiting for the operator to see the latest edit"
+
+
+def _name(text: str) -> str:
+    kind, _, name = text.partition("/")
+    if kind.lower().removesuffix(".reconciler.dev") not in ("blueprint", "blueprints") or not name.strip("."):
+        raise typer.BadParameter(f"{text!r} is not blueprint/NAME")
+    if "/" in name or "%" in name:
+        raise typer.BadParameter(f"{name!r} cannot name a Blueprint")
+    return name
+
+
+_Name = Annotated[str, typer.Argument(parser=_name, metavar="blueprint/NAME", help="The Blueprint.")]
+_Kubeconfig = Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG, then ~/.kube/config.")]
+_Context = Annotated[str | None, typer.Option(help="Context in the kubeconfig. Default: the current one.")]
+
+
+def status(
+    name: _Name,
+    watch: Annotated[bool, typer.Option(help="Wait for the end.")] = True,
+    timeout: Annotated[float | None, duration_option("Fail after this long. Default: never.")] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Follow a Blueprint's ControlPlanes, and exit 0 once all are Ready on its latest edit.
+
+    Example: rollout status blueprint/shop --timeout 10m
+    """
+    _connected(kubeconfig, context, partial(_follow, name, (timeout or math.inf) if watch else 0))
+
+
+def approve(
+    name: _Name,
+    revision: Annotated[int | None, typer.Option(help="Approve only if this is the newest revision.")] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Let the newest revision delete objects, in every ControlPlane that it reaches.
+
+    Example: rollout approve blueprint/shop --revision 4
+    """
+    _connected(kubeconfig, context, partial(_approve, name, revision))
+
+
+def undo(
+    name: _Name,
+    to_revision: Annotated[
+        int | None, typer.Option(min=1, help="Default: the last good revision, or else the one before the newest.")
+    ] = None,
+    kubeconfig: _Kubeconfig = None,
+    context: _Context = None,
+) -> None:
+    """Put an earlier revision's spec back. It is rolled out as a new revision.
+
+    Example: rollout undo blueprint/shop
+    """
+    _connected(kubeconfig, context, partial(_undo, name, to_revision))
+
+
+def _connected(kubeconfig: Path | None, context: str | None, act: Callable[[Client], Awaitable[None]]) -> None:
+    async def run() -> None:
+        async with Client.connect(kubeconfig, context, field_manager="reconciler-rollout") as client:
+            await act(client)
+
+    anyio.run(run)
+
+
+async def _read(client: Client, name: str) -> tuple[Object, Content]:
+    if not (blueprint := await client.get(BLUEPRINT, name)):
+        raise ReconcileError(f"there is no Blueprint named {name}")
+    return blueprint, await Content.gather(blueprint, partial(client.get, BLUEPRINT))
+
+
+async def _current_status(client: Client, name: str) -> Object:
+    """Raises `Waiting` until it describes the Blueprint as it is. An included one's edit changes no generation."""
+    blueprint, content = await _read(client, name)
+    found: Object = blueprint.get("status", {})
+    conditions = {each["type"]: each for each in found.get("conditions", ())}
+    is_seen = conditions.get(ROLLOUT_COMPLETE, {}).get("observedGeneration") == blueprint["metadata"]["generation"]
+    if not is_seen or found.get("revisionDigest") != content.digest:
+        trouble = (
+            conditions["Ready"]["message"] if conditions.get("Ready", {}).get("reason") == "ReconciliationError" else ""
+        )
+        raise Waiting(trouble or _UNSEEN)
+    return found | {"complete": conditions[ROLLOUT_COMPLETE]}
+
+
+async def _follow(name: str, patience: float, client: Client) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console, deadline, told = (
+        Console(markup=False, highlight=False, soft_wrap=True),
+        anyio.current_time() + patience,
+        [""],
+    )
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(name, total=None)
+        while True:
+            try:
+                found = await _current_status(client, name)
+            except (Waiting, Unreachable) as error:
+                if isinstance(error, Unreachable) and told == [""]:
+                    raise
+                summary, details = str(error), [str(error)]
+            else:
+                done, held = found["updatedControlPlanes"], found["heldControlPlanes"]
+                total, revision = found["controlPlanes"] - held, f"revision {found['revision']}"
+                summary = f"{done} of {total} ControlPlanes are Ready on {revision}"
+                if found["complete"]["status"] == "True":
+                    return console.print(
+                        summary + (f"; {held} more are pinned, paused or not permitted" if held else "")
+                    )
+                if found["complete"]["reason"] == "InvalidSpec":
+                    raise ReconcileError(f"{revision} is invalid: {found['complete']['message']}")
+                progress.update(bar, description=f"{name} {revision}", completed=done, total=total)
+                awaited = (each for each in found.get("waitingFor", ()) if each["message"])
+                details = [] if console.is_terminal else [summary]
+                details += (f"  {each['namespace']}/{each['name']}: {each['message']}" for each in awaited)
+            for line in (line for line in details if line not in told):
+                console.print("".join(each for each in line if each.isprintable()))
+            told = details
+            if anyio.current_time() >= deadline:
+                raise ReconcileError(f"the rollout is not complete: {summary}")
+            await anyio.sleep(_POLL_SECONDS)
+
+
+async def _approve(name: str, expected: int | None, client: Client) -> None:
+    deadline = anyio.current_time() + _OPERATOR_PATIENCE
+    while True:
+        try:
+            found = await _current_status(client, name)
+            break
+        except Waiting:
+            if anyio.current_time() > deadline:
+                raise
+            await anyio.sleep(_POLL_SECONDS)
+    if expected not in (None, found["revision"]):
+        raise ReconcileError(
+            f"the newest revision of {name} is {found['revision']}, not {expected}; nothing was approved"
+        )
+    await client.patch(
+        BLUEPRINT, name, "", {"metadata": {"annotations": {revisions.APPROVED: str(Revision.in_status(found))}}}
+    )
+    typer.echo(f"revision {found['revision']} of {name} is approved")
+    for each in found.get("waitingFor", ()):
+        if each["reason"] == "WaitingForApproval":
+            typer.echo(f"  {each['namespace']}/{each['name']}: {each['message'].partition('; approve')[0]}")
+
+
+async def _undo(name: str, number: int | None, client: Client) -> None:
+    if not (blueprint := await client.get(BLUEPRINT, name)):
+        raise ReconcileError(f"there is no Blueprint named {name}")
+    try:
+        present = (await Content.gather(blueprint, partial(client.get, BLUEPRINT))).digest
+    except ReconcileError:
+        # An edit that broke an include has no revision, and is undone like any other.
+        present = ""
+    kept = {r["spec"]["revision"]: r for r in await client.list(REVISION) if r["spec"]["blueprint"] == name}
+    others = sorted(each for each, revision in kept.items() if revision["spec"]["digest"] != present)
+    good = blueprint.get("status", {}).get("lastGoodRevision")
+    number = number or (good if good in others else max(others, default=None))
+    if number not in kept:
+        which = f"revision {number}" if number else "earlier revision"
+        raise ReconcileError(f"{name} has no {which}; it has {', '.join(map(str, sorted(kept))) or 'none'}")
+    for part, spec in Content.unpack(kept[number]).specs:
+        if await _restore(client, part, spec) and part != name:
+            typer.echo(f"the included Blueprint {part} is put back")
+    typer.echo(f"{name} is back at the spec of revision {number}; follow it with `rollout status blueprint/{name}`")
+
+
+async def _restore(client: Client, name: str, spec: Object) -> bool:
+    """Returns whether anything changed."""
+    head = {"apiVersion": "reconciler.dev/v1alpha1", "kind": "Blueprint"}
+    if not (live := await client.get(BLUEPRINT, name)):
+        await Client(client.connection, "kubectl").apply(head | {"metadata": {"name": name}, "spec": spec})
+        return True
+    spec = spec | {key: live["spec"][key] for key in revisions.UNREVISED if key in live["spec"]}
+    if spec == live["spec"]:
+        return False
+    # Written in the name of whoever applied it, or that tool's next server-side apply would end in a conflict.
+    for entry in live["metadata"].get("managedFields", ()):
+        if entry["operation"] == "Apply" and "f:spec" in entry["fieldsV1"]:
+            theirs = entry["fieldsV1"].get("f:metadata", {})
+            metadata: Object = {"name": name}
+            for field in ("labels", "annotations"):
+                values = live["metadata"].get(field, {}).items()
+                metadata[field] = {key: value for key, value in values if f"f:{key}" in theirs.get(f"f:{field}", ())}
+            own = {
+                k: v for k, v in spec.items() if k not in revisions.UNREVISED or f"f:{k}" in entry["fieldsV1"]["f:spec"]
+            }
+            live = await Client(client.connection, entry["manager"]).apply(head | {"metadata": metadata, "spec": own})
+            break
+    if spec != live["spec"]:
+        await client.patch(BLUEPRINT, name, "", {"spec": _with_removals(live["spec"], spec)})
+    return True
+
+
+def _with_removals(before: Object, after: Object) -> Object:
+    """The merge patch from one to the other."""
+    nested = {
+        k: _with_removals(before[k], v)
+        for k, v in after.items()
+        if isinstance(v, dict) and isinstance(before.get(k), dict)
+    }
+    return dict.fromkeys(before) | after | nested

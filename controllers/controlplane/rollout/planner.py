@@ -1,0 +1,192 @@
+"""Which revisions a Blueprint keeps, and which ControlPlanes move next. Pure.
+
+Guarantees: a move is planned only while fewer than `maxConcurrent` are moving. The choice follows from the fleet alone,
+in a fixed order, so a process that takes over repeats its predecessor's last move before it makes another.
+Assumptions: the process that serves the Blueprint can see all its ControlPlanes.
+Caveats: a moving ControlPlane that is paused or pinned gives up its turn, and takes it back unasked when it resumes.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+from controllers.controlplane.api import Rollout
+from controllers.controlplane.limits import REVISIONS_KEPT
+from controllers.controlplane.revisions import Assignment, Content, Revision, object_name
+from controllers.controlplane.rollout.fleet import Fleet, PlaneState
+from reconciler import Object, ObjectKey, Plan, Readiness, Resource, Step, Verdict
+
+COMPONENT = "revisions"
+CREATE, ADOPT, ANNOUNCE, TRUST, DROP, ASSIGN = "create", "adopt", "announce", "trust", "drop", "assign"
+ROLLOUT_COMPLETE = "RolloutComplete"
+
+_MOST_AWAITED, _LONGEST_MESSAGE = 20, 1_000
+
+
+class Stored(NamedTuple):
+    """A BlueprintRevision."""
+
+    revision: Revision
+    uid: str = ""
+    owner_uid: str = ""
+    good: bool = False
+
+
+@dataclass(frozen=True)
+class Wanted:
+    name: str
+    uid: str
+    content: Content
+    rollout: Rollout | None = None
+    announced: Revision | None = None
+    errors: str = ""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    misfit: Callable[[Object], str] = lambda values: ""
+
+
+def revision_resource(blueprint: str, revision: Revision, data: object = None) -> Resource:
+    name = object_name(blueprint, revision.number)
+    return Resource(COMPONENT, "BlueprintRevision", name, api_version="reconciler.dev/v1alpha1", data=data)
+
+
+def plan(wanted: Wanted, stored: Mapping[int, Stored], fleet: Fleet) -> Plan:
+    # The annotation keeps a number from being used twice when the newest revision has been deleted.
+    last = max(filter(None, (wanted.announced, *(each.revision for each in stored.values()))), default=Revision(0, ""))
+    newest = last if last.digest == wanted.content.digest else Revision(last.number + 1, wanted.content.digest)
+    if newest.number not in stored:
+        target = revision_resource(wanted.name, newest, (newest, wanted.content))
+        return Plan([Step(CREATE, target, "the Blueprint changed", event="RevisionCreated")])
+    progress = _Progress(wanted, newest, stored, fleet)
+    verdict, is_under_way = progress.verdict(), wanted.rollout and not wanted.errors and progress.is_under_way
+    return Plan(
+        [*progress.upkeep(), *(progress.assignments(wanted.rollout) if wanted.rollout else ())],
+        readiness={COMPONENT: Readiness(rolling_out=verdict.message if is_under_way else "")},
+        conditions={ROLLOUT_COMPLETE: verdict},
+        status=progress.status(),
+        warnings=wanted.warnings,
+    )
+
+
+class _Progress:
+    def __init__(self, wanted: Wanted, newest: Revision, stored: Mapping[int, Stored], fleet: Fleet) -> None:
+        self._wanted, self._newest, self._stored, self._fleet = wanted, newest, stored, fleet
+        self._kept = {each.revision for each in stored.values()}
+        self._good = max((each.revision for each in stored.values() if each.good), default=None)
+        self._due = {s: next((c for c in s.candidates if c.revision in self._kept), None) for s in fleet.groups}
+        self._free = [state for state in fleet.groups if not state.held]
+        self._moving = [state for state in self._free if wanted.rollout and self._is_moving(state)]
+        self._updated = [state for state in fleet.groups if state.ready and state.running == newest]
+        self._unfinished = [state for state in self._free if state not in self._updated]
+        self.is_under_way = bool(self._moving) or any(state.running != newest for state in self._free)
+
+    def _is_moving(self, state: PlaneState) -> bool:
+        """It has yet to be Ready where it was sent or, on a revision that is not known to be good, has relapsed."""
+        due = self._due[state]
+        if not due or not due.moved:
+            return False
+        return state.last_ready != due.revision or (not state.ready and due.revision != self._good)
+
+    def upkeep(self) -> Iterator[Step]:
+        wanted, newest = self._wanted, self._newest
+        if wanted.announced != newest:
+            yield Step(ANNOUNCE, revision_resource(wanted.name, newest, newest), "it is the newest")
+        has_worked = self._updated and not wanted.errors and not any(state.fits for state in self._unfinished)
+        if has_worked and self._good != newest:
+            yield Step(TRUST, revision_resource(wanted.name, newest), "its ControlPlanes are Ready")
+        in_use = {state.pin for state in self._due} | {c.revision.number for s in self._due for c in s.candidates[:1]}
+        in_use |= {each.number for each in (self._good, *(state.running for state in self._due)) if each}
+        for position, (number, each) in enumerate(sorted(self._stored.items(), reverse=True)):
+            target = revision_resource(wanted.name, each.revision, each.uid)
+            if position >= REVISIONS_KEPT and number not in in_use:
+                yield Step(DROP, target, "it is old, and nothing uses it", prunes=True)
+            elif each.owner_uid != wanted.uid:
+                yield Step(ADOPT, target, "it is from an earlier Blueprint of this name")
+
+    def assignments(self, rollout: Rollout) -> Iterator[Step]:
+        newest, outdated = self._newest, []
+        for state, due in self._due.items():
+            if state.pin is None and not due and (start := self._start_of(state)):
+                yield from (self._assign(key, Assignment(start)) for key in sorted(self._fleet.groups[state]))
+            elif not state.held and state.fits and not self._wanted.errors and (not due or due.revision != newest):
+                outdated.append(state)
+
+        # Those that are stuck on an earlier revision go first. Of the rest, the unready have the least to lose.
+        def turn(state: PlaneState) -> int:
+            due = self._due[state]
+            if due and state in self._moving:
+                return 1 if state.last_ready == due.revision else 0
+            return 3 if state.ready else 2
+
+        room = rollout.slots(len(self._fleet.planes)) - self._count(s for s in self._moving if s not in outdated)
+        chosen: list[ObjectKey] = []
+        for number in range(4):
+            chosen += self._first((state for state in outdated if turn(state) == number), room - len(chosen))
+        yield from (self._assign(key, Assignment(newest, moved=True)) for key in chosen)
+
+    def _start_of(self, state: PlaneState) -> Revision | None:
+        """For a ControlPlane with no revision that exists. None if what it runs would change, to something untried."""
+        alike = [each for each in self._kept if state.running and each.digest == state.running.digest]
+        return max(alike, default=self._good or (None if state.has_objects else self._newest))
+
+    def _assign(self, key: ObjectKey, assignment: Assignment) -> Step:
+        data = assignment, self._fleet.planes[key].resource_version
+        target = Resource(
+            COMPONENT, "ControlPlane", key.name, namespace=key.namespace, place="BlueprintRevision", data=data
+        )
+        return Step(
+            ASSIGN,
+            target,
+            f"it {'moves to' if assignment.moved else 'starts on'} revision {assignment.revision.number}",
+        )
+
+    def verdict(self) -> Verdict:
+        if self._wanted.errors:
+            return Verdict(False, "InvalidSpec", self._wanted.errors)
+        if not self._unfinished:
+            return Verdict(True)
+        done, total = self._count(self._free) - self._count(self._unfinished), self._count(self._free)
+        parts = [f"{done} of {total} ControlPlanes are Ready on revision {self._newest.number}"]
+        awaited = self._awaited()
+        gravest = next((each for each in awaited if each["reason"] == "WaitingForApproval"), None)
+        parts += (
+            f"{e['namespace']}/{e['name']}: {e['message'] or e['reason']}"
+            for e in ([gravest] if gravest else awaited[:1])
+        )
+        return Verdict(False, gravest["reason"] if gravest else "Progressing", "; ".join(parts))
+
+    def status(self) -> Object:
+        def counts(revision: Revision) -> Object:
+            states = [state for state in self._due if state.running == revision]
+            ready = self._count(state for state in states if state.ready)
+            return {"revision": revision.number, "controlPlanes": self._count(states), "ready": ready}
+
+        return {
+            "revision": self._newest.number,
+            "revisionDigest": self._newest.digest,
+            "lastGoodRevision": self._good and self._good.number,
+            "controlPlanes": len(self._fleet.planes),
+            "readyControlPlanes": self._count(state for state in self._due if state.ready),
+            "updatedControlPlanes": self._count(self._updated),
+            "movingControlPlanes": self._count(self._moving),
+            "heldControlPlanes": self._count(s for s in self._due if s.held and s not in self._updated),
+            "revisions": [counts(each) for each in sorted(self._kept)],
+            "waitingFor": self._awaited() or None,
+        }
+
+    def _awaited(self) -> list[Object]:
+        troubled = (s for s in self._unfinished if s not in self._moving and not (s.ready and s.fits))
+        keys = self._first(self._moving, _MOST_AWAITED)
+        awaited = []
+        for key in keys + self._first(troubled, _MOST_AWAITED - len(keys)):
+            plane, misfit = self._fleet.planes[key], self._fleet.misfits.get(key)
+            reason, message = ("InvalidSpec", misfit) if misfit else (plane.reason, plane.message)
+            awaited.append({**key._asdict(), "reason": reason, "message": message[:_LONGEST_MESSAGE]})
+        return awaited
+
+    def _count(self, states: Iterable[PlaneState]) -> int:
+        return sum(len(self._fleet.groups[state]) for state in states)
+
+    def _first(self, states: Iterable[PlaneState], most: int) -> list[ObjectKey]:
+        return heapq.nsmallest(most, chain.from_iterable(self._fleet.groups[state] for state in states))

@@ -1,0 +1,100 @@
+"""The answers to `generated` and `secret`, for one pass over one ControlPlane.
+
+Generated values are kept in one Secret, under the generate-once annotation. A value is used only once it has been
+read back from there, so a kill cannot leave an object with a value that the store never got.
+"""
+
+import base64
+import re
+import secrets
+import string
+from collections.abc import Iterator
+from typing import Any
+
+import anyio.from_thread
+
+from controllers.controlplane import limits
+from controllers.controlplane.api import ControlPlane
+from controllers.controlplane.expressions.expression import ExpressionError
+from controllers.controlplane.expressions.worker import GENERATED, Call
+from reconciler import Context, Object, Waiting
+
+COMPONENT = "reconciler.generated"
+
+_ALPHABET = string.ascii_letters + string.digits
+_SHORTEST_TELLING = 4
+
+
+class Secrets:
+    """Call it from a render's thread."""
+
+    def __init__(self, plane: ControlPlane) -> None:
+        self._namespace = plane.metadata.namespace
+        self._name = f"{plane.metadata.name[:240].rstrip('.-')}-generated"
+        self._unstored: dict[str, str] = {}
+        self._concealed: set[str] = set()
+        self.misses = 0
+        """How many calls have been answered with a value that is not stored yet."""
+
+    def answer(self, context: Context, call: Call, path: str) -> str:
+        function, name, second = call
+        if function == GENERATED:
+            value = self._generated(context, name, int(second), path)
+        else:
+            value = self._secret(context, name, str(second), path)
+        self.conceal(context, value)
+        return value
+
+    def conceal(self, context: Context, value: Any) -> None:
+        for text in _texts(value):
+            context.conceal(text)
+            self._concealed.add(text)
+
+    def show_in(self, value: Any) -> bool:
+        telling = [each for each in self._concealed if len(each) >= _SHORTEST_TELLING]
+        return any(each in text for text in _texts(value) for each in telling)
+
+    def store(self, context: Context) -> list[Object]:
+        """With every value that it has ever had, wanted or not."""
+        stored = self._stored(context)
+        new = {name: value for name, value in self._unstored.items() if name not in stored}
+        metadata = {"name": self._name, "annotations": {"reconciler.dev/generate-once": ",".join(sorted(stored | new))}}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": stored, "stringData": new}
+        return [secret] if stored or new else []
+
+    def _stored(self, context: Context) -> dict[str, str]:
+        live = context.resource("v1/Secret", self._name, self._namespace) or {}
+        return {name: value for name, value in live.get("data", {}).items() if value}
+
+    def _generated(self, context: Context, name: str, length: int, path: str) -> str:
+        if not re.fullmatch(r"[\w-][\w.-]{0,62}", name, re.ASCII) or not 0 < length <= limits.GENERATED_LENGTH:
+            shape = "a name of up to 63 letters, digits, '-', '_' and '.'"
+            raise ExpressionError(path, f"generated takes {shape}, and a length from 1 to {limits.GENERATED_LENGTH}")
+        if name in (stored := self._stored(context)):
+            return _text(stored[name], f"the generated {name}", path)
+        if len({*stored, *self._unstored, name}) > limits.GENERATED_VALUES:
+            raise ExpressionError(path, f"a ControlPlane may have {limits.GENERATED_VALUES:,} generated values")
+        self.misses += 1
+        return self._unstored.setdefault(name, "".join(secrets.choice(_ALPHABET) for _ in range(length)))
+
+    def _secret(self, context: Context, name: str, key: str, path: str) -> str:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
+            raise ExpressionError(path, "the first argument of secret must be the name of a Secret in this namespace")
+        found = anyio.from_thread.run(context.get, "v1/Secret", name)
+        if found is None or key not in found.get("data", ()):
+            raise Waiting(f"waiting for {f'the key {key} in ' if found else ''}the Secret {name}")
+        return _text(found["data"][key], f"the key {key} of the Secret {name}", path)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts(item)
+
+
+def _text(encoded: str, what: str, path: str) -> str:
+    text = base64.b64decode(encoded).decode(errors="replace")
+    if "\0" in text or "\ufffd" in text:
+        raise ExpressionError(path, f"{what} is not text; have the Pod mount that Secret instead")
+    return text

@@ -1,0 +1,11 @@
+# A staged rollout reaches two ControlPlanes in turn, and deletes nothing until it is approved.
+command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
+setup:
+  - run: [reconciler, install, --install-scope, crds]
+steps:
+  - apply: objects/fleet.yaml
+    waitFor: {object: blueprint/fleet, jsonPath: .status.updatedControlPlanes, equals: 2}
+  - patch: {object: blueprint/fleet, merge: {spec: {defaults: {text: goodbye, extra: false}}}}
+    waitFor: {object: blueprint/fleet, jsonPath: ".status.waitingFor[0].reason", equals: WaitingForApproval}
+  - run: [reconciler, rollout, approve, blueprint/fleet]
+    waitFor: {object: blueprint/fleet, jsonPath: .status.lastGoodRevision, equals: 2}

@@ -1,0 +1,168 @@
+import json
+from functools import partial
+
+import anyio
+import pytest
+import yaml
+
+from controllers.controlplane import limits
+from controllers.controlplane.api import BlueprintSpec
+from controllers.controlplane.blueprint import CompiledBlueprint
+from controllers.controlplane.controller import control_planes
+from controllers.main import operator
+from reconciler import to_yaml
+from reconciler.testing import render
+from tests.controllers.controlplane.planes import order, running
+from tests.controllers.invoking import invoke_shipped
+from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, config_map, crd, manifest, workload
+from tests.world import grant
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def hook(name, phases, weight=0, kind="batch/v1/Job"):
+    return manifest(kind, name, {"helm.sh/hook": phases, "helm.sh/hook-weight": str(weight)})
+
+
+@pytest.fixture
+def create(tmp_path):
+    def run(manifests, *flags):
+        (tmp_path / "shop.yaml").write_text(to_yaml(manifests))
+        ending = invoke_shipped("create", "blueprint", tmp_path / "shop.yaml", *flags)
+        return list(yaml.load_all(ending.out, yaml.CSafeLoader)), ending
+
+    return run
+
+
+def layout(blueprint):
+    return {
+        each["name"]: ([r["manifest"]["metadata"]["name"] for r in each["resources"]], each.get("dependsOn", []))
+        for each in blueprint["spec"]["components"]
+    }
+
+
+def test_a_chart_gets_the_order_that_helm_would_give_it_and_what_is_not_for_install_is_left_out(create):
+    chart = [
+        hook("seed", "post-install,post-upgrade"),
+        hook("migrate", "pre-install, pre-upgrade", 5),
+        hook("check", "pre-install", -1),
+        hook("account", "pre-install,post-install", -1, "v1/ServiceAccount"),
+        hook("wipe", "pre-delete"),
+        hook("smoke", "test", kind="v1/Pod"),
+        hook("bump", "pre-upgrade"),
+        manifest("example.com/v1/Gadget", "g"),
+        manifest("apiregistration.k8s.io/v1/APIService", "api"),
+        workload("web"),
+        *[config_map("settings", {"helm.sh/resource-policy": "keep"})] * 2,
+        crd("example.com"),
+    ]
+    [blueprint], ending = create(chart)
+    assert layout(blueprint) == {
+        "crds": (["gadgets.example.com"], []),
+        "pre-install": (["account", "check"], ["crds"]),
+        "pre-install-2": (["migrate"], ["pre-install"]),
+        "config": (["settings"], ["pre-install-2"]),
+        "workloads": (["web"], ["crds", "pre-install-2", "config"]),
+        "api-services": (["api"], ["workloads"]),
+        "custom-resources": (["g"], ["crds", "workloads"]),
+        "post-install": (["seed"], ["crds", "pre-install-2", "config", "workloads"]),
+    }
+    assert '"reconciler.dev/prune": "disabled"' in json.dumps(blueprint)
+    for text in ("Job wipe is left out: it is a pre-delete hook", "Pod smoke", "Job bump", "pass --allow-namespace"):
+        assert text in ending.err
+
+
+def test_a_chart_for_one_namespace_follows_each_control_plane(create):
+    data = {"url": "http://db.demo.svc:80", "flag": "--namespace=demo", "word": "demo", "short": "db.demo:80"}
+    subjects = [{"kind": "ServiceAccount", "name": "demo", "namespace": "demo"}]
+    binding = manifest(f"{RBAC}/v1/RoleBinding", "b", namespace="demo", subjects=subjects)
+    [blueprint], ending = create([config_map("a", namespace="demo", **data), binding])
+    plane = {"metadata": {"name": "w", "namespace": "acme"}, "spec": {"blueprint": "shop"}}
+    settings, binding = render(control_planes, plane, [blueprint])["config"]
+    assert settings["data"] == data | {"url": "http://db.acme.svc:80", "flag": "--namespace=acme"}
+    assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "demo", "namespace": "acme"}]
+    assert "ConfigMap a still seems to refer to the namespace demo" in ending.err
+
+
+def test_a_large_stack_is_split_into_blueprints_that_are_each_valid(create):
+    stack = [
+        *(config_map(f"c{n}", text="x" * 400_000) for n in range(5)),
+        workload("web"),
+        hook("first", "pre-install"),
+    ]
+    printed, _ = create(stack, "--allow-namespace=ops")
+    specs = {each["metadata"]["name"]: BlueprintSpec.model_validate(each["spec"]) for each in printed}
+    assert list(specs) == ["shop-part-1", "shop-part-2", "shop"]
+    assert [each.allow_cluster_scope for each in specs.values()] == [False, False, True]
+    for spec in specs.values():
+        assert CompiledBlueprint(spec, {name: specs[name] for name in spec.include}).errors == []
+    rendered = render(control_planes, {"metadata": {"name": "w"}, "spec": {"blueprint": "shop"}}, printed)
+    assert sum(map(len, rendered.values())) == len(stack)
+
+
+@pytest.mark.parametrize(
+    ("manifests", "flags", "message"),
+    [
+        ([], [], "there are no manifests in"),
+        ([hook("wipe", "pre-delete")], [], "nothing is left"),
+        ([config_map("a", text="x" * limits.MIB)], [], "ConfigMap a: this is 1,025 KiB as JSON"),
+        ([config_map("a")], ["--allow-namespace=a,b"], "'a,b' is not the name of a namespace"),
+    ],
+)
+def test_a_fault_is_named_and_nothing_is_printed(create, manifests, flags, message):
+    printed, ending = create(manifests, *flags)
+    assert (printed, ending.code) == ([], 1)
+    assert message in ending.err
+
+
+async def test_a_running_stack_is_imported_and_adopted_under_exactly_the_printed_rights(planes, create):
+    name = planes.namespace
+    subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": name}]
+
+    def binding(suffix, role):
+        reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": role}
+        return manifest(f"{RBAC}/v1/ClusterRoleBinding", f"{name}-{suffix}", roleRef=reference, subjects=subjects)
+
+    rules = [
+        {"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]},
+        {"nonResourceURLs": ["/x"], "verbs": ["get"]},
+    ]
+    aggregated = {"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]}
+    stack = [
+        manifest("v1/Namespace", name),
+        config_map("settings", namespace=name, text="new"),
+        manifest(CLUSTER_ROLE, name, rules=rules),
+        manifest(CLUSTER_ROLE, f"{name}-all", aggregationRule=aggregated, rules=[]),
+        *(binding(*each) for each in (("own", name), ("all", f"{name}-all"), ("other", "system:auth-delegator"))),
+    ]
+    (role, blueprint), ending = create(stack, f"--name={name}", f"--allow-namespace={name}", "--rbac")
+    assert "amounts to cluster-admin" in ending.err
+    account = f"importer-{name}"
+    kubeconfig = grant(planes.cluster, account, [rule for each in operator.controllers for rule in each.rules()])
+    for each in (role, blueprint):
+        await planes.client.apply(each)
+    bind = ("create", "clusterrolebinding", name, f"--clusterrole={role['metadata']['name']}")
+    planes.cluster.kubectl(*bind, f"--serviceaccount=default:{account}")
+    before = await planes.apply(config_map("settings", text="old"))
+    await order(planes)
+
+    async def adopt(*flags):
+        arguments = ("adopt", "controlplane/w", "-n", name, "--kubeconfig", planes.cluster.kubeconfig, *flags)
+        return await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
+
+    assert (await adopt("--dry-run")).out == f"ConfigMap {name}/settings would be adopted (dry run)\n"
+    assert await planes.get(CONFIG_MAP, "settings") == before
+    assert (await adopt()).code == 0
+    async with planes.operator(*operator.controllers, name=operator.name, kubeconfig=kubeconfig):
+        await planes.ready()
+    after = await planes.get(CONFIG_MAP, "settings")
+    assert (after["metadata"]["uid"], after["data"]) == (before["metadata"]["uid"], {"text": "new"})
+    assert (await adopt()).out == "there is nothing to adopt\n"
+
+    await order(planes, "rival")
+    async with running(planes):
+        await planes.reports("ReconciliationError", "conflict", "rival")
+    arguments = ("adopt", "controlplane/rival", "-n", name, "--kubeconfig", planes.cluster.kubeconfig)
+    refused = await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
+    assert (refused.code, refused.out) == (1, "")
+    assert "is controlled by ControlPlane w; to take it, pass --force" in refused.err

@@ -1,0 +1,232 @@
+import json
+import random
+from functools import partial
+
+import anyio
+import pytest
+
+from controllers.controlplane.api import CONTROL_PLANE, REVISION
+from controllers.main import operator
+from reconciler import UnprocessableEntity
+from tests.cli.invoking import Commands, steps
+from tests.controllers.controlplane.planes import BLUEPRINT, order, part, publish, running
+from tests.controllers.invoking import invoke_shipped
+from tests.fixtures.widgets import CONFIG_MAP, SECRET, config_map, secret
+from tests.world import condition, eventually
+
+NAME = "${{ metadata.name }}"
+
+
+def page(text):
+    """Ready only with text other than "bad"."""
+    return part("page", {"readyWhen": "self.data.text != 'bad'", "manifest": config_map(NAME, text=text)})
+
+
+async def blueprint(planes, **expected):
+    """The test's Blueprint, once its status is current and has these fields."""
+
+    async def probe():
+        found = await planes.client.get(BLUEPRINT, planes.namespace)
+        assert found.get("status", {}).get("observedGeneration") == found["metadata"]["generation"]
+        assert {name: found["status"].get(name) for name in expected} == expected
+        return found
+
+    return await eventually(probe)
+
+
+async def texts(planes):
+    found = await planes.client.list(CONFIG_MAP, planes.namespace, selector="reconciler.dev/component")
+    return {each["metadata"]["name"]: each["data"]["text"] for each in found}
+
+
+async def rollout(planes, verb, *flags):
+    arguments = ("rollout", verb, f"blueprint/{planes.namespace}", "--kubeconfig", planes.cluster.kubeconfig, *flags)
+    return await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
+
+
+async def test_each_change_is_an_immutable_revision_and_a_pin_holds_a_control_plane_to_one(planes):
+    await publish(planes, page("1"))
+    await order(planes, "follows")
+    await order(planes, "pinned", revision=1)
+    async with running(planes):
+        await blueprint(planes, lastGoodRevision=1)
+        for number in range(2, 14):
+            await publish(planes, page(str(number)))
+            found = await blueprint(planes, revision=number, lastGoodRevision=number)
+        assert await texts(planes) == {"follows": "13", "pinned": "1"}
+        assert (await planes.owner("follows"))["status"]["revision"] == 13
+        assert [each["revision"] for each in found["status"]["revisions"]] == [1, *range(4, 14)]
+        assert found["status"]["revisions"][0] == {"revision": 1, "controlPlanes": 1, "ready": 1}
+        assert "finalizers" not in found["metadata"]
+        await planes.edit("pinned", revision=2)
+        await planes.reports("InvalidSpec", "has no revision 2", name="pinned")
+    with pytest.raises(UnprocessableEntity, match="cannot be changed"):
+        await planes.client.patch(REVISION, f"{planes.namespace}-13", "", {"spec": {"content": ""}})
+
+
+async def test_a_bad_revision_stops_at_its_first_tenants_and_undo_goes_to_them_first(planes):
+    staged = {"rollout": {"maxConcurrent": "40%"}}
+    await publish(planes, page("good"), **staged)
+    for name in "bcdef":
+        await order(planes, name)
+    async with running(planes):
+        await blueprint(planes, lastGoodRevision=1, readyControlPlanes=5)
+        await publish(planes, page("bad"), **staged)
+        await blueprint(planes, revision=2, movingControlPlanes=2, readyControlPlanes=3)
+        await order(planes, "a")
+        await planes.ready("a")
+        found = await blueprint(planes, controlPlanes=6, readyControlPlanes=4, lastGoodRevision=1)
+        assert await texts(planes) == dict.fromkeys("adef", "good") | dict.fromkeys("bc", "bad")
+        assert condition(found)["status"] == condition(found, "RolloutComplete")["status"] == "False"
+        ending = await rollout(planes, "status", "--no-watch")
+        assert ending.code == 1
+        assert f"{planes.namespace}/b: page: ConfigMap b does not yet meet" in ending.out
+
+        planes.proxy.requests.clear()
+        assert (await rollout(planes, "undo")).code == 0
+        assert (await rollout(planes, "status")).out.endswith("6 of 6 ControlPlanes are Ready on revision 3\n")
+        assert await texts(planes) == dict.fromkeys("abcdef", "good")
+        moves = [each.name for each in planes.writes("controlplanes") if not each.subresource]
+        assert moves[:2] == ["b", "c"]
+    # The tool that applied the Blueprint still owns it.
+    assert [
+        e["manager"] for e in (await blueprint(planes))["metadata"]["managedFields"] if "f:spec" in e["fieldsV1"]
+    ] == ["test"]
+
+
+async def test_a_revision_that_would_delete_changes_nothing_until_it_is_approved(planes, tmp_path):
+    database = part("db", secret(NAME, password="hunter2"), when="values.?enabled.orValue(false)")
+    await publish(planes, page("1"), database, defaults={"enabled": True}, rollout={})
+    for name in "abc":
+        await order(planes, name)
+    async with running(planes):
+        found = await blueprint(planes, lastGoodRevision=1)
+        await planes.edit("c", values={"enabled": False})
+        await planes.gone(SECRET, "c")
+        await planes.ready("c")
+
+    typo = {"components": [page("2"), database], "defaults": {"enable": True}}
+    commands = Commands(operator, planes, tmp_path, "--field-manager=test", kubeconfig=planes.cluster.kubeconfig)
+    ending = await commands.plan({**found, "spec": found["spec"] | typo})
+    assert "delete Secret b" in steps(ending, [each["name"] for each in ending.json["owners"]].index("b"))
+
+    async with running(planes):
+        await publish(planes, page("2"), database, defaults={"enable": True}, rollout={})
+        held = await planes.reports("WaitingForApproval", f"revision 2 would delete Secret {planes.namespace}/a", "a")
+        assert held["status"]["revision"] == 1
+        await planes.settle("a")
+        assert (await texts(planes), [*await planes.uids(SECRET)]) == (dict.fromkeys("abc", "1"), ["a", "b"])
+        assert condition(await blueprint(planes), "RolloutComplete")["reason"] == "WaitingForApproval"
+
+        assert "is 2, not 1" in (await rollout(planes, "approve", "--revision=1")).err
+        assert "would delete Secret" in (await rollout(planes, "approve")).out
+        await blueprint(planes, lastGoodRevision=2)
+        assert (await texts(planes), await planes.uids(SECRET)) == (dict.fromkeys("abc", "2"), {})
+
+        await publish(planes, rollout={})
+        await planes.reports("WaitingForApproval", "revision 3 would delete ConfigMap", "a")
+
+
+async def test_a_rollout_that_comes_with_the_edit_is_staged_and_an_invalid_revision_reaches_nobody(planes):
+    await publish(planes, page("1"))
+    for name in "abc":
+        await order(planes, name, values={"size": name})
+    async with running(planes):
+        await blueprint(planes, lastGoodRevision=1)
+        await publish(planes, page("${{ 1 + }}"), rollout={})
+        assert "revision 2 is invalid" in (await rollout(planes, "status")).err
+        await publish(planes, page("3"), rollout={}, schema={"properties": {"size": {"enum": ["b", "c"]}}})
+        found = await blueprint(planes, updatedControlPlanes=2)
+        [awaited] = found["status"]["waitingFor"]
+        assert (awaited["name"], awaited["reason"]) == ("a", "InvalidSpec")
+        assert await texts(planes) == {"a": "1", "b": "3", "c": "3"}
+        await planes.ready("a")
+
+
+async def test_a_tenants_status_wakes_no_other_tenant(planes):
+    await publish(planes, page("${{ values.?text.orValue('1') }}"))
+    for name in "abcdef":
+        await order(planes, name)
+    async with running(planes):
+        await blueprint(planes, lastGoodRevision=1)
+        passes = partial(planes.metric, "controller_runtime_reconcile_total", controller="controlplane")
+        await planes.settle("a")
+        before = await passes()
+        for text, ready in (("bad", 5), ("good", 6)):
+            await planes.edit("a", values={"text": text})
+            await blueprint(planes, readyControlPlanes=ready)
+        assert await passes() - before < 6
+
+
+async def test_an_included_blueprint_is_part_of_the_revision_and_a_batch_changes_at_once(planes):
+    async def publish_part(text, batch):
+        spec = {"components": [page("${{ values.text }}")], "defaults": {"text": text}, "batch": batch}
+        head = {"apiVersion": "reconciler.dev/v1alpha1", "kind": "Blueprint"}
+        await planes.client.apply(head | {"metadata": {"name": f"{planes.namespace}-part"}, "spec": spec})
+
+    own = partial(publish, planes, part("own", secret("own"), dependsOn=["page"]), include=[f"{planes.namespace}-part"])
+    await own(batch="1")
+    await order(planes)
+    async with running(planes):
+        await planes.reports("InvalidSpec", "there is no Blueprint named")
+        await publish_part("a", "1")
+        await blueprint(planes, lastGoodRevision=1)
+        await publish_part("b", "2")
+        await planes.reports("Waiting", "to be of batch 1")
+        assert await texts(planes) == {"w": "a"}
+        await own(batch="2")
+        await blueprint(planes, lastGoodRevision=2)
+        assert await texts(planes) == {"w": "b"}
+        assert "-part is put back" in (await rollout(planes, "undo")).out
+        await blueprint(planes, lastGoodRevision=3)
+        assert await texts(planes) == {"w": "a"}
+
+
+@pytest.mark.parametrize(("tenants", "kills"), [(8, 2), pytest.param(50, 25, marks=pytest.mark.slow)])
+async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_unapproved(planes, tenants, kills):
+    """The watch is replayed afterwards, so every state that the server has held is judged."""
+    staged, chance = {"rollout": {"maxConcurrent": 2}}, random.Random(1)
+    database = part("db", secret(NAME, password="hunter2"))
+    await publish(planes, page("1"), database, **staged)
+    for number in range(tenants):
+        await order(planes, f"t{number}")
+    start = partial(planes.process, "-m", "controllers.main", flags=["--controllers=controlplane"])
+
+    async def run_with_kills(**expected):
+        for _ in range(kills):
+            with start():
+                target = len(planes.writes()) + chance.randint(1, 8)
+                with anyio.move_on_after(5):
+                    while len(planes.writes()) < target:
+                        await anyio.sleep(0.002)
+                planes._processes[-1].kill()
+        with start():
+            return await blueprint(planes, **expected)
+
+    with start():
+        await blueprint(planes, lastGoodRevision=1, readyControlPlanes=tenants)
+    since = (await planes.client.get(BLUEPRINT, planes.namespace))["metadata"]["resourceVersion"]
+    before = await planes.uids(SECRET)
+    await publish(planes, page("2"), database, **staged)
+    await run_with_kills(lastGoodRevision=2)
+    await publish(planes, page("3"), **staged)
+    with start():
+        await planes.reports("WaitingForApproval", name="t1")
+        await blueprint(planes, revision=3)
+    with start():
+        await planes.settle("t0")
+        assert await planes.uids(SECRET) == before
+        assert (await rollout(planes, "approve")).code == 0
+    await run_with_kills(lastGoodRevision=3)
+    assert (await planes.uids(SECRET), set((await texts(planes)).values())) == ({}, {"3"})
+
+    path = (await planes.client.kind(CONTROL_PLANE)).path(planes.namespace)
+    query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1"}
+    moving, most = set(), 0
+    for line in (await planes.client.connection.request("watch", "GET", path, query)).splitlines():
+        plane = json.loads(line)["object"]
+        assigned = int(plane["metadata"]["annotations"]["reconciler.dev/revision"].split("/")[0])
+        has_arrived = plane["status"]["revision"] == assigned and condition(plane)["status"] == "True"
+        (moving.discard if has_arrived else moving.add)(plane["metadata"]["name"])
+        most = max(most, len(moving))
+    assert most == 2

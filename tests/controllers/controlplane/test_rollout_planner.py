@@ -1,0 +1,105 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from controllers.controlplane.api import Rollout
+from controllers.controlplane.revisions import Assignment, Content, Revision
+from controllers.controlplane.rollout import planner
+from controllers.controlplane.rollout.fleet import Fleet, Plane, PlaneState
+from reconciler import ObjectKey
+
+
+class Model:
+    """A fleet in which each step of a plan is carried out, and each ControlPlane answers when it is told to."""
+
+    def __init__(self, size, limit):
+        self.fleet, self.stored, self.limit, self.edits = Fleet(), {}, limit, 0
+        self.states = {ObjectKey("a", f"t{n}"): PlaneState() for n in range(size)}
+        self.announced = None
+
+    def plan(self):
+        content = Content([("b", {"edits": self.edits})])
+        for key, state in self.states.items():
+            self.fleet.put(key, Plane(state))
+        self.fleet.regroup(content.digest, lambda values: "")
+        wanted = planner.Wanted("b", "uid", content, Rollout(max_concurrent=self.limit), self.announced)
+        return planner.plan(wanted, self.stored, self.fleet)
+
+    def act(self, most=1000):
+        for step in self.plan().steps[:most]:
+            target = step.target
+            number = 0 if target.namespace else int(target.name.removeprefix("b-"))
+            if step.verb == planner.CREATE:
+                self.stored[number] = planner.Stored(target.data[0], owner_uid="uid")
+            elif step.verb == planner.ANNOUNCE:
+                self.announced = target.data
+            elif step.verb == planner.TRUST:
+                self.stored[number] = self.stored[number]._replace(good=True)
+            elif step.verb == planner.DROP:
+                del self.stored[number]
+            else:
+                key = ObjectKey(target.namespace, target.name)
+                candidates = Assignment.candidates(str(target.data[0]), self.states[key].running)
+                self.states[key] = self.states[key]._replace(candidates=tuple(candidates))
+
+    def answer(self, key, ready):
+        if (state := self.states[key]).candidates:
+            revision = state.candidates[0].revision
+            last_ready = revision if ready else state.last_ready
+            self.states[key] = state._replace(running=revision, last_ready=last_ready, ready=ready, has_objects=True)
+
+    def under_way(self):
+        due = ((each.candidates[0], each) for each in self.states.values() if each.candidates)
+        return sum(assignment.moved and state.last_ready != assignment.revision for assignment, state in due)
+
+    def finish(self):
+        for _ in range(2 * len(self.states) + 4):
+            self.act()
+            for key in self.states:
+                self.answer(key, True)
+
+
+EVENTS = st.tuples(st.sampled_from(["edit", "act", "act", "ready", "unready"]), st.integers(0, 100))
+
+
+@given(st.integers(1, 8), st.integers(1, 3), st.lists(EVENTS, min_size=20, max_size=80))
+def test_whatever_happens_the_limit_holds_nothing_in_use_is_dropped_and_the_fleet_arrives(size, limit, events):
+    model = Model(size, limit)
+    model.finish()
+    for event, number in events:
+        if event == "edit":
+            model.edits += 1
+        elif event == "act":
+            # A kill can end a round after any step.
+            model.act(number % 4 + 1)
+        else:
+            model.answer([*model.states][number % size], event == "ready")
+        assert model.under_way() <= limit
+        assert all(each.candidates[0].revision.number in model.stored for each in model.states.values())
+    model.finish()
+    plan = model.plan()
+    assert not plan.steps
+    assert plan.conditions["RolloutComplete"].holds
+    assert plan.status["lastGoodRevision"] == plan.status["revision"]
+    assert len(model.stored) <= 10
+
+
+def test_control_planes_whose_revisions_are_lost_wait_their_turn_unless_nothing_would_change():
+    model = Model(3, 1)
+    same = Revision(7, Content([("b", {"edits": 0})]).digest)
+    lost = Revision(6, "0" * 16)
+    for key, running in zip(model.states, (lost, lost, same), strict=True):
+        model.states[key] = PlaneState((Assignment(running),), running, running, ready=True, has_objects=True)
+    model.act()
+    moves = {step.target.name: step.target.data[0].moved for step in model.plan().steps if step.verb == planner.ASSIGN}
+    assert moves == {"t0": True, "t2": False}
+
+
+def test_a_held_control_plane_neither_moves_nor_holds_up_the_rest():
+    model = Model(3, 1)
+    model.finish()
+    first = next(iter(model.states))
+    model.states[first] = model.states[first]._replace(held="NotPermitted", ready=False)
+    model.edits += 1
+    model.finish()
+    assert [each.running.number for each in model.states.values()] == [1, 2, 2]
+    assert model.plan().conditions["RolloutComplete"].holds
