@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost lint format constraints
+.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost lint format constraints
 
 install: $(READY)
 
@@ -51,7 +51,7 @@ test-aws: $(READY)
 		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag))
 
 crashtest: $(READY)
-	$(BIN)/reconciler crashtest examples/crashtests/*.yaml examples/mirror/crashtest.yaml examples/application/crashtest.yaml --faults all --jobs 4
+	$(BIN)/reconciler crashtest examples/crashtests/*.yaml examples/mirror/crashtest.yaml examples/application/crashtest.yaml examples/versions/crashtest.yaml --faults all --jobs 4
 
 kind:
 	deploy/kind/up.sh
@@ -67,6 +67,9 @@ ec2-calls: $(READY)
 
 rollout-cost: $(READY)
 	$(BIN)/python -m benchmarks.rollout
+
+admission-cost: $(READY)
+	$(BIN)/python -m benchmarks.admission
 
 lint: $(READY)
 	$(BIN)/ruff check .

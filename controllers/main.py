@@ -17,6 +17,7 @@ from controllers.nodepool.create import create_node_pool
 from controllers.nodepool.destroy import destroy
 from controllers.nodepool.flags import install_flags, run_flags
 from controllers.nodepool.policy import print_iam_policy
+from controllers.scaffold.command import init
 from reconciler import Operator
 
 operator = Operator("reconciler", control_planes, blueprints, node_pools)
@@ -50,6 +51,7 @@ def build_cli() -> typer.Typer:
     cli.command("iam-policy")(print_iam_policy)
     cli.command()(crashtest)
     cli.command()(demo)
+    cli.command()(init)
     return cli
 
 

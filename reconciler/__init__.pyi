@@ -1,3 +1,5 @@
+from .api.cel import CelRule as CelRule
+from .api.cel import Immutable as Immutable
 from .api.conditions import Verdict as Verdict
 from .api.durations import parse_duration as parse_duration
 from .api.errors import Invalid as Invalid
@@ -60,3 +62,4 @@ from .runtime.context import ReadContext as ReadContext
 from .runtime.context import ReconcileContext as ReconcileContext
 from .runtime.owner import Owner as Owner
 from .runtime.passes import Runtime as Runtime
+from .webhooks.hooks import AdmissionContext as AdmissionContext

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 
@@ -66,6 +67,14 @@ def test_the_librarys_fragments_make_one_operator():
     assert reconciler.Rule.for_kind("v1/ConfigMap") in websites.rules()
     schema = crd_for(websites.owner)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert "maxReplicas" in schema["properties"]["spec"]["properties"]
+
+
+def test_the_webhook_fragments_make_one_operator():
+    names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Annotated": Annotated}
+    for block in blocks("docs/webhooks.md", "python"):
+        exec(block, names)
+    old = {"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": "a"}, "spec": {"gigabytes": 3}}
+    assert Reconciler(names["disks"]).converter.convert(old)["spec"] == {"size": 3}
 
 
 @pytest.mark.parametrize(("page", "expected"), [("docs/blueprints.md", "acme-settings"), ("docs/nodepools.md", "c8i.")])

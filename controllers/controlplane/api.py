@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from reconciler import Column, CustomResource, Model, PausedUntil, Status
+from reconciler import CelRule, Column, CustomResource, Immutable, Model, PausedUntil, Status
 
 COMPONENT_NAME = r"^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$"
 BLUEPRINT, CONTROL_PLANE, REVISION = (
@@ -74,17 +74,9 @@ class LabelSelector(Model):
 class Rollout(Model):
     """How a new revision reaches the ControlPlanes."""
 
-    max_concurrent: int | str = Field(
-        default=1,
-        json_schema_extra={
-            "x-kubernetes-validations": [
-                {
-                    "rule": "type(self) == int ? self > 0 : self.matches('^([1-9][0-9]?|100)%$')",
-                    "message": _COUNT_OR_SHARE,
-                }
-            ]
-        },
-    )
+    max_concurrent: Annotated[
+        int | str, CelRule("type(self) == int ? self > 0 : self.matches('^([1-9][0-9]?|100)%$')", _COUNT_OR_SHARE)
+    ] = 1
     """How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1."""
 
     @field_validator("max_concurrent")
@@ -216,9 +208,7 @@ class BlueprintRevision(
 ):
     """A Blueprint as it was at one time. The operator makes and drops these."""
 
-    spec: BlueprintRevisionSpec = Field(
-        json_schema_extra={"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "cannot be changed"}]}
-    )
+    spec: Annotated[BlueprintRevisionSpec, Immutable]
 
 
 class ControlPlaneSpec(Model):

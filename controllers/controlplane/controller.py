@@ -70,7 +70,8 @@ async def from_blueprint(plane: ControlPlane, context: ReadContext) -> Component
 
     last_ready = (plane.status or ControlPlaneStatus()).last_ready_revision
     approved = blueprint["metadata"].get("annotations", {}).get(revisions.APPROVED)
-    is_guarded = choice.moved and str(choice.revision) not in (last_ready, approved)
+    is_approved = choice.revision and approved in (str(choice.revision), str(choice.revision.number))
+    is_guarded = choice.moved and not is_approved and str(choice.revision) != last_ready
 
     def guard(prunes: Sequence[Step]) -> None:
         if choice.revision and (doomed := sorted(str(step.target) for step in prunes if step.verb == "delete")):

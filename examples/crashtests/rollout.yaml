@@ -7,5 +7,5 @@ steps:
     waitFor: {object: blueprint/fleet, jsonPath: .status.updatedControlPlanes, equals: 2}
   - patch: {object: blueprint/fleet, merge: {spec: {defaults: {text: goodbye, extra: false}}}}
     waitFor: {object: blueprint/fleet, jsonPath: ".status.waitingFor[0].reason", equals: WaitingForApproval}
-  - run: [reconciler, rollout, approve, blueprint/fleet]
+  - patch: {object: blueprint/fleet, merge: {metadata: {annotations: {reconciler.dev/approved-revision: "2"}}}}
     waitFor: {object: blueprint/fleet, jsonPath: .status.lastGoodRevision, equals: 2}

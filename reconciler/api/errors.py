@@ -40,11 +40,14 @@ class Waiting(ReconcileError):
         self.retry_after = math.inf if retry_after is None else retry_after
 
 
-def describe_invalid(error: ValidationError) -> str:
-    """Name each field and its fault. pydantic's own text would quote the values, which may be secret."""
+def invalid_fields(error: ValidationError) -> list[Invalid]:
+    """Each field and its fault. pydantic's own text would quote the values, which may be secret."""
     faults = []
     for fault in error.errors(include_input=False, include_url=False):
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
-        message = fault["msg"].removeprefix("Value error, ")
-        faults.append(f"{path}: {message}" if path else message)
-    return "; ".join(faults)
+        faults.append(Invalid(path, fault["msg"].removeprefix("Value error, ")))
+    return faults
+
+
+def describe_invalid(error: ValidationError) -> str:
+    return "; ".join(map(str, invalid_fields(error)))

@@ -22,6 +22,9 @@ class Settings:
     health_probe_bind_address: str = "0"
     settle_window: float = 300.0
     pass_timeout: float = 120.0
+    webhook_bind_address: str = ""
+    webhook_url: str = ""
+    webhook_certificate_lifetime: float = 365 * 24 * 3600.0
 
     @property
     def namespaces(self) -> list[str]:

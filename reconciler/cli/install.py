@@ -65,7 +65,7 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
             ),
         ] = None,
     ) -> Installation:
-        gathered = gather_crds(operator, [Path(path) for path in crds or ()])
+        gathered = gather_crds(operator, [Path(path) for path in crds or ()], namespace)
         options = InstallOptions(env_from_secrets=env_from_secret or ())
         return Installation(
             operator=operator, crds=gathered, namespace=namespace, image=image, replicas=replicas, options=options

@@ -43,6 +43,15 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
         settle_window: Annotated[
             float, duration_option("The longest that a write takes to become visible.")
         ] = Settings.settle_window,
+        webhook_bind_address: Annotated[
+            str, typer.Option(help="HOST:PORT for webhooks, if there are any. Default: :9443, or as the URL says.")
+        ] = "",
+        webhook_url: Annotated[
+            str, typer.Option(help="Where the API server reaches a process that is outside the cluster.")
+        ] = "",
+        webhook_certificate_lifetime: Annotated[
+            float, duration_option("Of the webhooks' certificate, which is replaced after two thirds of it.")
+        ] = Settings.webhook_certificate_lifetime,
         log_format: Annotated[LogFormat, typer.Option(help="auto is text on a terminal, and JSON off one.")] = "auto",
         log_level: Annotated[LogLevel, typer.Option(help="The least severe level that is logged.")] = "info",
         **extra: Any,
@@ -65,6 +74,9 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
             metrics_bind_address=metrics_bind_address,
             health_probe_bind_address=health_probe_bind_address,
             settle_window=settle_window,
+            webhook_bind_address=webhook_bind_address,
+            webhook_url=webhook_url,
+            webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
         _calm_the_collector()
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})

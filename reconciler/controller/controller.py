@@ -1,10 +1,12 @@
 """The controller that authors build. It only collects what they register; `reconciler.py` runs it."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from reconciler.api.conditions import Verdict
+from reconciler.api.conversion import Version
 from reconciler.api.durations import parse_duration
 from reconciler.api.rbac import READ, Rule
 from reconciler.api.resource import CustomResource
@@ -25,10 +27,12 @@ from reconciler.kube.kinds import KindName
 from reconciler.kube.selectors import Selector
 from reconciler.runtime.callback import WRITING, Callback
 from reconciler.runtime.workers import ExtraWatch, ToOwners
+from reconciler.webhooks.hooks import Hooks
 
 _Rest = ParamSpec("_Rest")
 _Returned = TypeVar("_Returned")
 _Owner = TypeVar("_Owner")
+_Other = TypeVar("_Other", bound=CustomResource)
 _Function = Callable[Concatenate[_Owner, _Rest], _Returned]
 
 
@@ -53,6 +57,7 @@ class Registered:
     paused_until: Callable[[Any], str | None] | None
     selector: str
     crds: Sequence[type[CustomResource]]
+    hooks: Hooks
     unfinished_tasks: set[object] = field(default_factory=set)
     """`@controller.task` without parentheses takes the function for a key, and leaves its decorator here."""
     timers: list[Timer] = field(default_factory=list)
@@ -100,7 +105,7 @@ class Controller(Generic[OwnerT]):
         self.owner = owner
         self.name = name or owner.definition.kind.name.kind.lower()
         self.extra_watches: list[ExtraWatch] = []
-        self._registered = Registered(adapter, list(rules), paused_until, selector, crds)
+        self._registered = Registered(adapter, list(rules), paused_until, selector, crds, Hooks(owner, selector))
         for each in (adapter, *adapters):
             self._registered.add_adapter(each)
 
@@ -248,6 +253,37 @@ class Controller(Generic[OwnerT]):
         """
         self._register("finalize", Callback(function, WRITING))
         return function
+
+    def validate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that refuses a create or an edit by raising `Invalid`, or by yielding several.
+
+        The model's own validators are then enforced too. Its context is an `AdmissionContext`.
+        """
+        Callback(function)
+        self._registered.hooks.validators.append(function)
+        return function
+
+    def mutate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that changes the owner in place, as it is created or edited."""
+        Callback(function)
+        self._registered.hooks.mutators.append(function)
+        return function
+
+    def version(self, model: type[_Other], *, up: Callable[[_Other], object], down: Callable[[OwnerT], object]) -> None:
+        """Serve another version of the kind. Objects are stored, and reconciled, in the controller's own.
+
+        Each function takes an object and returns the other version's spec. Neither may be async, or have side effects.
+        """
+        own, versions = self.owner.definition, self._registered.hooks.versions
+        if own.existing or not issubclass(model, CustomResource):
+            raise TypeError("only a CustomResource can have further versions")
+        kind, taken = model.definition.kind, [own.kind, *(each.model.definition.kind for each in versions)]
+        if kind.name._replace(version=own.kind.name.version) != own.kind.name or kind.name in (k.name for k in taken):
+            needs = f'group="{own.kind.name.group}", kind="{own.kind.name.kind}" and a version of its own'
+            raise TypeError(f"{model.__name__} is {kind.name}; give it {needs}")
+        if any(map(inspect.iscoroutinefunction, (up, down))):
+            raise TypeError("up and down cannot be async: the API server waits for them on every read")
+        versions.append(Version(model, up, down))
 
     def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
         """Decorate a quick function from an object of `kind` to the `(namespace, name)` of each owner it concerns."""

@@ -4,16 +4,19 @@ import inspect
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import TaskStatus
 
 from reconciler.api.settings import Settings
-from reconciler.controller.controller import Controller
+from reconciler.controller.controller import Controller, registered
 from reconciler.controller.reconciler import Reconciler
 from reconciler.runtime.process.main import run_process
 from reconciler.runtime.process.term import Lifespan
+from reconciler.webhooks.hooks import Hooks
+from reconciler.webhooks.service import serve_webhooks
 
 
 class BaseOperator:
@@ -57,9 +60,15 @@ class BaseOperator:
                 stop or anyio.Event(),
                 task_status.started,
                 self._lifespans,
+                partial(serve_webhooks, hooks_of(self)),
             )
         except ExceptionGroup as group:
             error: Exception = group
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             raise error from error.__cause__
+
+
+def hooks_of(operator: BaseOperator) -> list[Hooks]:
+    """Of the controllers that have any."""
+    return [hooks for each in operator.controllers if (hooks := registered(each).hooks)]

@@ -16,6 +16,7 @@ import structlog
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from reconciler.api import conversion
 from reconciler.api.conditions import DELETING, PAUSED, READY, RECONCILIATION_ERROR, Verdict
 from reconciler.api.errors import Invalid, ReconcileError, TerminalError, Waiting, describe_invalid
 from reconciler.api.pause import seconds_paused
@@ -60,6 +61,7 @@ class Reconciler:
         self.kind = controller.owner.definition.kind
         self.registered = registered(controller)
         self.selector, self.adapters = self.registered.selector, dict(self.registered.adapters)
+        self.converter = conversion.Converter(controller.owner, self.registered.hooks.versions)
         self._background = Background()
         if tasks := [each for each in self.registered.components if isinstance(each, Task)]:
             self.adapters[TASKS] = Tasks(tasks, self._background)
@@ -139,6 +141,8 @@ class Reconciler:
 
     def parse(self, obj: Object) -> OwnerModel:
         obj = without_marks(obj) if self.selector or self._model.definition.existing else obj
+        if self.registered.hooks.versions and (cause := conversion.failure(obj)):
+            raise Invalid("", cause)
         if CUT in msgspec.json.encode(obj):
             raise Invalid("", "this object is nested too deeply to be read")
         try:

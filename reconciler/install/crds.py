@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from reconciler.api.resource import Column, CustomResource
-from reconciler.controller.controller import registered
+from reconciler.api.resource import Column, CustomResource, OwnerModel
+from reconciler.controller.controller import Controller, registered
 from reconciler.controller.operator import BaseOperator
 from reconciler.install.schema import structural_schema
 from reconciler.install.session import Session, describe, refuse
 from reconciler.kube.client import Client
+from reconciler.kube.errors import Forbidden
 from reconciler.kube.files import FileError, locate_manifests
 from reconciler.kube.kinds import KindName, Object
+from reconciler.webhooks.configurations import Endpoint
 
 _CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -20,6 +23,36 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def crd_for(owner: type[CustomResource], *, reconciled: bool = True) -> Object:
+    definition, kind = owner.definition, owner.definition.kind
+    names = {"kind": kind.name.kind, "plural": kind.plural, "singular": kind.name.kind.lower()}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{kind.name.group}"},
+        "spec": {
+            "group": kind.name.group,
+            "names": names | ({"shortNames": list(definition.short_names)} if definition.short_names else {}),
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "versions": [_version(owner, reconciled=reconciled)],
+        },
+    }
+
+
+def _crd_of(controller: Controller[Any], endpoint: Endpoint) -> Object:
+    crd, hooks = crd_for(controller.owner), registered(controller).hooks
+    status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+    for each in hooks.versions:
+        version = _version(each.model)
+        version["storage"] = False
+        # Status is not converted, so no version may prune what the controller writes.
+        theirs = version["schema"]["openAPIV3Schema"]["properties"]["status"]
+        theirs["properties"] |= status["properties"]
+        crd["spec"]["versions"].append(version)
+        crd["spec"]["conversion"] = endpoint.conversion(hooks)
+    return crd
+
+
+def _version(owner: type[OwnerModel], *, reconciled: bool = True) -> Object:
     definition = owner.definition
     kind = definition.kind
     schema = structural_schema(owner)
@@ -43,7 +76,7 @@ def crd_for(owner: type[CustomResource], *, reconciled: bool = True) -> Object:
         del schema["properties"]["status"]
         columns = [each for each in columns if not each.json_path.startswith(_READY)]
     scale = {"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
-    version = {
+    return {
         "name": kind.name.version,
         "served": True,
         "storage": True,
@@ -54,23 +87,12 @@ def crd_for(owner: type[CustomResource], *, reconciled: bool = True) -> Object:
             for each in columns
         ],
     }
-    names = {"kind": kind.name.kind, "plural": kind.plural, "singular": kind.name.kind.lower()}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{kind.name.group}"},
-        "spec": {
-            "group": kind.name.group,
-            "names": names | ({"shortNames": list(definition.short_names)} if definition.short_names else {}),
-            "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "versions": [version],
-        },
-    }
 
 
-def gather_crds(operator: BaseOperator, paths: Sequence[Path] = ()) -> list[Object]:
+def gather_crds(operator: BaseOperator, paths: Sequence[Path] = (), namespace: str = "") -> list[Object]:
     """The operator's own CRDs, then those in `paths`. One that is given twice counts once, unless the two differ."""
-    own = [crd_for(controller.owner) for controller in operator.controllers if not controller.owner.definition.existing]
+    endpoint = Endpoint(operator.name, namespace or f"{operator.name}-system")
+    own = [_crd_of(each, endpoint) for each in operator.controllers if not each.owner.definition.existing]
     own += (crd_for(kind, reconciled=False) for each in operator.controllers for kind in registered(each).crds)
     found = {crd["metadata"]["name"]: (crd, "the operator's own") for crd in own}
     for path in paths:
@@ -113,13 +135,30 @@ def _as_declared(manifest: Object, where: str) -> Object:
 async def install_crds(client: Client, crds: Sequence[Object]) -> None:
     """For CRDs that nobody else manages: apply them all, or none if a dry run refuses any."""
     session = Session(client)
-    refuse(await session.rehearse(crds))
+    refuse(await session.rehearse([await as_applied(session, each) for each in crds]))
     await apply_crds(session, crds)
+
+
+async def as_applied(session: Session, crd: Object) -> Object:
+    """The running operator sets its conversion webhook's URL and bundle. An apply can add to those, but not remove."""
+    try:
+        webhook = (await session.live(crd) or {})["spec"]["conversion"]["webhook"]
+    except (KeyError, Forbidden):
+        return crd
+    address = {key: value for key, value in webhook["clientConfig"].items() if key != "caBundle"}
+    is_ours = (address.get("url") or address["service"].get("path", "")).endswith(f"/convert/{crd['metadata']['name']}")
+    if not is_ours or ("conversion" in crd["spec"] and "url" not in address):
+        return crd
+    conversion = {"strategy": "Webhook", "webhook": webhook | {"clientConfig": address}}
+    return crd | {"spec": crd["spec"] | {"conversion": conversion}}
 
 
 async def apply_crds(session: Session, crds: Sequence[Object]) -> None:
     for crd in crds:
-        await session.apply(crd)
+        await session.apply(applied := await as_applied(session, crd))
+        if "conversion" in applied["spec"] and "conversion" not in crd["spec"] and not session.dry_run:
+            patch = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
+            await session.client.patch(_CRD, crd["metadata"]["name"], "", patch)
     if not session.dry_run:
         await await_established(session, crds)
         session.report("the CRDs are established")

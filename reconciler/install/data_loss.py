@@ -7,6 +7,7 @@ Caveats: an object that is written after the list is not seen. A conversion webh
 
 from collections.abc import Iterable, Sequence
 
+from reconciler.install.crds import as_applied
 from reconciler.install.pruning import narrowed, pruned, schemas
 from reconciler.install.session import Session, describe
 from reconciler.kube.errors import KubeError
@@ -14,7 +15,8 @@ from reconciler.kube.kinds import Kind, KindName, Object
 
 _MOST_PATHS = 10
 _STORED_VERSION_ADVICE = (
-    ". Objects may still be stored in that version, so --allow-data-loss cannot drop it. Install a CRD that has both "
+    ". Objects may still be stored in that version, so --allow-data-loss cannot drop it. An operator moves its own "
+    "objects if it runs with controller.version() for the old version. For another CRD, install one that has both "
     "versions and stores the new one, rewrite every object (`kubectl get NAME -A -o json | kubectl replace -f -`), "
     "remove the old version from the CRD's status.storedVersions, and run this again"
 )
@@ -32,13 +34,16 @@ async def crd_refusals(session: Session, crds: Sequence[Object], *, allow_data_l
             session.report(f"warning: {loss}")
         return []
 
-    refusals = await session.rehearse(crds, review)
+    refusals = await session.rehearse([await as_applied(session, each) for each in crds], review)
     return [each + _STORED_VERSION_ADVICE if "status.storedVersions[" in each else each for each in refusals]
 
 
 async def _losses(session: Session, live: Object, proposed: Object) -> list[str]:
     old, new = schemas(live), schemas(proposed)
     dropped = _served(live) - _served(proposed)
+    if _converts(live):
+        # No object is stored in these, and each is served whole in the versions that stay.
+        dropped &= set(live.get("status", {}).get("storedVersions") or ())
     losses = []
     for version in old:
         targets = _targets(live, proposed, version)

@@ -2,24 +2,27 @@
 
 Guarantees: nothing is written until the server has accepted a dry run of everything that it can check. Each run starts
 from what the cluster holds, so one that was killed is finished by the next, and two may run at once.
-Caveats: an install changes and adds objects, and removes none.
+Caveats: an install changes and adds objects, and removes only those of webhooks that the operator no longer has.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from reconciler.api.rbac import Rule
+from reconciler.controller.operator import hooks_of
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
 from reconciler.install.handover import hand_over, matching
 from reconciler.install.options import Installation, InstallScope
 from reconciler.install.owners import list_owners, rules_for_pruning
-from reconciler.install.rbac import NAME_LABEL, binding, operator_role
-from reconciler.install.resources import CONTAINER, resources_for
+from reconciler.install.rbac import NAME_LABEL, binding, head, operator_role
+from reconciler.install.resources import CONTAINER, resources_for, webhook_resources
 from reconciler.install.session import InstallError, Session, describe, refuse
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, Forbidden
 from reconciler.kube.kinds import Object
+from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, object_name
 
 _MOST_LISTED = 50
 
@@ -54,6 +57,8 @@ async def install(
             await session.apply(namespace)
         for manifest in resources:
             await session.apply(manifest)
+        if not hooks_of(installation.operator) and not session.dry_run:
+            await _remove_webhooks(session, installation)
         if wait and not session.dry_run:
             deployment = resources[-1]
             await session.wait(f"{describe(deployment)} is not available", partial(_rollout, session, deployment))
@@ -77,6 +82,7 @@ async def uninstall(session: Session, installation: Installation) -> None:
             await session.delete(live)
     for crd in installation.crds:
         await session.wait(f"{describe(crd)} is not gone", partial(_remains, session, crd))
+    await _remove_webhooks(session, installation)
     _, *resources = resources_for(installation)
     # The binding that says where the operator is goes last, for a run that has to finish this one.
     signpost = _signpost(installation)
@@ -84,6 +90,22 @@ async def uninstall(session: Session, installation: Installation) -> None:
         if (live := await session.live(manifest)) and _is_ours(live, installation):
             await session.delete(live)
     session.report(f"{installation.name} is not installed any more")
+
+
+async def _remove_webhooks(session: Session, installation: Installation) -> None:
+    """The rights go first, so that a Pod which still has the hooks cannot put the configurations back."""
+    name, namespace = installation.name, installation.namespace
+    made = [head(kind, object_name(name), name) for kind in (MUTATING, VALIDATING)]
+    made.append(head("v1/Secret", object_name(name), name, namespace))
+    for manifest in (*webhook_resources(installation, {}), *made):
+        # An installer's role need not cover what does no harm if it stays.
+        with suppress(Forbidden):
+            if (live := await session.live(manifest)) and (_is_ours(live, installation) or _is_made_by(live, name)):
+                await session.delete(live)
+
+
+def _is_made_by(live: Object, operator: str) -> bool:
+    return bool(live["metadata"].get("labels", {}).get(LABEL) == operator)
 
 
 async def _require_crds(session: Session, crds: Sequence[Object]) -> None:
@@ -108,7 +130,7 @@ async def _objections(session: Session, installation: Installation) -> list[str]
                 f"{installation.name} is installed in the namespace {home}; pass --namespace {home}, or to move it, "
                 f"first delete its Deployment there and {describe(_signpost(installation))}"
             )
-        if await list_owners(session, installation.operator):
+        if installation.options.sticky_flags and await list_owners(session, installation.operator):
             refusals += await _changed_flags(session, resources[-1], installation.options.sticky_flags)
     except ApiError as error:
         refusals.append(str(error))

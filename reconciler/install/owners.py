@@ -32,6 +32,9 @@ async def list_owners(session: Session, operator: BaseOperator) -> list[Object]:
             continue
         # The installed CRD may be another release's, with other versions.
         served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]
+        # A list in another version than the stored one needs the conversion webhook, which may not be running yet.
+        stored = crd.get("status", {}).get("storedVersions") or []
+        served.sort(key=lambda name: name not in stored[:1])
         if not served:
             raise InstallError(f"{describe(crd)} serves no version, so its objects cannot be listed; serve one")
         kind = controller.owner.definition.kind

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from reconciler.api.rbac import READ, Rule
-from reconciler.controller.operator import BaseOperator
+from reconciler.controller.operator import BaseOperator, hooks_of
 from reconciler.install.handover import CLUSTER_API, SINGLETON
 from reconciler.install.options import Installation, InstallScope
 from reconciler.kube.kinds import KindName, Object, guess_plural
+from reconciler.webhooks.configurations import object_name
 
 NAME_LABEL = "app.kubernetes.io/name"
 
@@ -83,6 +84,26 @@ def user_roles(operator: BaseOperator) -> list[Object]:
     return roles
 
 
+def webhook_roles(operator: BaseOperator, namespace: str) -> list[Object]:
+    """Every right is on one object, by name."""
+    name, crds = object_name(operator.name), [each.resource for each in hooks_of(operator) if each.versions]
+    rules = [*_on_configurations(operator.name, (*_APPLY, "delete")), _by_name(_GROUP, "clusterroles", [name], ["get"])]
+    if crds:
+        rules.append(_by_name("apiextensions.k8s.io", "customresourcedefinitions", crds, ["get", "patch"]))
+        rules.append(_by_name("apiextensions.k8s.io", "customresourcedefinitions/status", crds, ["patch"]))
+    roles = (
+        head(f"{_GROUP}/v1/ClusterRole", name, operator.name) | {"rules": rules},
+        head(f"{_GROUP}/v1/Role", name, operator.name, namespace)
+        | {"rules": [_by_name("", "secrets", [name], _APPLY)]},
+    )
+    return [each for role in roles for each in (role, binding(role, operator.name, namespace))]
+
+
+def _on_configurations(operator: str, verbs: Sequence[str]) -> list[Object]:
+    plurals = (f"{each}webhookconfigurations" for each in ("mutating", "validating"))
+    return [_by_name("admissionregistration.k8s.io", plural, [object_name(operator)], verbs) for plural in plurals]
+
+
 def binding(role: Object, account: str, namespace: str) -> Object:
     kind, metadata = role["kind"], role["metadata"]
     return head(f"{_GROUP}/v1/{kind}Binding", metadata["name"], account, metadata.get("namespace", "")) | {
@@ -108,6 +129,9 @@ def installer_role(installation: Installation, scope: InstallScope, resources: S
             # Without these two, the installer would itself have to hold all that it grants.
             granting = ("escalate", "bind") if kind.kind in ("Role", "ClusterRole") else ()
             rules.append(_by_name(kind.group, guess_plural(kind.kind), named, (*_APPLY, *granting)))
+        # For when the operator's last webhook has been removed.
+        rules.append(_by_name(_GROUP, "clusterroles", [object_name(installation.name)], ["get", "delete"]))
+        rules += _on_configurations(installation.name, ["get", "delete"])
         owners = (controller.owner.definition.kind for controller in installation.operator.controllers)
         listed += (Rule(kind.name.group, kind.plural, ["list"]) for kind in owners)
     rules += policy_rules(listed)

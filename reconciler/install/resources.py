@@ -5,10 +5,12 @@ import json
 from collections.abc import Iterable
 
 from reconciler.api.rbac import Rule
+from reconciler.controller.operator import hooks_of
 from reconciler.install.options import Installation
-from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings, user_roles
+from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings, user_roles, webhook_roles
 from reconciler.kube.kinds import Object
 from reconciler.runtime.process.term import SHUTDOWN_SECONDS
+from reconciler.webhooks import configurations
 
 CONTAINER = "operator"
 
@@ -35,9 +37,19 @@ def resources_for(installation: Installation, further_rules: Iterable[Rule] = ()
         account,
         *roles_and_bindings(installation.operator, namespace, further_rules),
         *user_roles(installation.operator),
+        *(webhook_resources(installation, selector) if hooks_of(installation.operator) else ()),
         head("policy/v1/PodDisruptionBudget", name, name, namespace) | {"spec": budget},
         head("apps/v1/Deployment", name, name, namespace) | {"spec": deployment},
     ]
+
+
+def webhook_resources(installation: Installation, selector: Object) -> list[Object]:
+    """The operator makes the Secret and the configurations itself."""
+    name, namespace = installation.name, installation.namespace
+    port = {"name": "webhooks", "port": configurations.SERVICE_PORT, "targetPort": "webhooks", "protocol": "TCP"}
+    service = head("v1/Service", configurations.object_name(name), name, namespace)
+    spec = {"selector": selector.get("matchLabels"), "ports": [port]}
+    return [*webhook_roles(installation.operator, namespace), service | {"spec": spec}]
 
 
 def _pod(installation: Installation, selector: Object) -> Object:
@@ -62,13 +74,20 @@ def _pod(installation: Installation, selector: Object) -> Object:
 
 
 def _container(installation: Installation) -> Object:
+    has_webhooks = bool(hooks_of(installation.operator))
     args = [
         "run",
         f"--leader-election-namespace={installation.namespace}",
         f"--metrics-bind-address=:{_METRICS_PORT}",
         f"--health-probe-bind-address=:{_HEALTH_PORT}",
+        *([f"--webhook-bind-address=:{configurations.PORT}"] if has_webhooks else ()),
         *map(_literal, installation.options.args),
     ]
+    ports = {
+        "metrics": _METRICS_PORT,
+        "health": _HEALTH_PORT,
+        **({"webhooks": configurations.PORT} if has_webhooks else {}),
+    }
     env = [{"name": name, "value": _literal(value)} for name, value in installation.options.env.items()]
     secrets = [{"secretRef": {"name": name}} for name in installation.options.env_from_secrets]
     return {
@@ -77,10 +96,7 @@ def _container(installation: Installation) -> Object:
         "args": args,
         **({"env": env} if env else {}),
         **({"envFrom": secrets} if secrets else {}),
-        "ports": [
-            {"name": "metrics", "containerPort": _METRICS_PORT, "protocol": "TCP"},
-            {"name": "health", "containerPort": _HEALTH_PORT, "protocol": "TCP"},
-        ],
+        "ports": [{"name": name, "containerPort": port, "protocol": "TCP"} for name, port in ports.items()],
         "startupProbe": _probe("/healthz", period=2, failures=60),
         "livenessProbe": _probe("/healthz", period=20, failures=3),
         "readinessProbe": _probe("/readyz", period=10, failures=3),

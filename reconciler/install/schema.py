@@ -5,11 +5,12 @@ What Kubernetes cannot express (unions, recursion) is let through as free-form, 
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
+from reconciler.api.cel import VALIDATIONS, Immutable
 from reconciler.install.docstrings import WithDocstrings
 from reconciler.kube.kinds import Object
 
@@ -20,6 +21,11 @@ _PASSED_ON = {
 }
 # pydantic's other formats either mean something else to the server, or draw a warning from it.
 _FORMATS = {"date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "password", "uri", "uuid", "byte"}
+_CEL_ESCAPES = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
+_CEL_WORDS = {
+    *("true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function", "if", "import"),
+    *("let", "loop", "package", "namespace", "return", "var", "void", "while"),
+}
 
 
 def structural_schema(model: type[BaseModel]) -> Object:
@@ -33,12 +39,12 @@ def _convert(schema: Any, definitions: Mapping[str, Object], inside: tuple[str, 
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
         target = {"type": "object"} if name in inside else definitions[name]
-        return _convert(target | _without(schema, "$ref"), definitions, (*inside, name))
+        return _convert(_over(target, _without(schema, "$ref")), definitions, (*inside, name))
     for union in ("anyOf", "oneOf"):
         if union in schema:
             nullable = _nullable(schema) if {"type": "null"} in schema[union] else {}
             collapsed = _collapse(schema[union], definitions)
-            return _convert(collapsed | _without(schema, union) | nullable, definitions, inside)
+            return _convert(_over(collapsed, _without(schema, union)) | nullable, definitions, inside)
 
     result = {
         key: value
@@ -106,10 +112,31 @@ def _members(schema: Object, definitions: Mapping[str, Object], inside: tuple[st
     others = schema.get("additionalProperties") or next(iter(schema.get("patternProperties", {}).values()), None)
     if "properties" in schema:
         properties = {name: _convert(each, definitions, inside) for name, each in schema["properties"].items()}
-        return {"properties": properties, **({_FREE_FORM: True} if others else {})}
+        rules = [*schema.get(VALIDATIONS, ()), *_presence_rules(properties, schema.get("required", ()))]
+        return {
+            "properties": properties,
+            **({_FREE_FORM: True} if others else {}),
+            **({VALIDATIONS: rules} if rules else {}),
+        }
     if isinstance(others, dict):
         return {"additionalProperties": _convert(others, definitions, inside)}
     return {_FREE_FORM: True}
+
+
+def _presence_rules(properties: Object, required: Collection[str]) -> Iterator[Object]:
+    """A rule on a field is not run when the field comes or goes, so an immutable one needs another on its parent."""
+    for name, each in properties.items():
+        is_immutable = any(rule["rule"] == Immutable.rule for rule in each.get(VALIDATIONS, ()))
+        if is_immutable and name not in required and "default" not in each:
+            field = f"__{name}__" if name in _CEL_WORDS else re.sub(r"__|[./-]", lambda m: _CEL_ESCAPES[m[0]], name)
+            rule = f"has(self.{field}) == has(oldSelf.{field})"
+            yield {"rule": rule, "message": Immutable.message, "fieldPath": f"['{name}']"}
+
+
+def _over(inner: Object, outer: Object) -> Object:
+    """The rules of a type and of a field of that type both hold."""
+    rules = [*inner.get(VALIDATIONS, ()), *outer.get(VALIDATIONS, ())]
+    return inner | outer | ({VALIDATIONS: rules} if rules else {})
 
 
 def _collapse(options: list[Object], definitions: Mapping[str, Object]) -> Object:

@@ -54,6 +54,21 @@ class Selector(tuple[_Requirement, ...]):
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self)
 
+    def as_label_selector(self) -> dict[str, object]:
+        """The form that objects hold. It has no `<` or `>`, so it may match more."""
+        operators = {
+            ("in", True): "In",
+            ("notin", True): "NotIn",
+            ("in", False): "Exists",
+            ("notin", False): "DoesNotExist",
+        }
+        expressions = [
+            {"key": each.key, "operator": operator, **({"values": list(each.values)} if each.values else {})}
+            for each in self
+            if (operator := operators.get((each.operator, bool(each.values))))
+        ]
+        return {"matchExpressions": expressions} if expressions else {}
+
     @property
     def canonical(self) -> str:
         """The same for equal selectors. Labels and Lease names hold digests of it, so it is a stored format."""

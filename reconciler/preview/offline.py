@@ -63,8 +63,9 @@ def as_stored(controllers: Sequence[Reconciler], manifests: Sequence[Object], na
         key = ObjectKey(metadata.get("namespace") or "", metadata["name"])
         if controller := by_kind.get(name.unversioned):
             kind = controller.kind
-            if kind.name != name:
+            if not controller.converter.serves(name.api_version):
                 raise ReconcileError(f"{name.kind} {key.name}: apiVersion must be {kind.name.api_version}")
+            manifest = controller.converter.convert(manifest)
             key = kind.key(key.namespace or namespace, key.name)
         objects[name.unversioned, key] = _as_stored(manifest, key)
     return objects

@@ -61,6 +61,9 @@ async def preview_all(previewer: Previewer, proposed: Sequence[Proposed]) -> tup
     """The owners in the files, then the others that read something in them; and what could not be looked for."""
     overlay = {(each.kind.name.unversioned, each.key): each.stored for each in proposed}
     by_kind = {each.kind.name.unversioned: each for each in previewer.controllers}
+    for (kind, key), obj in overlay.items():
+        if kind in by_kind and by_kind[kind].converter.serves(obj["apiVersion"]):
+            overlay[kind, key] = by_kind[kind].converter.convert(obj)
     serving = {name: each.serving(previewer.runtime.client.field_manager) for name, each in by_kind.items()}
     named = [
         (by_kind[kind], obj) for (kind, _), obj in overlay.items() if kind in by_kind and serving[kind].concerns(obj)

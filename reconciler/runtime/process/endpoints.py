@@ -11,15 +11,20 @@ Page = Callable[[], tuple[int, str]]
 """Returns a status code and plain text."""
 
 
+def split_address(address: str, alternative: str = "") -> tuple[str, int]:
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise ConfigurationError(f"{address!r} is not an address; write HOST:PORT{alternative}")
+    return host.strip("[]"), int(port)
+
+
 @asynccontextmanager
 async def serve(address: str, pages: Mapping[str, Page]) -> AsyncIterator[None]:
     """Serve `pages` at `HOST:PORT`. `:PORT` is every interface, and `0` serves nothing."""
     if address == "0":
         yield
         return
-    host, colon, port = address.rpartition(":")
-    if not colon or not port.isdecimal() or int(port) > 65535:
-        raise ConfigurationError(f"{address!r} is not an address; write HOST:PORT, or 0 for none")
+    host, port = split_address(address, ", or 0 for none")
     from aiohttp import web
 
     async def answer(request: web.BaseRequest) -> web.Response:
@@ -30,7 +35,7 @@ async def serve(address: str, pages: Mapping[str, Page]) -> AsyncIterator[None]:
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
+            await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise ConfigurationError(f"cannot listen on {address}: {error.strerror}") from None
         yield

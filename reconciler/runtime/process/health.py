@@ -30,6 +30,9 @@ def dead_watches(term: Term) -> list[str]:
 
 
 def not_ready(term: Term) -> list[str]:
+    # The API server calls only Pods that are ready, so waiting for a list that it must convert would never end.
+    if term.converts:
+        return stuck_workers(term)
     waiting = [] if term.listed else ["the owners have not been listed yet"]
     return [*waiting, *dead_watches(term), *stuck_workers(term)]
 

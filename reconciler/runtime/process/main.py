@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -34,7 +34,9 @@ async def run_process(
     stop: anyio.Event,
     on_listed: Callable[[], None],
     lifespans: Sequence[Lifespan],
+    alongside: Callable[[Client, Term], AbstractAsyncContextManager[None]],
 ) -> None:
+    """`alongside` is held open around all the terms."""
     chosen, metrics = _select(controllers, settings.controllers), Metrics()
     served = _checked(chosen, settings)
     async with AsyncExitStack() as stack:
@@ -52,6 +54,7 @@ async def run_process(
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
             leading.labels(election.lease.name).set_function(election.is_held)
         term = Term(served, settings, client, metrics, election, lifespans)
+        await stack.enter_async_context(alongside(client, term))
         await _serve_endpoints(stack, term, metrics)
         first = True
         while not stop.is_set():

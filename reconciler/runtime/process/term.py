@@ -42,7 +42,9 @@ class Term:
         self._lifespans = lifespans
         self.settings = settings
         self.workers: list[Workers] = []
-        self.listed = False
+        self.listed = self.is_leading = False
+        self.converts = False
+        """Whether the API server needs this process's webhook in order to list the owners."""
         self._controllers = controllers
         self._client = client
         self._metrics = metrics
@@ -89,6 +91,7 @@ class Term:
                         for each in self.workers:
                             passes.start_soon(each.work)
                 finally:
+                    self.is_leading = False
                     ended.set()
                     living.deadline = anyio.current_time() + (_LIFESPAN_END_SECONDS if leading.is_set() else 0)
             tasks.cancel_scope.cancel()
@@ -110,6 +113,7 @@ class Term:
                             f"a lifespan failed to start: {type(error).__name__}: {error}"
                         ) from None
                 log.info("running", controllers=[controller.name for controller in self._controllers])
+                self.is_leading = not ended.is_set()
                 leading.set()
                 await ended.wait()
 

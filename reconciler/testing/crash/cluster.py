@@ -49,7 +49,9 @@ class TrialCluster:
         self.deleted_uid = ""
         """Of the object that the latest `delete` step named. The controller may make another of that name."""
         self._before_setup: set[Key] = set()
+        self._pristine: dict[Key, Object] = {}
         self._after_setup: dict[Key, Object] = {}
+        self._has_old_versions = False
 
     @classmethod
     @asynccontextmanager
@@ -215,6 +217,17 @@ class TrialCluster:
     async def reset(self) -> None:
         """With the controller stopped, undo all that a run did."""
         self._run = secrets.token_hex(4)
+        if not self._has_old_versions:
+            return await self._put_back()
+        # Only the setup can store objects in an old version again.
+        for crd in self.watched.converting():
+            patch = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
+            await self.client.patch(self.watched.kinds[CRD], crd["metadata"]["name"], "", patch)
+        self._after_setup = self._pristine
+        await self._put_back()
+        return await self._set_up()
+
+    async def _put_back(self) -> None:
         with anyio.move_on_after(60):
             while True:
                 await self.watched.follow_kinds()
@@ -272,7 +285,8 @@ class TrialCluster:
 
     async def _set_up(self) -> None:
         await self._wait_until_quiet()
-        self._before_setup = set(self.watched.objects)
+        self._pristine = dict(self.watched.objects)
+        self._before_setup = set(self._pristine)
         for number, entry in enumerate(self.scenario.setup):
             try:
                 for manifest in entry.apply.objects if entry.apply else ():
@@ -291,6 +305,7 @@ class TrialCluster:
         await self._wait_until_quiet()
         self._after_setup = dict(self.watched.objects)
         self._before_setup &= self._after_setup.keys()
+        self._has_old_versions = any(each["status"]["storedVersions"][1:] for each in self.watched.converting())
 
     async def _wait_until_quiet(self) -> None:
         with anyio.move_on_after(30):

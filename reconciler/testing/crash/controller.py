@@ -1,5 +1,6 @@
 """The controller under test, for one run: its process, the proxies that it talks through, and whether it is busy."""
 
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -22,6 +23,7 @@ from reconciler.testing.proxy.server import FaultProxy
 
 POLL = 0.05
 
+_WEBHOOK_IS_DOWN = re.compile("failed calling webhook|conversion webhook for .* failed")
 _OUTSIDE_POLL, _FAMILY_POLL = 0.4, 2.0
 _CPU_SAMPLE, _BUSY_FRACTION, _RUNNABLE_SAMPLES = 0.2, 0.2, 3
 
@@ -122,7 +124,7 @@ class ControllerProcess:
                 self.revisions.append(await self.cluster.run_step(scenario.steps[number - 1]))
                 break
             except StepRefused as refusal:
-                if not self.process or "failed calling webhook" not in str(refusal) or anyio.current_time() > deadline:
+                if not self.process or not _WEBHOOK_IS_DOWN.search(str(refusal)) or anyio.current_time() > deadline:
                     raise StepRefused(f"{scenario.describe_step(number)}: {refusal}") from None
                 await anyio.sleep(0.2)
         self.step = number

@@ -39,6 +39,10 @@ def is_derived(key: Key, obj: Object) -> bool:
     return bool(controllers & ({"batch/v1"} if kind == "Job" else {"apps/v1", "batch/v1"}))
 
 
+def _defines(crd: Object) -> str:
+    return f"{crd['spec']['names']['kind']}.{crd['spec']['group']}"
+
+
 class ClusterObjects:
     def __init__(self, cache: Cache, ignoring: Normalizer) -> None:
         self.objects: dict[Key, Object] = {}
@@ -62,12 +66,18 @@ class ClusterObjects:
         if not self._kinds_changed:
             return
         served: dict[str, Kind] = {}
+        stored_as = {
+            _defines(crd): next(each["name"] for each in crd["spec"]["versions"] if each["storage"])
+            for crd in self.converting()
+        }
         async for kind, words in self._watchable():
-            served.setdefault(kind.name.unversioned, kind)
+            # The storage version can be read while the controller, and with it any conversion webhook, is down.
+            if kind.name.unversioned not in served or kind.name.version == stored_as.get(kind.name.unversioned):
+                served[kind.name.unversioned] = kind
             for word in words:
                 self._aliases.setdefault(word, kind.name.unversioned)
                 self._aliases.setdefault(f"{word}.{kind.name.group}", kind.name.unversioned)
-        for name in [name for name, informer in self._informers.items() if name not in served or informer.error]:
+        for name in [name for name, each in self._informers.items() if each.kind != served.get(name) or each.error]:
             self._informers.pop(name).lifetime.cancel()
             self.objects = {key: obj for key, obj in self.objects.items() if key.kind != name}
         self.kinds = served
@@ -75,17 +85,18 @@ class ClusterObjects:
             self._informers[name] = informer = self._cache.informer(served[name], "")
             informer.listen(partial(self._changed, served[name]))
         try:
-            for informer in self._informers.values():
-                await informer.ready()
+            for name in self._informers.keys() - stored_as.keys():
+                await self._informers[name].ready()
         except KubeError:
             return
         # Discovery trails the CRDs by a moment.
-        defined = {
-            f"{obj['spec']['names']['kind']}.{obj['spec']['group']}"
-            for key, obj in self.objects.items()
-            if key.kind == CRD
-        }
+        defined = {_defines(obj) for key, obj in self.objects.items() if key.kind == CRD}
         self._kinds_changed = not defined <= served.keys()
+
+    def converting(self) -> list[Object]:
+        """The CRDs that have a conversion webhook."""
+        crds = (obj for key, obj in self.objects.items() if key.kind == CRD)
+        return [each for each in crds if each["spec"].get("conversion", {}).get("strategy") == "Webhook"]
 
     @property
     def is_complete(self) -> bool:

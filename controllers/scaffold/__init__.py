@@ -1,0 +1,1 @@
+"""`init`: a new project, from the templates in `project`."""

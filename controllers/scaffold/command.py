@@ -1,0 +1,86 @@
+"""The `init` command."""
+
+import json
+import keyword
+import re
+import shlex
+from importlib import metadata, resources
+from pathlib import Path
+from string import Template
+from typing import Annotated
+
+import typer
+
+from reconciler import ReconcileError, Rule
+
+_DISTRIBUTION = "kube-reconciler"
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+
+
+def init(
+    name: Annotated[str, typer.Argument(help="The operator's name, and its folder's.")],
+    group: Annotated[str, typer.Option(help="The API group of its kind: a domain of yours.")],
+    kind: Annotated[str, typer.Option(help="Its kind, such as Website.")],
+    source: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Where the project gets {_DISTRIBUTION}: a folder, a wheel or a URL. Default: as this copy."
+        ),
+    ] = None,
+) -> None:
+    """Write a new project in ./NAME: an operator, a sample, a unit test, a crash scenario and a Dockerfile.
+
+    Example: init websites --group example.com --kind Website
+    """
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,48}[a-z0-9])?", name) or name == _DISTRIBUTION:
+        raise ReconcileError(f"{name!r} cannot name an operator; use up to 50 lower-case letters, digits and dashes")
+    if len(group) > 180 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})+", group):
+        raise ReconcileError(f"--group: {group!r} is not a domain in lower case, such as example.com")
+    if f".{group}".endswith((".k8s.io", ".kubernetes.io")):
+        raise ReconcileError(f"--group: {group} is reserved for Kubernetes; use a domain of your own")
+    if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,39}", kind) or keyword.iskeyword(kind):
+        raise ReconcileError(f"--kind: {kind!r} cannot be a kind; use up to 40 letters and digits, such as Website")
+    url, plural = _url_of(source) if source is not None else _own_url(), Rule.for_kind(f"{group}/v1/{kind}").resource
+    values = {
+        "name": name,
+        # With the suffix, it can shadow no module of Python's or of ours.
+        "module": f"{name.removesuffix('-operator').replace('-', '_')}_operator",
+        "group": group,
+        "kind": kind,
+        "resource": f"{plural}.{group}",
+        "requirement": json.dumps(f"{_DISTRIBUTION} @ {url}"),
+        "local_requirement": json.dumps(f"{_DISTRIBUTION}[local] @ {url}"),
+        "quoted_requirement": shlex.quote(f"{_DISTRIBUTION} @ {url}"),
+    }
+    folder = Path(name)
+    try:
+        if not folder.is_dir() or any(folder.iterdir()):
+            folder.mkdir()
+        for template in (resources.files(__package__) / "project").iterdir():
+            file = template.name.removesuffix(".template").replace("MODULE", values["module"]).replace("DOT", ".")
+            (folder / file).write_text(Template(template.read_text("utf-8")).substitute(values), "utf-8")
+    except FileExistsError:
+        raise ReconcileError(f"{folder} exists already, and nothing was written; choose another name") from None
+    except OSError as error:
+        raise ReconcileError(f"cannot write {folder}: {error.strerror}") from None
+    typer.echo(f"wrote {folder}/; its README.md goes on from here")
+
+
+def _own_url() -> str:
+    """An installer records where it got a package that is on no index."""
+    if not (recorded := metadata.distribution(_DISTRIBUTION).read_text("direct_url.json")):
+        raise ReconcileError("it is not recorded where this copy came from; pass --source with a folder, wheel or URL")
+    origin = json.loads(recorded)
+    url: str = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"{url}#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else url
+
+
+def _url_of(source: str) -> str:
+    if re.fullmatch(r"[a-z+]+://\S+", source):
+        return source
+    path = Path(source).expanduser()
+    if not source or not (path.is_file() or (path / "pyproject.toml").is_file()):
+        raise ReconcileError(f"--source: {source!r} is neither a URL, nor a wheel, nor a folder with a pyproject.toml")
+    return path.resolve().as_uri()

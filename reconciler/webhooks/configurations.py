@@ -1,0 +1,133 @@
+"""What the API server is told of an operator's webhooks. Pure."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from reconciler.kube.kinds import Object
+from reconciler.kube.selectors import Selector
+from reconciler.webhooks.hooks import Hooks
+
+MUTATING, VALIDATING = (
+    f"admissionregistration.k8s.io/v1/{each}WebhookConfiguration" for each in ("Mutating", "Validating")
+)
+LABEL = "reconciler.dev/webhooks-of"
+PORT, SERVICE_PORT = 9443, 443
+
+_TIMEOUT_SECONDS = 10
+_OUR_MARK = r"'(^|\\.)reconciler\\.dev/(journal|status|served|conversion)$'"
+
+
+def _same_but_for(new: str, old: str, exempt: str) -> str:
+    return f"{new}.all(k, {exempt} || (k in {old} && {new}[k] == {old}[k])) && {old}.all(k, {exempt} || k in {new})"
+
+
+def _of_metadata(field: str, default: str) -> tuple[str, str]:
+    new, old = (
+        f"(has({each}.metadata.{field}) ? {each}.metadata.{field} : {default})" for each in ("object", "oldObject")
+    )
+    return new, old
+
+
+# The server judges these by itself, so such writes pass even while no replica is up.
+_ONLY_BOOKKEEPING = " && ".join(
+    (
+        _same_but_for("object", "oldObject", "k in ['metadata', 'status']"),
+        *(_same_but_for(*_of_metadata(each, "{}"), f"k.matches({_OUR_MARK})") for each in ("labels", "annotations")),
+    )
+)
+_LOSES_A_FINALIZER = "has(oldObject.metadata.deletionTimestamp) && size({}) < size({})".format(
+    *_of_metadata("finalizers", "[]")
+)
+_MATCH_CONDITIONS = [
+    {"name": "more-than-bookkeeping", "expression": f"request.operation != 'UPDATE' || !({_ONLY_BOOKKEEPING})"},
+    {"name": "not-finalizing", "expression": f"request.operation != 'UPDATE' || !({_LOSES_A_FINALIZER})"},
+]
+
+
+def object_name(operator: str) -> str:
+    """Of the Service, the Secret and the roles."""
+    return f"{operator}-webhooks"
+
+
+def configuration_name(operator: str, namespaces: Sequence[str] = ()) -> str:
+    """Processes that serve different namespaces each have their own."""
+    suffix = "-" + hashlib.sha256(",".join(namespaces).encode()).hexdigest()[:10] if any(namespaces) else ""
+    return object_name(operator) + suffix
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How the API server reaches the operator: by `url`, or else through its Service."""
+
+    operator: str
+    namespace: str
+    """Of the Service and the Secret."""
+    url: str = ""
+
+    def client_config(self, path: str) -> Object:
+        service = {"namespace": self.namespace, "name": object_name(self.operator), "path": path, "port": SERVICE_PORT}
+        return {"url": self.url.rstrip("/") + path} if self.url else {"service": service}
+
+    def conversion(self, hooks: Hooks) -> Object:
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": self.client_config(f"/convert/{hooks.resource}")}
+        return {"strategy": "Webhook", "webhook": webhook}
+
+
+def webhooks(
+    kind: str, served: Sequence[Hooks], endpoint: Endpoint, bundle: str, home: str, namespaces: Sequence[str]
+) -> list[Object]:
+    """The entries of one configuration, with every default spelled out so that they compare equal to the live ones."""
+    verb = "mutate" if kind == MUTATING else "validate"
+    return [
+        {
+            "name": f"{verb}.{name}.{endpoint.operator}.reconciler.dev",
+            "clientConfig": endpoint.client_config(f"/{verb}/{hooks.resource}") | {"caBundle": bundle},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "matchPolicy": "Equivalent",
+            "timeoutSeconds": _TIMEOUT_SECONDS,
+            **({"reinvocationPolicy": "Never"} if kind == MUTATING else {}),
+            **_reach(hooks, endpoint, home, namespaces),
+            **target,
+        }
+        for hooks in served
+        if (hooks.mutators if kind == MUTATING else hooks.validates)
+        for name, target in _targets(hooks, scale=kind == VALIDATING and hooks.model.definition.scale)
+    ]
+
+
+def _targets(hooks: Hooks, *, scale: bool) -> Iterator[tuple[str, Object]]:
+    def rules(resource: str, *operations: str) -> list[Object]:
+        version = {"apiGroups": [hooks.kind.name.group], "apiVersions": [hooks.kind.name.version]}
+        return [version | {"resources": [resource], "operations": list(operations), "scope": "*"}]
+
+    selector = Selector.parse(hooks.selector).as_label_selector()
+    yield hooks.resource, {"rules": rules(hooks.kind.plural, "CREATE", "UPDATE"), "objectSelector": selector}
+    if scale:
+        # A Scale has no labels.
+        yield f"scale.{hooks.resource}", {"rules": rules(f"{hooks.kind.plural}/scale", "UPDATE"), "objectSelector": {}}
+
+
+def _reach(hooks: Hooks, endpoint: Endpoint, home: str, namespaces: Sequence[str]) -> Object:
+    """Nothing that it takes to start the operator may have to ask the operator."""
+    kind, existing, conditions = hooks.kind, hooks.model.definition.existing, _MATCH_CONDITIONS
+    limits = {"In": list(filter(None, namespaces))}
+    if existing:
+        limits["NotIn"] = sorted({"kube-system", "kube-node-lease", home})
+        own = f"request.?namespace.orValue('') == {json.dumps(endpoint.namespace)}"
+        own += f" && request.?name.orValue('') == {json.dumps(object_name(endpoint.operator))}"
+        conditions = (
+            [*conditions, {"name": "not-its-own-secret", "expression": f"!({own})"}]
+            if kind.plural == "secrets"
+            else conditions
+        )
+    requirements = [{"key": "kubernetes.io/metadata.name", "operator": k, "values": v} for k, v in limits.items() if v]
+    # No selector spares a Node or a ClusterRole that the operator itself needs.
+    cannot_be_spared = existing and not kind.namespaced and kind.name.unversioned != "Namespace"
+    return {
+        "namespaceSelector": {"matchExpressions": requirements} if requirements else {},
+        "matchConditions": conditions,
+        "failurePolicy": "Ignore" if cannot_be_spared else "Fail",
+    }

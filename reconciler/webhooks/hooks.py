@@ -1,0 +1,81 @@
+"""What one controller serves, and the context that its `validate` and `mutate` functions get."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from reconciler.api.conversion import Version
+from reconciler.api.resource import OwnerModel
+from reconciler.kube.client import Client
+from reconciler.kube.errors import KindNotServed
+from reconciler.kube.kinds import Kind, Object
+from reconciler.runtime.redaction import Redactor
+
+_OwnerT = TypeVar("_OwnerT", bound=OwnerModel, default=Any)
+_Objects = list[Object]
+
+
+@dataclass
+class Hooks:
+    model: type[OwnerModel]
+    selector: str = ""
+    validators: list[Callable[..., Any]] = field(default_factory=list)
+    mutators: list[Callable[..., Any]] = field(default_factory=list)
+    versions: list[Version] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.validators or self.mutators or self.versions)
+
+    @property
+    def kind(self) -> Kind:
+        return self.model.definition.kind
+
+    @property
+    def resource(self) -> str:
+        """As a CRD is named."""
+        return f"{self.kind.plural}.{self.kind.name.group}".removesuffix(".")
+
+    @property
+    def validates(self) -> bool:
+        """With versions too: the server checks only the version that was sent, and not what it converts to."""
+        return bool(self.validators or self.versions)
+
+
+@dataclass(repr=False)
+class AdmissionContext(Generic[_OwnerT]):
+    """One request to create or change an owner."""
+
+    old: _OwnerT | None
+    """None for a create. Fields that do not validate are as they are stored."""
+    user: str
+    groups: Sequence[str]
+    _client: Client
+    _namespace: str
+    _redactor: Redactor
+    _warnings: list[str]
+
+    def warn(self, text: str) -> None:
+        """kubectl prints it, whether or not the request is refused."""
+        self._warnings.append(text)
+
+    async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
+        """As in a render, but from the server each time."""
+        try:
+            obj = await self._client.get(kind, name, self._namespace if namespace is None else namespace)
+        except KindNotServed:
+            return None
+        self._redactor.notice(obj or {})
+        return obj
+
+    async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:
+        """As in a render, but from the server each time."""
+        namespace = self._namespace if namespace is None else namespace
+        try:
+            objects = await self._client.list(kind, "" if namespace == "*" else namespace, selector=selector)
+        except KindNotServed:
+            return []
+        for obj in objects:
+            self._redactor.notice(obj)
+        return objects
