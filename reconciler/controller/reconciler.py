@@ -119,6 +119,8 @@ class Reconciler:
             try:
                 loop = Converger(current, self.adapters, keep_finalizer=bool(self._finalize or self._on_delete))
                 await claim.take(loop.lookups)
+                if not self._model.definition.existing:
+                    await current.owner.forget_dropped_versions()
                 async for stage in (self._tear_down if current.owner.deleting else self._converge)(current, loop):
                     result |= stage
             except OwnerChanged:

@@ -136,6 +136,17 @@ class Owner:
         if not self._terminating:
             await self._mark(self.has_finalizer, {}, _LEAVING)
 
+    async def forget_dropped_versions(self) -> None:
+        """The server refuses every apply to an object whose managedFields name a version that its CRD has lost."""
+        entries, name = self.object["metadata"].get("managedFields", ()), self.kind.name
+        others = {each.get("apiVersion", "") for each in entries} - {name.api_version}
+        find = self._cache.client.discovery.find
+        if dropped := [each for each in others if not await find(name._replace(version=each.rpartition("/")[2]))]:
+            moved = [
+                each | {"apiVersion": name.api_version} if each["apiVersion"] in dropped else each for each in entries
+            ]
+            await self._patch({"metadata": {"managedFields": moved}})
+
     async def release(self) -> None:
         """Let go of an owner that has been torn down. If it lives on, it loses every mark of ours."""
         if self._terminating:

@@ -80,7 +80,8 @@ async def test_a_resource_moves_to_v2_with_its_objects_in_place_and_v1_can_then_
         except ApiError as error:
             raise AssertionError(error) from None
 
-    assert (await eventually(can_be_applied))["spec"]["memory"] == {"mebibytes": 256, "eviction": "lfu"}
+    async with serving(third, **own):
+        assert (await eventually(can_be_applied))["spec"]["memory"] == {"mebibytes": 256, "eviction": "lfu"}
 
 
 def test_render_takes_either_version():
