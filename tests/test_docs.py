@@ -43,6 +43,7 @@ async def test_the_readme_operator_installs_runs_and_prunes(make_world, cluster,
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     page, folder = "docs/tutorial.md", tmp_path / "work"
     folder.mkdir()

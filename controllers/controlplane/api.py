@@ -151,7 +151,7 @@ class BlueprintStatus(Status):
     revision_digest: str | None = None
     """A digest of what it holds."""
     last_good_revision: int | None = None
-    """The newest on which every ControlPlane that could take it has been Ready."""
+    """With `rollout`: the one that is known to work, on which new ControlPlanes start."""
     control_planes: int | None = None
     """How many use this Blueprint."""
     ready_control_planes: int | None = None
@@ -231,8 +231,8 @@ class ControlPlaneStatus(Status):
     """The revision of the Blueprint that is being run."""
     revision_digest: str | None = None
     """A digest of what that holds."""
-    last_ready_revision: str | None = None
-    """The number and digest of the last revision on which it was Ready."""
+    previous_revision: int | None = None
+    """The one that a rollout has moved it from, until it is Ready. 0 if that is unknown."""
     outputs: dict[str, Any] | None = None
     """The Blueprint's outputs."""
 

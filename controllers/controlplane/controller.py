@@ -9,7 +9,7 @@ from controllers.controlplane import revisions
 from controllers.controlplane.api import BLUEPRINT, REVISION, BlueprintPolicy, ControlPlane, ControlPlaneStatus
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.rendering import Rendering
-from controllers.controlplane.revisions import Assignment, Content, Revision
+from controllers.controlplane.revisions import Content, Revision
 from reconciler import (
     ComponentSet,
     Context,
@@ -53,7 +53,8 @@ class _Choice(NamedTuple):
     blueprint: CompiledBlueprint
     revision: Revision | None
     """None for an edit that has not been given its number yet."""
-    moved: bool = False
+    staged: bool = False
+    """A rollout has given it to the ControlPlane."""
 
 
 @control_planes.components
@@ -68,24 +69,32 @@ async def from_blueprint(plane: ControlPlane, context: ReadContext) -> Component
     choice = await _choose(plane, blueprint, policy, context)
     rendering = Rendering(choice.blueprint, plane, confined=not policy.allow_cluster_scope)
 
-    last_ready = (plane.status or ControlPlaneStatus()).last_ready_revision
+    status, revision = plane.status or ControlPlaneStatus(), choice.revision
+    is_new_to_it = revision != _running(status)
+    previous = (status.revision or 0) if is_new_to_it and status.components else None
+    previous = status.previous_revision if status.previous_revision is not None else previous
     approved = blueprint["metadata"].get("annotations", {}).get(revisions.APPROVED)
-    is_approved = choice.revision and approved in (str(choice.revision), str(choice.revision.number))
-    is_guarded = choice.moved and not is_approved and str(choice.revision) != last_ready
+    is_approved = revision and approved in (str(revision), str(revision.number))
+    is_guarded = choice.staged and not is_approved and (is_new_to_it or previous is not None)
 
     def guard(prunes: Sequence[Step]) -> None:
-        if choice.revision and (doomed := sorted(str(step.target) for step in prunes if step.verb == "delete")):
+        if revision and (doomed := sorted(str(step.target) for step in prunes if step.verb == "delete")):
             approve = f"approve it with `reconciler rollout approve blueprint/{plane.spec.blueprint}`"
-            raise WaitingForApproval(f"revision {choice.revision.number} would delete {', '.join(doomed)}; {approve}")
+            raise WaitingForApproval(f"revision {revision.number} would delete {', '.join(doomed)}; {approve}")
 
-    async def plain_status(_: ControlPlane, context: Context) -> Result:
-        return _report(choice.revision, rendering, context)
+    def report(_: ControlPlane, context: Context) -> Result:
+        return _report(revision, previous if choice.staged else None, rendering, context)
 
     # Outputs block while they are evaluated, so only they are worth a thread.
-    status = (
-        (lambda _, context: _report(choice.revision, rendering, context)) if choice.blueprint.outputs else plain_status
-    )
-    return ComponentSet(rendering.components(), status=status, guard=guard if is_guarded else None)
+    async def report_at_once(_: ControlPlane, context: Context) -> Result:
+        return report(plane, context)
+
+    reporter = report if choice.blueprint.outputs else report_at_once
+    return ComponentSet(rendering.components(), status=reporter, guard=guard if is_guarded else None)
+
+
+def _running(status: ControlPlaneStatus | None) -> Revision | None:
+    return Revision.in_status(status.model_dump(include={"revision", "revision_digest"})) if status else None
 
 
 async def _check_permission(plane: ControlPlane, policy: BlueprintPolicy, context: ReadContext) -> None:
@@ -124,26 +133,24 @@ async def _choose(plane: ControlPlane, blueprint: Object, policy: BlueprintPolic
         if not policy.rollout or not newest:
             return live
 
-    running = Revision.in_status(
-        plane.status.model_dump(include={"revision", "revision_digest"}) if plane.status else {}
-    )
-    for each in Assignment.candidates(plane.metadata.annotations.get(revisions.ANNOTATION), running):
-        if (choice := await stored(each.revision.number)) and choice.revision == each.revision:
-            return choice._replace(moved=each.moved)
+    for each in revisions.candidates(plane.metadata.annotations.get(revisions.ANNOTATION), _running(plane.status)):
+        if (choice := await stored(each.number)) and choice.revision == each:
+            return choice._replace(staged=True)
     if context.preview:
         status = (await context.get(BLUEPRINT, plane.spec.blueprint) or {}).get("status", {})
         return await stored(status.get("lastGoodRevision", 0)) or live
     raise Waiting(f"waiting for the rollout of the Blueprint {plane.spec.blueprint} to give it a revision")
 
 
-def _report(revision: Revision | None, rendering: Rendering, context: Context) -> Result:
+def _report(revision: Revision | None, previous: int | None, rendering: Rendering, context: Context) -> Result:
     outputs, failures = rendering.outputs(context)
     status: Object = {"outputs": outputs or None}
     if context.verdict.reason != "Paused":
         status |= {"revision": revision and revision.number, "revisionDigest": revision and revision.digest}
-    if failures:
-        failure = min(failures, key=lambda each: isinstance(each, Waiting))
-        ready = Verdict(False, failure.condition_reason, f"outputs: {failure}")
-        is_passing = not isinstance(failure, TerminalError | Waiting)
-        return Result(status=status, conditions={"Ready": ready}, requeue_after=1.0 if is_passing else None)
-    return Result(status=status | ({"lastReadyRevision": str(revision)} if revision and context.verdict.holds else {}))
+        status["previousRevision"] = None if context.verdict.holds and not failures else previous
+    if not failures:
+        return Result(status=status)
+    failure = min(failures, key=lambda each: isinstance(each, Waiting))
+    ready = Verdict(False, failure.condition_reason, f"outputs: {failure}")
+    is_passing = not isinstance(failure, TerminalError | Waiting)
+    return Result(status=status, conditions={"Ready": ready}, requeue_after=1.0 if is_passing else None)

@@ -20,10 +20,9 @@ from reconciler import Invalid, Object, Waiting
 ANNOTATION = "reconciler.dev/revision"
 """On a Blueprint, its newest revision. On a ControlPlane, the one that a rollout has given it."""
 APPROVED = "reconciler.dev/approved-revision"
-GOOD = "reconciler.dev/good"
+GOOD = "reconciler.dev/good-revision"
 UNREVISED = ("rollout", "namespaceSelector")
 
-_MOVED = "/moved"
 _CACHED_BYTES = 32 * limits.MIB
 
 
@@ -35,7 +34,7 @@ class Revision(NamedTuple):
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
-        match = re.fullmatch(r"(\d{1,9})/([0-9a-f]{16})", (text or "").removesuffix(_MOVED))
+        match = re.fullmatch(r"(\d{1,9})/([0-9a-f]{16})", text or "")
         return cls(int(match[1]), match[2]) if match else None
 
     @classmethod
@@ -46,20 +45,9 @@ class Revision(NamedTuple):
         return f"{self.number}/{self.digest}"
 
 
-class Assignment(NamedTuple):
-    revision: Revision
-    moved: bool = False
-    """The ControlPlane was running something else. It takes a turn in the rollout, and its prunes are guarded."""
-
-    @classmethod
-    def candidates(cls, annotation: str | None, running: Revision | None) -> list[Self]:
-        """Of these, the first whose revision exists is the one to run. A rollout never goes back in numbers."""
-        assigned = Revision.parse(annotation)
-        found = [cls(assigned, str(annotation).endswith(_MOVED))] if assigned else []
-        return sorted(found + ([cls(running)] if running else []), key=lambda each: -each.revision.number)
-
-    def __str__(self) -> str:
-        return f"{self.revision}{_MOVED if self.moved else ''}"
+def candidates(annotation: str | None, running: Revision | None) -> tuple[Revision, ...]:
+    """A ControlPlane is to run the first of these that exists. A rollout never goes back in numbers."""
+    return tuple(sorted(filter(None, dict.fromkeys((Revision.parse(annotation), running))), key=lambda r: -r.number))
 
 
 def object_name(blueprint: str, number: int) -> str:

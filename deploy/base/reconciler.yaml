@@ -152,9 +152,9 @@ spec:
               revisionDigest:
                 type: string
                 description: A digest of what that holds.
-              lastReadyRevision:
-                type: string
-                description: The number and digest of the last revision on which it was Ready.
+              previousRevision:
+                type: integer
+                description: The one that a rollout has moved it from, until it is Ready. 0 if that is unknown.
               outputs:
                 type: object
                 description: The Blueprint's outputs.
@@ -374,7 +374,7 @@ spec:
                 description: A digest of what it holds.
               lastGoodRevision:
                 type: integer
-                description: The newest on which every ControlPlane that could take it has been Ready.
+                description: 'With `rollout`: the one that is known to work, on which new ControlPlanes start.'
               controlPlanes:
                 type: integer
                 description: How many use this Blueprint.

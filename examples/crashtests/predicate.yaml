@@ -2,7 +2,7 @@
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
 setup:
   - run: [reconciler, install, --install-scope, crds]
-  - objects/blueprints.yaml
+  - objects/shop-blueprint.yaml
 waitFor: {object: controlplane/acme}
 steps:
   - apply: objects/shop.yaml

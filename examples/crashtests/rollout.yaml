@@ -2,8 +2,10 @@
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
 setup:
   - run: [reconciler, install, --install-scope, crds]
+  - objects/fleet.yaml
 steps:
-  - apply: objects/fleet.yaml
+  # With this step between, no trial edits the Blueprint before its first revision has been rolled out.
+  - patch: {object: blueprint/fleet, merge: {metadata: {labels: {stage: started}}}}
     waitFor: {object: blueprint/fleet, jsonPath: .status.updatedControlPlanes, equals: 2}
   - patch: {object: blueprint/fleet, merge: {spec: {defaults: {text: goodbye, extra: false}}}}
     waitFor: {object: blueprint/fleet, jsonPath: ".status.waitingFor[0].reason", equals: WaitingForApproval}

@@ -16,7 +16,9 @@ def processes_in(directory):
     return [line for line in listing.splitlines() if str(directory) in line]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)], ids=["SIGINT", "SIGTERM"]
+)
 @pytest.mark.cluster
 async def test_local_up_writes_env_once_it_is_ready_and_a_signal_leaves_nothing_running(tmp_path, number):
     directory = tmp_path / "cluster"

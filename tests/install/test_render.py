@@ -100,7 +100,10 @@ def test_the_installer_role_writes_only_to_named_objects(render):
     (for_crds,) = render("--installer-rbac", "--outputs=crds")
     *named, listed = for_crds["rules"]
     assert [rule["resources"] for rule in named] == [["customresourcedefinitions"], ["clusterapis"]]
-    assert (listed["resources"], listed["verbs"]) == (["blueprints", "controlplanes", "nodepools"], ["list"])
+    assert (listed["resources"], listed["verbs"]) == (
+        ["blueprintrevisions", "blueprints", "controlplanes", "nodepools"],
+        ["list"],
+    )
 
 
 GROUPS, RESOURCES, VERBS = ["", "apps"], ["as", "bs", "bs/status"], ["get", "list", "delete", "bind"]
@@ -126,7 +129,7 @@ def test_further_crds_are_read_from_files_and_folders_as_people_save_them(render
     )
     (folder / "b.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [exported]}))
     (tmp_path / "again.yaml").write_text(to_yaml([THINGS, *render("--outputs=crds")]))
-    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[3:] == [*others, THINGS]
+    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[4:] == [*others, THINGS]
 
 
 @pytest.mark.parametrize(

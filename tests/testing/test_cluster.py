@@ -119,6 +119,7 @@ def test_a_component_that_dies_at_start_is_named_with_its_log(tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_starts_despite_taken_ports_and_a_proxy_then_survives_an_outage_and_reports_each_death(tmp_path, monkeypatch):
     simulator = Ec2Simulator()
     with socket.socket() as taken:

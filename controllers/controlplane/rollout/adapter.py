@@ -73,7 +73,6 @@ class _Mirror:
                 revisions.Revision(spec["revision"], spec["digest"]),
                 metadata["uid"],
                 next((each["uid"] for each in metadata.get("ownerReferences", ())), ""),
-                revisions.GOOD in metadata.get("annotations", ()),
             )
         self._wake(name)
 
@@ -159,13 +158,13 @@ class Rollouts(Adapter[Wanted, Seen]):
                 )
             case planner.ADOPT:
                 await client.patch(REVISION, target.name, "", {"metadata": references})
-            case planner.TRUST:
-                await client.patch(REVISION, target.name, "", {"metadata": {"annotations": {revisions.GOOD: "true"}}})
             case planner.DROP:
                 await client.delete(REVISION, target.name, uid=target.data)
-            case planner.ANNOUNCE:
-                await owner.update(finalizer=owner.has_finalizer, annotations={revisions.ANNOTATION: str(target.data)})
+            case planner.ANNOUNCE | planner.TRUST:
+                newest, good = target.data
+                annotations = {revisions.ANNOTATION: str(newest), revisions.GOOD: good and str(good)}
+                await owner.update(finalizer=owner.has_finalizer, annotations=annotations)
             case planner.ASSIGN:
-                assignment, version = target.data
-                metadata = {"resourceVersion": version, "annotations": {revisions.ANNOTATION: str(assignment)}}
+                revision, version = target.data
+                metadata = {"resourceVersion": version, "annotations": {revisions.ANNOTATION: str(revision)}}
                 await client.patch(CONTROL_PLANE, target.name, target.namespace, {"metadata": metadata})

@@ -42,6 +42,7 @@ async def revise(blueprint: Blueprint, context: ReadContext) -> ComponentSet[Blu
         content,
         spec.rollout,
         Revision.parse(metadata.annotations.get(revisions.ANNOTATION)),
+        Revision.parse(metadata.annotations.get(revisions.GOOD)),
         errors,
         {_UNRESTRICTED: _WARNING} if is_open and not was_told else {},
         partial(_misfit, compiled),

@@ -7,16 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
-from controllers.controlplane.revisions import ANNOTATION, Assignment, Revision
+from controllers.controlplane.revisions import ANNOTATION, Revision, candidates
 from reconciler import Object, ObjectKey
 
 PINNED, PAUSED, DELETING, NOT_PERMITTED = "Pinned", "Paused", "Deleting", "NotPermitted"
 
 
 class PlaneState(NamedTuple):
-    candidates: tuple[Assignment, ...] = ()
+    candidates: tuple[Revision, ...] = ()
     running: Revision | None = None
-    last_ready: Revision | None = None
+    arriving: bool = False
+    """It has been moved to what it runs, and has not been Ready since."""
     ready: bool = False
     has_objects: bool = False
     pin: int | None = None
@@ -45,9 +46,9 @@ class Plane(NamedTuple):
             NOT_PERMITTED: ready.get("reason") == NOT_PERMITTED,
         }
         state = PlaneState(
-            tuple(Assignment.candidates(metadata.get("annotations", {}).get(ANNOTATION), running)),
+            candidates(metadata.get("annotations", {}).get(ANNOTATION), running),
             running,
-            Revision.parse(status.get("lastReadyRevision")),
+            "previousRevision" in status,
             ready.get("status") == "True" and ready.get("observedGeneration") == metadata["generation"],
             bool(status.get("components")),
             spec.get("revision"),

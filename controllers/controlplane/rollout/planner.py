@@ -7,6 +7,7 @@ Caveats: a moving ControlPlane that is paused or pinned gives up its turn, and t
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 from controllers.controlplane.api import Rollout
 from controllers.controlplane.limits import REVISIONS_KEPT
-from controllers.controlplane.revisions import Assignment, Content, Revision, object_name
+from controllers.controlplane.revisions import Content, Revision, object_name
 from controllers.controlplane.rollout.fleet import Fleet, PlaneState
 from reconciler import Object, ObjectKey, Plan, Readiness, Resource, Step, Verdict
 
@@ -31,7 +32,6 @@ class Stored(NamedTuple):
     revision: Revision
     uid: str = ""
     owner_uid: str = ""
-    good: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Wanted:
     content: Content
     rollout: Rollout | None = None
     announced: Revision | None = None
+    good: Revision | None = None
+    """As the Blueprint's annotations have these two."""
     errors: str = ""
     warnings: Mapping[str, str] = field(default_factory=dict)
     misfit: Callable[[Object], str] = lambda values: ""
@@ -73,30 +75,45 @@ class _Progress:
     def __init__(self, wanted: Wanted, newest: Revision, stored: Mapping[int, Stored], fleet: Fleet) -> None:
         self._wanted, self._newest, self._stored, self._fleet = wanted, newest, stored, fleet
         self._kept = {each.revision for each in stored.values()}
-        self._good = max((each.revision for each in stored.values() if each.good), default=None)
-        self._due = {s: next((c for c in s.candidates if c.revision in self._kept), None) for s in fleet.groups}
+        self._due = {s: next((c for c in s.candidates if c in self._kept), None) for s in fleet.groups}
         self._free = [state for state in fleet.groups if not state.held]
-        self._moving = [state for state in self._free if wanted.rollout and self._is_moving(state)]
         self._updated = [state for state in fleet.groups if state.ready and state.running == newest]
         self._unfinished = [state for state in self._free if state not in self._updated]
+        self._good = self._find_good() if wanted.rollout and fleet.planes else None
+        self._moving = [state for state in self._free if wanted.rollout and self._is_moving(state)]
         self.is_under_way = bool(self._moving) or any(state.running != newest for state in self._free)
+
+    def _find_good(self) -> Revision | None:
+        if self._updated and not self._wanted.errors and not any(state.fits for state in self._unfinished):
+            return self._newest
+        if self._wanted.good in self._kept:
+            return self._wanted.good
+        # With nothing on record, as when `rollout` comes with the edit, it is what most are Ready on.
+        votes = Counter[Revision]()
+        for state in self._free:
+            if state.ready and state.running in self._kept and state.running:
+                votes[state.running] += self._count([state])
+        return max(sorted(votes), key=votes.__getitem__, default=None)
+
+    def _is_on_its_way(self, state: PlaneState) -> bool:
+        """One that starts out is not: its first revision is the good one, or there is none."""
+        due, is_first = self._due[state], not state.has_objects and self._good in (None, self._due[state])
+        return state.arriving or (state.running != due and not is_first)
 
     def _is_moving(self, state: PlaneState) -> bool:
         """It has yet to be Ready where it was sent or, on a revision that is not known to be good, has relapsed."""
         due = self._due[state]
-        if not due or not due.moved:
-            return False
-        return state.last_ready != due.revision or (not state.ready and due.revision != self._good)
+        return bool(due) and (self._is_on_its_way(state) or (not state.ready and self._good not in (None, due)))
 
     def upkeep(self) -> Iterator[Step]:
         wanted, newest = self._wanted, self._newest
-        if wanted.announced != newest:
-            yield Step(ANNOUNCE, revision_resource(wanted.name, newest, newest), "it is the newest")
-        has_worked = self._updated and not wanted.errors and not any(state.fits for state in self._unfinished)
-        if has_worked and self._good != newest:
-            yield Step(TRUST, revision_resource(wanted.name, newest), "its ControlPlanes are Ready")
-        in_use = {state.pin for state in self._due} | {c.revision.number for s in self._due for c in s.candidates[:1]}
-        in_use |= {each.number for each in (self._good, *(state.running for state in self._due)) if each}
+        if (wanted.announced, wanted.good) != (newest, self._good):
+            verb, reason = (
+                (TRUST, "the last good one changed") if wanted.announced == newest else (ANNOUNCE, "it is new")
+            )
+            yield Step(verb, revision_resource(wanted.name, newest, (newest, self._good)), reason)
+        in_use = {state.pin for state in self._due} | {each.number for s in self._due for each in s.candidates}
+        in_use |= {self._good and self._good.number}
         for position, (number, each) in enumerate(sorted(self._stored.items(), reverse=True)):
             target = revision_resource(wanted.name, each.revision, each.uid)
             if position >= REVISIONS_KEPT and number not in in_use:
@@ -108,38 +125,33 @@ class _Progress:
         newest, outdated = self._newest, []
         for state, due in self._due.items():
             if state.pin is None and not due and (start := self._start_of(state)):
-                yield from (self._assign(key, Assignment(start)) for key in sorted(self._fleet.groups[state]))
-            elif not state.held and state.fits and not self._wanted.errors and (not due or due.revision != newest):
+                yield from (self._assign(key, start, "starts on") for key in sorted(self._fleet.groups[state]))
+            elif not state.held and state.fits and not self._wanted.errors and due != newest:
                 outdated.append(state)
 
         # Those that are stuck on an earlier revision go first. Of the rest, the unready have the least to lose.
         def turn(state: PlaneState) -> int:
-            due = self._due[state]
-            if due and state in self._moving:
-                return 1 if state.last_ready == due.revision else 0
+            if state in self._moving:
+                return 0 if self._is_on_its_way(state) else 1
             return 3 if state.ready else 2
 
         room = rollout.slots(len(self._fleet.planes)) - self._count(s for s in self._moving if s not in outdated)
         chosen: list[ObjectKey] = []
         for number in range(4):
             chosen += self._first((state for state in outdated if turn(state) == number), room - len(chosen))
-        yield from (self._assign(key, Assignment(newest, moved=True)) for key in chosen)
+        yield from (self._assign(key, newest, "moves to") for key in chosen)
 
     def _start_of(self, state: PlaneState) -> Revision | None:
         """For a ControlPlane with no revision that exists. None if what it runs would change, to something untried."""
         alike = [each for each in self._kept if state.running and each.digest == state.running.digest]
         return max(alike, default=self._good or (None if state.has_objects else self._newest))
 
-    def _assign(self, key: ObjectKey, assignment: Assignment) -> Step:
-        data = assignment, self._fleet.planes[key].resource_version
+    def _assign(self, key: ObjectKey, revision: Revision, verb: str) -> Step:
+        data = revision, self._fleet.planes[key].resource_version
         target = Resource(
             COMPONENT, "ControlPlane", key.name, namespace=key.namespace, place="BlueprintRevision", data=data
         )
-        return Step(
-            ASSIGN,
-            target,
-            f"it {'moves to' if assignment.moved else 'starts on'} revision {assignment.revision.number}",
-        )
+        return Step(ASSIGN, target, f"it {verb} revision {revision.number}")
 
     def verdict(self) -> Verdict:
         if self._wanted.errors:

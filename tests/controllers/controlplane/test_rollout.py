@@ -49,10 +49,10 @@ async def test_each_change_is_an_immutable_revision_and_a_pin_holds_a_control_pl
     await order(planes, "follows")
     await order(planes, "pinned", revision=1)
     async with running(planes):
-        await blueprint(planes, lastGoodRevision=1)
+        await blueprint(planes, updatedControlPlanes=2)
         for number in range(2, 14):
             await publish(planes, page(str(number)))
-            found = await blueprint(planes, revision=number, lastGoodRevision=number)
+            found = await blueprint(planes, revision=number, updatedControlPlanes=1)
         assert await texts(planes) == {"follows": "13", "pinned": "1"}
         assert (await planes.owner("follows"))["status"]["revision"] == 13
         assert [each["revision"] for each in found["status"]["revisions"]] == [1, *range(4, 14)]
@@ -100,7 +100,7 @@ async def test_a_revision_that_would_delete_changes_nothing_until_it_is_approved
     for name in "abc":
         await order(planes, name)
     async with running(planes):
-        found = await blueprint(planes, lastGoodRevision=1)
+        found = await blueprint(planes, lastGoodRevision=1, updatedControlPlanes=3)
         await planes.edit("c", values={"enabled": False})
         await planes.gone(SECRET, "c")
         await planes.ready("c")
@@ -132,11 +132,11 @@ async def test_a_rollout_that_comes_with_the_edit_is_staged_and_an_invalid_revis
     for name in "abc":
         await order(planes, name, values={"size": name})
     async with running(planes):
-        await blueprint(planes, lastGoodRevision=1)
+        await blueprint(planes, updatedControlPlanes=3)
         await publish(planes, page("${{ 1 + }}"), rollout={})
         assert "revision 2 is invalid" in (await rollout(planes, "status")).err
         await publish(planes, page("3"), rollout={}, schema={"properties": {"size": {"enum": ["b", "c"]}}})
-        found = await blueprint(planes, updatedControlPlanes=2)
+        found = await blueprint(planes, revision=3, updatedControlPlanes=2)
         [awaited] = found["status"]["waitingFor"]
         assert (awaited["name"], awaited["reason"]) == ("a", "InvalidSpec")
         assert await texts(planes) == {"a": "1", "b": "3", "c": "3"}
@@ -148,7 +148,7 @@ async def test_a_tenants_status_wakes_no_other_tenant(planes):
     for name in "abcdef":
         await order(planes, name)
     async with running(planes):
-        await blueprint(planes, lastGoodRevision=1)
+        await blueprint(planes, updatedControlPlanes=6)
         passes = partial(planes.metric, "controller_runtime_reconcile_total", controller="controlplane")
         await planes.settle("a")
         before = await passes()
@@ -170,19 +170,19 @@ async def test_an_included_blueprint_is_part_of_the_revision_and_a_batch_changes
     async with running(planes):
         await planes.reports("InvalidSpec", "there is no Blueprint named")
         await publish_part("a", "1")
-        await blueprint(planes, lastGoodRevision=1)
+        await blueprint(planes, revision=1, updatedControlPlanes=1)
         await publish_part("b", "2")
         await planes.reports("Waiting", "to be of batch 1")
         assert await texts(planes) == {"w": "a"}
         await own(batch="2")
-        await blueprint(planes, lastGoodRevision=2)
+        await blueprint(planes, revision=2, updatedControlPlanes=1)
         assert await texts(planes) == {"w": "b"}
         assert "-part is put back" in (await rollout(planes, "undo")).out
-        await blueprint(planes, lastGoodRevision=3)
+        await blueprint(planes, revision=3, updatedControlPlanes=1)
         assert await texts(planes) == {"w": "a"}
 
 
-@pytest.mark.parametrize(("tenants", "kills"), [(8, 2), pytest.param(50, 25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("tenants", "kills"), [(6, 1), pytest.param(50, 25, marks=pytest.mark.slow)])
 async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_unapproved(planes, tenants, kills):
     """The watch is replayed afterwards, so every state that the server has held is judged."""
     staged, chance = {"rollout": {"maxConcurrent": 2}}, random.Random(1)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controllers.controlplane.api import Rollout
-from controllers.controlplane.revisions import Assignment, Content, Revision
+from controllers.controlplane.revisions import Content, Revision, candidates
 from controllers.controlplane.rollout import planner
 from controllers.controlplane.rollout.fleet import Fleet, Plane, PlaneState
 from reconciler import ObjectKey
@@ -14,14 +14,14 @@ class Model:
     def __init__(self, size, limit):
         self.fleet, self.stored, self.limit, self.edits = Fleet(), {}, limit, 0
         self.states = {ObjectKey("a", f"t{n}"): PlaneState() for n in range(size)}
-        self.announced = None
+        self.announced = self.good = None
 
     def plan(self):
         content = Content([("b", {"edits": self.edits})])
         for key, state in self.states.items():
             self.fleet.put(key, Plane(state))
         self.fleet.regroup(content.digest, lambda values: "")
-        wanted = planner.Wanted("b", "uid", content, Rollout(max_concurrent=self.limit), self.announced)
+        wanted = planner.Wanted("b", "uid", content, Rollout(max_concurrent=self.limit), self.announced, self.good)
         return planner.plan(wanted, self.stored, self.fleet)
 
     def act(self, most=1000):
@@ -30,26 +30,23 @@ class Model:
             number = 0 if target.namespace else int(target.name.removeprefix("b-"))
             if step.verb == planner.CREATE:
                 self.stored[number] = planner.Stored(target.data[0], owner_uid="uid")
-            elif step.verb == planner.ANNOUNCE:
-                self.announced = target.data
-            elif step.verb == planner.TRUST:
-                self.stored[number] = self.stored[number]._replace(good=True)
+            elif step.verb in (planner.ANNOUNCE, planner.TRUST):
+                self.announced, self.good = target.data
             elif step.verb == planner.DROP:
                 del self.stored[number]
             else:
                 key = ObjectKey(target.namespace, target.name)
-                candidates = Assignment.candidates(str(target.data[0]), self.states[key].running)
-                self.states[key] = self.states[key]._replace(candidates=tuple(candidates))
+                state = self.states[key]
+                self.states[key] = state._replace(candidates=candidates(str(target.data[0]), state.running))
 
     def answer(self, key, ready):
         if (state := self.states[key]).candidates:
-            revision = state.candidates[0].revision
-            last_ready = revision if ready else state.last_ready
-            self.states[key] = state._replace(running=revision, last_ready=last_ready, ready=ready, has_objects=True)
+            revision = state.candidates[0]
+            arriving = not ready and (state.arriving or (state.has_objects and state.running != revision))
+            self.states[key] = PlaneState((revision,), revision, arriving, ready, has_objects=True, held=state.held)
 
     def under_way(self):
-        due = ((each.candidates[0], each) for each in self.states.values() if each.candidates)
-        return sum(assignment.moved and state.last_ready != assignment.revision for assignment, state in due)
+        return sum(each.arriving or each.running != each.candidates[0] for each in self.states.values())
 
     def finish(self):
         for _ in range(2 * len(self.states) + 4):
@@ -74,7 +71,7 @@ def test_whatever_happens_the_limit_holds_nothing_in_use_is_dropped_and_the_flee
         else:
             model.answer([*model.states][number % size], event == "ready")
         assert model.under_way() <= limit
-        assert all(each.candidates[0].revision.number in model.stored for each in model.states.values())
+        assert all(each.candidates[0].number in model.stored for each in model.states.values())
     model.finish()
     plan = model.plan()
     assert not plan.steps
@@ -88,10 +85,10 @@ def test_control_planes_whose_revisions_are_lost_wait_their_turn_unless_nothing_
     same = Revision(7, Content([("b", {"edits": 0})]).digest)
     lost = Revision(6, "0" * 16)
     for key, running in zip(model.states, (lost, lost, same), strict=True):
-        model.states[key] = PlaneState((Assignment(running),), running, running, ready=True, has_objects=True)
+        model.states[key] = PlaneState((running,), running, ready=True, has_objects=True)
     model.act()
-    moves = {step.target.name: step.target.data[0].moved for step in model.plan().steps if step.verb == planner.ASSIGN}
-    assert moves == {"t0": True, "t2": False}
+    moves = {step.target.name: step.reason for step in model.plan().steps if step.verb == planner.ASSIGN}
+    assert moves == {"t0": "it moves to revision 1", "t2": "it starts on revision 1"}
 
 
 def test_a_held_control_plane_neither_moves_nor_holds_up_the_rest():

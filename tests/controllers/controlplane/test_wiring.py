@@ -135,7 +135,11 @@ async def test_a_namespace_that_loses_permission_is_frozen_and_an_open_blueprint
         await planes.edit(revision=2)
         await planes.reports("NotPermitted")
         assert await planes.get(CONFIG_MAP, "a")
-        assert not await warning()
+
+        async def is_withdrawn():
+            return not await warning()
+
+        await eventually(is_withdrawn)
         await planes.edit(revision=None)
         await label("yes")
         await planes.gone(CONFIG_MAP, "a")

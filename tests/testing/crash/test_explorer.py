@@ -10,6 +10,7 @@ from tests.testing.crash.running import APPLY, as_a_process, diverged, in_this_p
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_a_correct_controller_passes_every_trial_despite_generated_names_and_random_values(scenario):
     code, output = as_a_process(scenario("correct"))
     assert code == 0, output
@@ -37,6 +38,7 @@ def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp
     assert (code, diverged(replayed)) == (1, diverged(output))
 
 
+@pytest.mark.slow
 def test_a_host_allocated_with_no_token_is_caught(explore):
     code, output = explore("--only=1.ec2-AllocateHosts.1.after", flaw="tokenless", steps=[APPLY])
     assert code == 1, output
@@ -45,6 +47,7 @@ def test_a_host_allocated_with_no_token_is_caught(explore):
     assert "leaked: a host (state available" in output
 
 
+@pytest.mark.slow
 def test_ignoring_an_unsuccessful_release_is_caught(explore):
     options = {"flaw": "trusting", "steps": [APPLY, {"delete": "site/blog"}]}
     lingering = {"ec2": {"occupancy_linger": 6, "pending_seconds": 0, "shutting_down_seconds": 0}}
@@ -61,6 +64,7 @@ def test_ignoring_an_unsuccessful_release_is_caught(explore):
     assert "leaked: a host" in output
 
 
+@pytest.mark.slow
 def test_a_kopf_operator_that_misses_the_flip_back_is_caught(explore):
     command = ["kopf", "run", "--standalone", "--all-namespaces", "kopf_operator.py"]
     code, output = explore(

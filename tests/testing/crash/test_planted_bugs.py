@@ -28,7 +28,10 @@ def fields(bug, *more):
     return {"command": ["python", "planted.py", bug, *more], "steps": [APPLY]} | FIELDS.get(bug, {})
 
 
-@pytest.mark.parametrize("bug", BUGS)
+SLOW = ("overwrites", "rolls", "splits", "wedges")
+
+
+@pytest.mark.parametrize("bug", [pytest.param(bug, marks=[pytest.mark.slow] * (bug in SLOW)) for bug in BUGS])
 def test_it_is_caught_and_told_in_words(explore, bug):
     fault, words = BUGS[bug]
     code, output = explore(f"--faults={fault}", ONE_TRIAL.get(bug, "--sample=1"), **fields(bug))

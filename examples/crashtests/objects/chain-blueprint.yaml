@@ -1,21 +1,5 @@
 apiVersion: reconciler.dev/v1alpha1
 kind: Blueprint
-metadata: {name: shop}
-spec:
-  defaults: {metrics: false}
-  components:
-    - name: page
-      resources:
-        - manifest: {apiVersion: v1, kind: ConfigMap, metadata: {name: page}, data: {text: hello}}
-
-    - name: metrics
-      when: values.metrics
-      resources:
-        - manifest: {apiVersion: v1, kind: Secret, metadata: {name: metrics}, stringData: {token: not-a-real-one}}
-        - manifest: {apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 9090}]}}
----
-apiVersion: reconciler.dev/v1alpha1
-kind: Blueprint
 metadata: {name: chain}
 spec:
   defaults: {enabled: true}
@@ -48,14 +32,3 @@ spec:
       dependsOn: [database]
       resources:
         - manifest: {apiVersion: v1, kind: Service, metadata: {name: api}, spec: {ports: [{port: 80}]}}
----
-apiVersion: reconciler.dev/v1alpha1
-kind: Blueprint
-metadata: {name: cluster-scoped}
-spec:
-  allowClusterScope: true
-  components:
-    - name: access
-      resources:
-        - manifest: {apiVersion: v1, kind: ServiceAccount, metadata: {name: reader}}
-        - manifest: {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: acme-reader}}
