@@ -29,6 +29,7 @@ from reconciler import (
 )
 
 _VERBS = ("get", "list", "watch", "create", "patch", "delete")
+_STEPS_AT_ONCE = 16
 
 
 class Manifests(Adapter[Desired, Live]):
@@ -44,6 +45,9 @@ class Manifests(Adapter[Desired, Live]):
         self._kinds = tuple(dict.fromkeys(kinds))
         self._granted = {KindName.parse(kind).unversioned for kind in kinds}
         self._schemas = Schemas()
+        # A subclass's own `execute` may count on having one step at a time.
+        if type(self).execute is Manifests.execute:
+            self.steps_at_once = _STEPS_AT_ONCE
 
     def rules(self) -> Sequence[Rule]:
         return [Rule.for_kind(kind, _VERBS) for kind in self._kinds]

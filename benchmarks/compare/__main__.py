@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio
 import typer
 
-from benchmarks.compare import planes, report
+from benchmarks.compare import planes, report, stack
 from benchmarks.compare.chart import chart
 from benchmarks.compare.report import Row
 from benchmarks.compare.trial import COMMANDS, LIMIT, OURS, Figures, prepared
@@ -38,8 +38,16 @@ async def _compare(rounds: int) -> dict[str, Figures]:
 async def _at_scale(small: Figures) -> list[Row]:
     rows = report.scaled(small, await _trial(OURS, MANY_WIDGETS), WIDGETS, MANY_WIDGETS)
     cold, edit = (await planes.control_planes()).values()
+    together, apart = await stack.measure()
+    share = f"{together / apart:.2f} × sending them one by one"
     return [
         *rows,
+        Row(
+            f"One owner of {stack.OBJECTS} objects, 20 ms away",
+            (f"{together:.2f} s", "", "", "", share),
+            "at most 0.25 ×",
+            together <= apart / 4,
+        ),
         Row(f"{planes.PLANES} ControlPlanes, cold", (*report.cost(cold), "")),
         Row("One Blueprint edit across them", (*report.cost(edit), "")),
         Row(f"NodePool of {planes.INSTANCES:,} instances", (*report.cost(await planes.node_pool()), "")),

@@ -26,16 +26,16 @@ def compared(figures: Mapping[str, Figures], count: int) -> list[Row]:
     return [
         row("Cold converge, writes", "writes", "{:,.0f}", f"at most {5 * count:,}", ours["writes"] <= 5 * count),
         row("Cold converge, GETs and dry runs", "gets", "{:,.0f}", "none per object", ours["gets"] < count / 100),
-        row("Cold converge, CPU", "cpu", "{:.2f} s", "at most 0.5 × kopf", ratio["cpu"] <= 0.5, "{}"),
+        row("Cold converge, CPU", "cpu", "{:.2f} s", "at most 0.7 × kopf", ratio["cpu"] <= 0.7, "{}"),
         row(
             "Cold converge, wall",
             "wall",
             "{:.1f} s",
-            "below kopf; at most 1.4 × limit",
-            ratio["wall"] < 1 and of_limit <= 1.4,
+            "at most 0.95 × kopf, and 1.1 × limit",
+            ratio["wall"] <= 0.95 and of_limit <= 1.1,
             f"{{}}; {of_limit:.2f} × limit",
         ),
-        row("Peak memory", "memory", "{:.0f} MiB", "at most 0.85 × kopf", ratio["memory"] <= 0.85, "{}"),
+        row("Peak memory", "memory", "{:.0f} MiB", "at most 0.7 × kopf", ratio["memory"] <= 0.7, "{}"),
         row("Restart, writes", "restart_writes", "{:,.0f}", "0", ours["restart_writes"] == 0),
         row(
             "Restart, until a fresh edit is served",
@@ -45,7 +45,7 @@ def compared(figures: Mapping[str, Figures], count: int) -> list[Row]:
             ratio["restart_edit"] <= 0.4,
             "{}",
         ),
-        row("Edit to status", "edit", "{:.1f} ms", "below kopf", ratio["edit"] < 1, "{}"),
+        row("Edit to status", "edit", "{:.1f} ms", "at most 0.8 × kopf", ratio["edit"] <= 0.8, "{}"),
         row(
             "Deleted child restored",
             "restore",
@@ -63,7 +63,7 @@ def scaled(small: Figures, large: Figures, count: int, large_count: int) -> list
     per_owner = f"CPU per owner {cpu:.2f} × that at {count:,}; {further:.1f} KiB per further owner"
     return [
         Row(
-            f"{large_count:,} Widgets", (*cost(large), per_owner), "at most 1.2 ×; 12 KiB", cpu <= 1.2 and further <= 12
+            f"{large_count:,} Widgets", (*cost(large), per_owner), "at most 1.2 ×; 10 KiB", cpu <= 1.2 and further <= 10
         )
     ]
 

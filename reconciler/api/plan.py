@@ -63,6 +63,8 @@ class Step:
     """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
     stage: int = 0
     """Lower stages go first, with a new look in between. A failure holds back its component's later stages."""
+    turn: int = 0
+    """For an adapter that takes several steps at once: neighbours in a plan run together only if this is the same."""
     intent: Mapping[str, Any] | None = None
     """For a create that could outlive its owner: the request's parameters, as JSON, with secrets only as digests.
 

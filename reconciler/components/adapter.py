@@ -76,6 +76,8 @@ class Adapter(ABC, Generic[DesiredT, ObservedT]):
 
     name: str
     """The adapter's key in journals. Never change it."""
+    steps_at_once = 1
+    """How many of one owner's steps `execute` may be given at a time."""
 
     @abstractmethod
     async def observe(self, scope: Scope) -> ObservedT:

@@ -3,19 +3,21 @@
 Guarantees: nothing is written before the journal says where to find it, and before the finalizer is on if it could
 outlive the owner. Status describes a snapshot taken after the last write, unless the pass had no time left for one.
 Assumptions: one pass per owner at a time, which the work queue ensures.
-Caveats: steps run one after another. Concurrency comes from working on many owners.
+Caveats: steps run in batches, as large as their adapter allows, and a batch waits for the slowest of the one before.
 """
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
+import anyio
 import structlog
 
-from reconciler.api.plan import Done, Observation, Outcome, Refused, Step, Unknown
+from reconciler.api.plan import Done, Intent, Observation, Outcome, Refused, Step, Unknown
 from reconciler.components import bookkeeping, intents
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import Component
@@ -109,9 +111,9 @@ class Converger(Loop):
             await self.current.confirm()
         elif self.current.owner.inherited:
             await self.current.owner.confirm()
-        for action in _round_of(decision.next):
+        for batch in self._batches(_round_of(decision.next)):
             # When an adapter asks to replan, the remaining steps are stale.
-            if monotonic() >= self._last_start or not await self._attempt(action):
+            if monotonic() >= self._last_start or not await self._attempt(batch):
                 break
         self._out_of_time = monotonic() + snapshot.seconds > self._deadline
         return self._decide(snapshot) if self._out_of_time else None
@@ -149,10 +151,48 @@ class Converger(Loop):
         )
         await owner.update(finalizer=self._keep_finalizer or self.needs_finalizer, annotations=annotations)
 
-    async def _attempt(self, action: Action) -> bool:
-        """False if the adapter asks to replan."""
+    def _batches(self, actions: Sequence[Action]) -> Iterator[list[Action]]:
+        for (adapter, _), alike in itertools.groupby(actions, lambda each: (each.adapter, each.step.turn)):
+            while batch := list(itertools.islice(alike, self.adapters[adapter].steps_at_once)):
+                yield batch
+
+    async def _attempt(self, batch: Sequence[Action]) -> bool:
+        """False if the adapter asks to replan. One write journals the intents of the whole batch."""
+        open_intents, name, now = self.journal.intents, batch[0].adapter, datetime.now(UTC)
+        sends: dict[int, tuple[Intent | None, Intent]] = {}
+        for i, step in ((i, action.step) for i, action in enumerate(batch) if action.step.intent is not None):
+            previous = intents.matching(open_intents[name], step)
+            sends[i] = _, sent = previous, intents.sending(previous, step, now, self.current.owner.digest)
+            open_intents[name] = intents.with_intent(open_intents[name], sent.token, sent)
+        outcomes: list[Outcome] = [Refused("not sent")] * len(batch)
+        endings: list[Exception] = []
+
+        async def execute(i: int) -> None:
+            # What ends the pass waits for the others, since a cancelled request may still land.
+            try:
+                outcomes[i] = Unknown("interrupted")
+                outcomes[i] = await self._execute(batch[i], sends[i][1].token if i in sends else "")
+            except Exception as error:
+                endings.append(error)
+
+        try:
+            if sends:
+                # The write's precondition also proves that the spec which asked for these is still the current one.
+                await self.current.owner.write_status({"journal": self.journal.mirror()})
+            async with anyio.create_task_group() as tasks:
+                for i in range(1, len(batch)):
+                    tasks.start_soon(execute, i)
+                await execute(0)
+        finally:
+            for i, (previous, sent) in sends.items():
+                remaining = intents.answered(previous, sent, outcomes[i])
+                open_intents[name] = intents.with_intent(open_intents[name], sent.token, remaining)
+        if endings:
+            raise endings[0]
+        return all([await self._record(*each) for each in zip(batch, outcomes, strict=True)])
+
+    async def _record(self, action: Action, outcome: Outcome) -> bool:
         step = action.step
-        outcome = await (self._execute(action, "") if step.intent is None else self._execute_with_intent(action))
         if isinstance(outcome, Refused) and outcome.replan and self._replans[action.key] < _MOST_REPLANS:
             self._replans[action.key] += 1
             return False
@@ -164,22 +204,6 @@ class Converger(Loop):
             if step.event:
                 await self.current.owner.event(step.event, self.current.redactor.mask(f"{step.target}: {step.reason}"))
         return True
-
-    async def _execute_with_intent(self, action: Action) -> Outcome:
-        open_intents = self.journal.intents
-        previous = intents.matching(open_intents[action.adapter], action.step)
-        sent = intents.sending(previous, action.step, datetime.now(UTC), self.current.owner.digest)
-        open_intents[action.adapter] = intents.with_intent(open_intents[action.adapter], sent.token, sent)
-        outcome: Outcome = Refused("not sent")
-        try:
-            # The write's precondition also proves that the spec which asked for this create is still the current one.
-            await self.current.owner.write_status({"journal": self.journal.mirror()})
-            outcome = Unknown("interrupted")
-            outcome = await self._execute(action, sent.token)
-        finally:
-            remaining = intents.answered(previous, sent, outcome)
-            open_intents[action.adapter] = intents.with_intent(open_intents[action.adapter], sent.token, remaining)
-        return outcome
 
     async def _execute(self, action: Action, token: str) -> Outcome:
         self.current.runtime.check_leadership()

@@ -20,15 +20,14 @@ _PROTECTING, _CONTAINERS, _CONFIGURATION, _EVERYTHING_ELSE, _PRUNING = range(5)
 _UNWATCHED_RECHECK = 5.0
 _MOST_NAMED = 20
 
-# The stage of a kind, and its turn within the stage. A binding needs its role to exist. Custom resources are in the
-# last stage because their webhook may be served by a workload beside them, which their failure must not hold back.
+# The stage of a kind, and its turn within the stage. A binding needs its role to exist, a token's Secret its account,
+# and a claim must meet its limits. Custom resources are in the last stage because their webhook may be served by a
+# workload beside them, which their failure must not hold back.
 _ORDER = {
     "Namespace": (_CONTAINERS, 0),
     "CustomResourceDefinition.apiextensions.k8s.io": (_CONTAINERS, 0),
-    **dict.fromkeys(
-        ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim", "LimitRange", "ResourceQuota"),
-        (_CONFIGURATION, 0),
-    ),
+    **dict.fromkeys(("ConfigMap", "ServiceAccount", "LimitRange", "ResourceQuota"), (_CONFIGURATION, 0)),
+    **dict.fromkeys(("Secret", "PersistentVolumeClaim"), (_CONFIGURATION, 1)),
     **{f"{kind}.rbac.authorization.k8s.io": (_CONFIGURATION, 0) for kind in ("Role", "ClusterRole")},
     **{f"{kind}Binding.rbac.authorization.k8s.io": (_CONFIGURATION, 1) for kind in ("Role", "ClusterRole")},
     **dict.fromkeys(
@@ -41,6 +40,7 @@ _ORDER = {
         for kind in ("Mutating", "Validating")
     },
 }
+_PRUNING_TURNS = sorted({*_ORDER.values(), (_EVERYTHING_ELSE, 0)}, reverse=True)
 
 
 def _order(identity: Identity) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
         return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), notes=notes)
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
         if step := _converge(each, live, findings[each.resource.component]):
-            steps.append(step)
+            steps.append(replace(step, turn=turn) if (turn := _order(each.identity)[1]) else step)
 
     # The object may still exist at another version, and it is still wanted.
     unserved = {(kind.unversioned, name) for each in desired.values() for kind, name in each.unserved}
@@ -90,7 +90,7 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
             held = ", ".join(found.data["metadata"].get("finalizers", ())) or "its contents"
             findings[found.component].rolling_out.append(f"{found} is being deleted, and waits for {held}")
         else:
-            steps.append(_prune(found))
+            steps.append(replace(_prune(found), turn=_PRUNING_TURNS.index(_order(identity))))
     return Plan(
         steps,
         readiness={component: each.readiness() for component, each in findings.items()},
