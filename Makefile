@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost lint format constraints
+.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost manifests lint format constraints
 
 install: $(READY)
 
@@ -70,6 +70,9 @@ rollout-cost: $(READY)
 
 admission-cost: $(READY)
 	$(BIN)/python -m benchmarks.admission
+
+manifests: $(READY)
+	$(BIN)/python deploy/generate.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """The `Manifests` adapter."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -68,7 +69,9 @@ class Manifests(Adapter[Desired, Live]):
         return await Resolver(scope, component, observed, self._granted, self._schemas).resolve(rendered)
 
     def plan(self, desired: Mapping[str, Desired], observed: Live, intents: Sequence[Intent], now: datetime) -> Plan:
-        return planner.plan(desired, observed, intents)
+        plan = planner.plan(desired, observed, intents)
+        # A subclass may have its own idea of what is ready.
+        return plan if type(self) is Manifests else replace(plan, immediate=())
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
         return await executor.execute(scope, step)

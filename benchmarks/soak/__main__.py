@@ -11,11 +11,11 @@ from benchmarks.soak.failover import failover
 
 
 def main(
-    minutes: Annotated[float, typer.Option(min=0, help="How long to churn under faults; 0 skips that part.")] = 10,
+    minutes: Annotated[float, typer.Option(min=0, help="How long to churn under faults; 0 skips that part.")] = 60,
     seed: Annotated[int, typer.Option(help="Decides the edits, kills and outages.")] = 1,
     extras: Annotated[bool, typer.Option(help="Also time failover, and run thousands of owners.")] = True,
 ) -> None:
-    """Churn ControlPlanes and NodePools under two replicas and constant faults."""
+    """Churn ControlPlanes, NodePools and owners with tasks under two replicas and constant faults."""
     failures = anyio.run(churn, minutes * 60, seed) if minutes else []
     if extras:
         failures += anyio.run(failover, seed)

@@ -1,64 +1,33 @@
-"""Two replicas of the shipped operator, under edits and every kind of fault, in cycles that end in an audit."""
+"""Two replicas of the operator, under edits and every kind of fault, in cycles that end in an audit."""
 
 import os
 import random
-import re
-import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from functools import partial
 
-import aiohttp
 import anyio
-import psutil
+from anyio.abc import SocketAttribute
 
 from adapters.aws.simulator import Ec2Simulator
-from benchmarks.rig import SHIPPED, Rig, fresh_rig, mebibytes
+from benchmarks.rig import Rig, fresh_rig
+from benchmarks.soak.ledgers import FOLDER
+from benchmarks.soak.replicas import OPERATOR, Replica, Usage, forward
 from benchmarks.soak.tenants import Tenants
 from reconciler.testing import DropReply, DropRequest, FaultProxy, Respond
 
 CHURN_SECONDS = 30
 CONVERGENCE_SECONDS = 180
 FAULT_RATE = 0.02
-KILLING_PART = 0.55
+RESTORE_EVERY = 8
+KILLING_PART = 0.5
 """Of the run. The rest has every fault but kills, so that a leak has a process to grow in."""
-
-
-class Usage(NamedTuple):
-    mebibytes: float
-    tasks: int
-    sockets: int
 
 
 # The request pool holds one connection for each worker that was busy in the last seconds.
 _SLACK = Usage(mebibytes=8, tasks=10, sockets=25)
-
-
-class Replica:
-    def __init__(self, rig: Rig, name: str, env: dict[str, str]) -> None:
-        self._rig, self._name, self._env = rig, name, env
-        self.start()
-
-    def start(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._address = f"127.0.0.1:{listener.getsockname()[1]}"
-        flags = ("--settle-window=15s", "--aws-poll-interval=1s", f"--metrics-bind-address={self._address}")
-        self.process = self._rig.start(SHIPPED, "run", *flags, log=self._name, env=self._env)
-
-    def check(self) -> None:
-        output = self.process.output()
-        if self.process.returncode is not None:
-            raise SystemExit(f"{self._name} ended by itself:\n{output[-4000:]}")
-        if "Traceback" in output:
-            raise SystemExit(f"{self._name} logged a traceback:\n{output[output.index('Traceback') :][:4000]}")
-
-    async def usage(self) -> Usage:
-        async with aiohttp.request("GET", f"http://{self._address}/metrics") as response:
-            [tasks] = re.findall(r"^reconciler_tasks (\d+)", await response.text(), re.MULTILINE)
-        sockets = len(psutil.Process(self.process.pid).net_connections())
-        return Usage(round(mebibytes(self.process, "VmRSS"), 1), int(tasks), sockets)
 
 
 class Churn:
@@ -72,18 +41,20 @@ class Churn:
 
     async def run(self, seconds: float) -> list[str]:
         """Returns the failures."""
-        started, samples = time.monotonic(), []
+        started, samples, cycles = time.monotonic(), [], 0
         await self._tenants.begin()
         while (elapsed := time.monotonic() - started) < seconds or len(samples) < 2:
             killing = elapsed < seconds * KILLING_PART
             await self._cycle(killing=killing)
             if failures := await self._audit():
                 return failures
+            if (cycles := cycles + 1) % RESTORE_EVERY == 1 and (failures := await self._restore()):
+                return failures
             usages = [await replica.usage() for replica in self._replicas]
             print(f"{time.monotonic() - started:4.0f} s: converged;", *usages, flush=True)
             samples += [] if killing else [Usage(*map(max, *usages))]
         await self._tenants.leave()
-        self.tally["edits"] = self._tenants.changes
+        self.tally.update(edits=self._tenants.changes, rollouts=self._tenants.releases)
         return await self._audit() or [
             f"{name} grew from {first} to {last}"
             for name, first, last, slack in zip(Usage._fields, samples[0], samples[-1], _SLACK, strict=True)
@@ -103,6 +74,16 @@ class Churn:
                     self.tally["watches cut"] += self._proxies[0].cut_watches()
                 elif roll < 0.06 and killing:
                     await self._replace(victim, gently=roll < 0.042)
+
+    async def _restore(self) -> list[str]:
+        """Copy etcd, let the operator act on further edits, and go back to the copy."""
+        await anyio.to_thread.run_sync(self._rig.cluster.back_up_etcd)
+        async with self._tenants.edits_to_be_lost():
+            if failures := await self._audit():
+                return failures
+            await anyio.to_thread.run_sync(self._rig.cluster.restore_etcd)
+        self.tally["etcd restores"] += 1
+        return await self._audit()
 
     async def _replace(self, replica: Replica, *, gently: bool) -> None:
         replica.check()
@@ -156,19 +137,26 @@ class Churn:
 async def churn(seconds: float, seed: int) -> list[str]:
     simulator = Ec2Simulator()
     async with fresh_rig([simulator]) as rig:
-        rig.install_crds(SHIPPED)
+        rig.install_crds(OPERATOR)
         account = simulator.tenant({"read_lag": 1, "pending_seconds": 1, "shutting_down_seconds": 1})
         async with (
             FaultProxy.for_kubeconfig(rig.cluster.kubeconfig) as kubernetes,
             account.behind_proxy() as (ec2, env),
+            await anyio.create_tcp_listener(local_host="127.0.0.1") as service,
+            anyio.create_task_group() as tasks,
         ):
             with ExitStack() as stack:
-                env["KUBECONFIG"] = os.fspath(kubernetes.kubeconfig)
-                replicas = [Replica(rig, f"replica-{number}", env) for number in range(2)]
+                (ledgers := rig.cluster.directory / "ledgers").mkdir()
+                env |= {"KUBECONFIG": os.fspath(kubernetes.kubeconfig), FOLDER: os.fspath(ledgers)}
+                port = service.extra(SocketAttribute.local_port)
+                replicas = [Replica(rig, f"replica-{number}", env, port) for number in range(2)]
                 for replica in replicas:
                     stack.callback(lambda replica=replica: replica.process.kill())
-                run = Churn(rig, Tenants(rig.client, account, random.Random(seed)), [kubernetes, ec2], replicas, seed)
+                tasks.start_soon(service.serve, partial(forward, replicas))
+                tenants = Tenants(rig.client, account, ledgers, random.Random(seed))
+                run = Churn(rig, tenants, [kubernetes, ec2], replicas, seed)
                 failures = await run.run(seconds)
+            tasks.cancel_scope.cancel()
         made = {"instances": len(account.instances()), "hosts": len(account.hosts())}
         print(", ".join(f"{count:,} {name}" for name, count in (dict(run.tally) | made).items()))
         return failures

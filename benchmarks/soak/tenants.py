@@ -1,8 +1,12 @@
 """Tenants who keep changing their minds, and an audit of the cluster and the cloud against what they last asked for."""
 
 import random
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -10,22 +14,22 @@ import anyio
 from adapters.aws.simulator import Account
 from benchmarks.board import is_ready
 from benchmarks.ec2_calls import pool
-from reconciler import Client, KubeError, Object
+from reconciler import ApiError, Client, KubeError, Object
 
 API, NAMESPACE = "reconciler.dev/v1alpha1", "default"
-PLANE, POOL = f"{API}/ControlPlane", f"{API}/NodePool"
-_MOST = {PLANE: 15, POOL: 5}
+PLANE, POOL, LEDGER = f"{API}/ControlPlane", f"{API}/NodePool", f"{API}/Ledger"
+_MOST = {PLANE: 15, POOL: 5, LEDGER: 5}
 _STEADY = "steady"
 _SWITCHES = {"cache": "v1/Service", "web": "apps/v1/Deployment", "reader": "rbac.authorization.k8s.io/v1/ClusterRole"}
 _CHILDREN = {"base": "v1/ConfigMap", **_SWITCHES}
 _Result = TypeVar("_Result")
 
 
-def blueprint() -> Object:
+def blueprint(release: int) -> Object:
     labels = {"app": "${{ metadata.name }}"}
     container = {"name": "web", "image": "example.com/web:1", "envFrom": [{"configMapRef": {"name": _name("base")}}]}
     contents: dict[str, Object] = {
-        "base": {"data": {"edition": "${{ string(values.edition) }}"}},
+        "base": {"data": {"edition": "${{ string(values.edition) }}", "release": str(release)}},
         "cache": {"spec": {"ports": [{"port": 80}]}},
         "web": {
             "spec": {
@@ -41,7 +45,7 @@ def blueprint() -> Object:
         manifest = {"apiVersion": api_version, "kind": kind_name, "metadata": {"name": _name(part)}, **contents[part]}
         conditional = {"when": f"values.{part}", "dependsOn": ["base"]} if part in _SWITCHES else {}
         components.append({"name": part, "resources": [{"manifest": manifest}], **conditional})
-    spec = {"allowClusterScope": True, "components": components}
+    spec = {"allowClusterScope": True, "rollout": {"maxConcurrent": 4}, "components": components}
     return {"apiVersion": API, "kind": "Blueprint", "metadata": {"name": "soak"}, "spec": spec}
 
 
@@ -53,32 +57,63 @@ def _name(part: str) -> str:
 class Tenants:
     client: Client
     account: Account
+    ledgers: Path
     rng: random.Random
     changes: int = 0
-    _specs: dict[str, dict[str, Object]] = field(default_factory=lambda: {PLANE: {}, POOL: {}})
+    releases: int = 0
+    _specs: dict[str, dict[str, Object]] = field(default_factory=lambda: {kind: {} for kind in _MOST})
     _base_uids: dict[str, str] = field(default_factory=dict)
     _most_shared_launches: int = 0
 
     async def begin(self) -> None:
-        await self.client.apply(blueprint())
+        await self.client.apply(blueprint(0))
+        with anyio.fail_after(60):
+            while await self._admits_a_bad_ledger():
+                await anyio.sleep(0.2)
         await self._apply(POOL, _STEADY, _pool_spec(3, "c8i.12xlarge", dedicated=True))
 
     async def change_something(self) -> None:
-        kind = self.rng.choice((PLANE, PLANE, POOL))
+        kind = self.rng.choice((PLANE, PLANE, POOL, LEDGER))
         existing = [name for name in self._specs[kind] if name != _STEADY]
         self.changes += 1
+        if self.rng.random() < 0.02:
+            self.releases += 1
+            await _insist(lambda: self.client.apply(blueprint(self.releases)))
+            return
         if existing and self.rng.random() < 0.2:
             await self._delete(kind, self.rng.choice(existing))
             return
         name = self.rng.choice(existing) if len(existing) >= _MOST[kind] else f"owner-{self.changes}"
+        await self._edit(kind, name)
+
+    @asynccontextmanager
+    async def edits_to_be_lost(self) -> AsyncIterator[None]:
+        """Edit every owner, and afterwards expect the specs of before."""
+        before = {kind: dict(specs) for kind, specs in self._specs.items()}
+        for kind, name in [(kind, name) for kind, specs in before.items() for name in specs if name != _STEADY]:
+            self.changes += 1
+            await self._edit(kind, name)
+        yield
+        for name, spec in before[POOL].items():
+            self._expect_launches(name, spec)
+        self._specs = before
+
+    async def _edit(self, kind: str, name: str) -> None:
+        if kind == LEDGER:
+            await self._apply(LEDGER, name, {"entry": self.changes})
+            return
         if kind == PLANE:
             values = {part: self.rng.random() < 0.5 for part in _SWITCHES} | {"edition": self.changes}
             await self._apply(PLANE, name, {"blueprint": "soak", "values": values})
             return
         replicas, dedicated = self.rng.randint(0, 4), int(name.partition("-")[2]) % 2 == 0
-        if not dedicated:
-            self._most_shared_launches += max(0, replicas - self._specs[POOL].get(name, {}).get("replicas", 0))
-        await self._apply(POOL, name, _pool_spec(replicas, "c8i.24xlarge" if dedicated else "m5.large", dedicated))
+        spec = _pool_spec(replicas, "c8i.24xlarge" if dedicated else "m5.large", dedicated)
+        self._expect_launches(name, spec)
+        await self._apply(POOL, name, spec)
+
+    def _expect_launches(self, name: str, spec: Object) -> None:
+        if "hostPlacement" not in spec["platform"]["aws"]:
+            self._most_shared_launches += max(0, spec["replicas"] - self._specs[POOL].get(name, {}).get("replicas", 0))
 
     async def leave(self) -> None:
         for kind, specs in self._specs.items():
@@ -96,9 +131,15 @@ class Tenants:
         for part, kind in _CHILDREN.items():
             live = {each["metadata"]["name"] for each in await self._list(kind, "reconciler.dev/owner")}
             wanted = {f"{name}-{part}" for name, spec in self._specs[PLANE].items() if spec["values"].get(part, True)}
+            wanted |= {f"{name}-page" for name in self._specs[LEDGER] if part == "base"}
             found += (f"{kind} {name} has leaked" for name in live - wanted)
             found += (f"{kind} {name} is missing" for name in wanted - live)
-        return [*found, *self._cloud_differences()]
+        for base in await self._list(_CHILDREN["base"], "reconciler.dev/component=base"):
+            name, data = base["metadata"]["name"].removesuffix("-base"), base["data"]
+            edition = self._specs[PLANE].get(name, {}).get("values", {}).get("edition")
+            if data != {"edition": str(edition), "release": str(self.releases)}:
+                found.append(f"{name} has {data}")
+        return [*found, *self._cloud_differences(), *self._ledger_differences()]
 
     async def harm(self) -> list[str]:
         """What was deleted or duplicated wrongly, which no later pass makes good. Call it when converged."""
@@ -107,6 +148,11 @@ class Tenants:
             name, uid = base["metadata"]["name"], base["metadata"]["uid"]
             if self._base_uids.setdefault(name, uid) != uid:
                 found.append(f"ConfigMap {name} was deleted while it was wanted")
+        for folder in self.ledgers.iterdir():
+            runs = Counter(each.name.partition("-")[0] for each in folder.iterdir())
+            found += (f"{folder.name} recorded {entry} under {n} tokens" for entry, n in runs.items() if n > 1)
+        if await self._list(LEDGER, "admitted!=yes") or await self._admits_a_bad_ledger():
+            found.append("a Ledger got past the webhooks")
         instances = self.account.instances()
         steady = {each["id"] for each in instances if each["type"] == "c8i.12xlarge"}
         if len(steady) != 3:
@@ -122,10 +168,21 @@ class Tenants:
         occupied = {each["parameters"].get("Placement", {}).get("HostId") for each in instances}
         yield from (f"host {each['id']} is empty" for each in self.account.live_hosts() if each["id"] not in occupied)
 
+    def _ledger_differences(self) -> Iterator[str]:
+        yield from (f"{each} has leaked" for each in self.ledgers.iterdir() if each.name not in self._specs[LEDGER])
+        for name, spec in self._specs[LEDGER].items():
+            if not any(self.ledgers.glob(f"{name}/{spec['entry']}-*")):
+                yield f"the task of {name} has not run"
+            if not any(time.time() - each.stat().st_mtime < 5 for each in self.ledgers.glob(f"{name}/tick")):
+                yield f"the timer of {name} has stopped"
+
+    async def _admits_a_bad_ledger(self) -> bool:
+        with suppress(ApiError):
+            return bool(await self.client.create(_owner(LEDGER, "bad", {"entry": -1}), dry_run=True))
+        return False
+
     async def _apply(self, kind: str, name: str, spec: Object) -> None:
-        metadata = {"name": name, "namespace": NAMESPACE}
-        manifest = {"apiVersion": API, "kind": kind.rpartition("/")[2], "metadata": metadata, "spec": spec}
-        await _insist(lambda: self.client.apply(manifest))
+        await _insist(lambda: self.client.apply(_owner(kind, name, spec)))
         self._specs[kind][name] = spec
 
     async def _delete(self, kind: str, name: str) -> None:
@@ -134,6 +191,11 @@ class Tenants:
 
     async def _list(self, kind: str, selector: str = "") -> list[Object]:
         return await _insist(lambda: self.client.list(kind, selector=selector))
+
+
+def _owner(kind: str, name: str, spec: Object) -> Object:
+    metadata = {"name": name, "namespace": NAMESPACE}
+    return {"apiVersion": API, "kind": kind.rpartition("/")[2], "metadata": metadata, "spec": spec}
 
 
 def _pool_spec(replicas: int, instance_type: str, dedicated: bool) -> Object:
@@ -149,8 +211,8 @@ def _has_intents(owner: Object) -> bool:
 
 
 async def _insist(request: Callable[[], Awaitable[_Result]]) -> _Result:
-    """The API server is restarted under the tenants too."""
-    for _ in range(100):
+    """The API server is restarted under the tenants too, and at times no replica serves the webhooks."""
+    for _ in range(200):
         try:
             return await request()
         except KubeError:

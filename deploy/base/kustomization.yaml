@@ -1,4 +1,4 @@
-# To regenerate the manifests: reconciler install render > deploy/base/reconciler.yaml
+# `make manifests` writes reconciler.yaml.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -129,6 +129,11 @@ class Plan:
     """
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warning Events for the owner, by reason."""
+    immediate: Collection[str] = ()
+    """Components that are ready, or gone, as soon as their steps are done, and whose steps depend on no other resource.
+
+    A chain of these is worked through with no look in between.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,7 +135,7 @@ class Context(ReadContext, Generic[OwnerT]):
 
     def _all(self, component: str | None) -> Sequence[Resource]:
         """What the component's adapter has. During teardown that is not known, and any adapter may have it."""
-        known = self._observed.get(component or "")
+        self._has_read, known = True, self._observed.get(component or "")
         observations = [known] if known else {id(each): each for each in self._observed.values()}.values()
         for message in (message for each in observations for message in each.unknown.values()):
             raise ReconcileError(message)
@@ -143,8 +143,13 @@ class Context(ReadContext, Generic[OwnerT]):
 
 
 def observations_of(context: Context) -> Mapping[str, Observation]:
-    """For the engine. As a member it would be part of the public API."""
+    """For the engine, as is the next. As a member it would be part of the public API."""
+    context._has_read = True
     return context._observed
+
+
+def has_read(context: Context) -> bool:
+    return context._has_read
 
 
 def name_of(component: Component | str) -> str:

@@ -27,6 +27,7 @@ from reconciler.components.loop import Loop
 from reconciler.components.order import Attempt, Decision, decide
 from reconciler.components.snapshot import Action, ActionKey, Snapshot
 from reconciler.components.status import TASKS, lookup_errors, owner_status
+from reconciler.components.waves import waves
 from reconciler.runtime.owner import OwnerChanged
 from reconciler.runtime.passes import Pass, PassResult
 
@@ -111,7 +112,9 @@ class Converger(Loop):
             await self.current.confirm()
         elif self.current.owner.inherited:
             await self.current.owner.confirm()
-        for batch in self._batches(_round_of(decision.next)):
+        steps = _round_of(decision.next)
+        following = waves(snapshot, decision, self.journal, self.tried) if len(steps) == len(decision.next) else ()
+        for batch in itertools.chain.from_iterable(map(self._batches, itertools.chain([steps], following))):
             # When an adapter asks to replan, the remaining steps are stale.
             if monotonic() >= self._last_start or not await self._attempt(batch):
                 break

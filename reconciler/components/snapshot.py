@@ -1,7 +1,7 @@
 """The reading half of a round: observe, render, resolve, plan. Nothing here writes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from time import monotonic
@@ -12,7 +12,7 @@ from reconciler.api.errors import ReconcileError, TerminalError, Waiting
 from reconciler.api.plan import Observation, Plan, Readiness, Step
 from reconciler.components import intents
 from reconciler.components.adapter import Adapter, Scope
-from reconciler.components.component import Component, Context
+from reconciler.components.component import Component, Context, has_read
 from reconciler.components.journal import Journal
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.owner import OwnerChanged
@@ -76,6 +76,8 @@ class Snapshot:
     by_component: Mapping[str, Observation] = field(default_factory=dict)
     """What contexts read."""
     tearing_down: bool = False
+    readers: Collection[str] = ()
+    """The components whose functions have read something live, and so may say otherwise after any step."""
 
     @property
     def actions(self) -> list[Action]:
@@ -130,10 +132,10 @@ class Lookups:
         # No component can have a name with a slash. Those keys are for components that teardown does not list.
         by_component = {f"/{name}": each for name, each in observed.items()}
         by_component |= {component.name: observed[adapter] for component, adapter in components}
+        contexts = {component: Context(self.current, component, by_component) for component, _ in components}
         for component, name in components:
-            error, failure = observed[name].unknown.get(EVERYWHERE, ""), None
+            context, error, failure = contexts[component], observed[name].unknown.get(EVERYWHERE, ""), None
             try:
-                context = Context(self.current, component, by_component)
                 if not await self._enabled(component, owner, context):
                     continue
                 if not error:
@@ -164,6 +166,7 @@ class Lookups:
             monotonic() - began,
             by_component,
             self.current.owner.deleting,
+            {component.name for component, context in contexts.items() if component.ready or has_read(context)},
         )
 
     async def _judged(self, plan: Plan, component: Component, owner: Any, observed: Mapping[str, Observation]) -> Plan:

@@ -22,6 +22,7 @@ from reconciler.install.resources import CONTAINER, resources_for, webhook_resou
 from reconciler.install.session import InstallError, Session, describe, refuse
 from reconciler.kube.errors import ApiError, Forbidden
 from reconciler.kube.kinds import Object
+from reconciler.kube.version import why_unsupported
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, object_name
 
 _MOST_LISTED = 50
@@ -36,6 +37,10 @@ async def install(
     wait: bool = False,
     allow_data_loss: bool = False,
 ) -> None:
+    if reason := await why_unsupported(session.client.connection):
+        if scope.has_resources:
+            raise InstallError(reason)
+        session.report(f"warning: {reason}")
     crds = installation.crds
     refusals = await crd_refusals(session, crds, allow_data_loss=allow_data_loss) if scope.has_crds else []
     if not scope.has_crds:

@@ -18,7 +18,7 @@ _Objects = list[Object]
 
 class ReadContext:
     def __init__(self, current: Pass) -> None:
-        self._pass = current
+        self._pass, self._has_read = current, False
 
     @property
     def preview(self) -> bool:
@@ -64,7 +64,7 @@ class ReadContext:
         return objects
 
     async def _served(self, kind: str) -> Kind | None:
-        wanted = KindName.parse(kind)
+        self._has_read, wanted = True, KindName.parse(kind)
         served = await self._pass.reader.kind(wanted)
         if served is None and (other := await self._pass.reader.kind(wanted._replace(version=""))):
             raise ReconcileError(f"this cluster does not serve {kind}; read it as {other.name}")

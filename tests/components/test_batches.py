@@ -1,8 +1,9 @@
 import anyio
 
-from adapters.kubernetes import Manifests
+from adapters.kubernetes import Manifests, observer
 from reconciler import Controller
-from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, Widget, config_map, manifest
+from reconciler.testing import Respond
+from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, Widget, bare, config_map, manifest, part, spelled_out
 
 
 def counting(adapter):
@@ -46,3 +47,56 @@ async def test_an_adapter_with_an_execute_of_its_own_gets_one_step_at_a_time(wor
             return await super().execute(scope, step, token)
 
     assert await converge(world, Audited(CONFIG_MAP), [config_map(f"c{n}") for n in range(5)]) == 1
+
+
+def links(count, **options):
+    return [part(f"c{n}", config_map(f"c{n}"), dependsOn=[f"c{n - 1}"] if n else [], **options) for n in range(count)]
+
+
+def count_looks(monkeypatch):
+    looks, observe = [], observer.observe
+    monkeypatch.setattr(observer, "observe", lambda scope: looks.append(scope) or observe(scope))
+    return looks
+
+
+async def test_a_chain_of_plain_objects_goes_up_and_down_in_order_on_a_few_looks(world, monkeypatch):
+    looks, names = count_looks(monkeypatch), [f"c{n}" for n in range(40)]
+    async with world.operator(spelled_out()):
+        await world.create(components=links(40))
+        await world.ready()
+        await world.remove()
+        await world.removed()
+    assert [each.name for each in world.writes("configmaps")] == names + names[::-1]
+    assert len(looks) < 15
+
+
+async def test_a_chain_stops_at_a_link_that_is_refused_and_at_one_that_lingers(world):
+    refusal = world.proxy.inject(lambda r: r.name == "c2" and r.verb != "get", Respond(403))
+    async with world.operator(spelled_out()):
+        await world.create(components=links(5))
+        await world.reports("ReconciliationError")
+        assert {each.name for each in world.writes("configmaps")} == {"c0", "c1", "c2"}
+        refusal.remove()
+        await world.ready()
+        await world.patch(CONFIG_MAP, "c2", {"metadata": {"finalizers": ["example.com/hold"]}})
+        await world.remove()
+        await world.reports("Deleting", "waiting for c2")
+        await world.settle()
+        assert [bool(await world.get(CONFIG_MAP, f"c{n}")) for n in range(5)] == [True, True, True, False, False]
+        await world.patch(CONFIG_MAP, "c2", {"metadata": {"finalizers": None}})
+        await world.removed()
+
+
+async def test_a_link_that_reads_the_one_before_is_written_once_with_what_it_read(world):
+    controller = bare()
+    controller.component(name="first")(lambda widget: [config_map("first")])
+
+    @controller.component(depends_on=["first"])
+    def second(widget, context):
+        return [config_map("second") | {"data": {"seen": str(len(context.observed("first")))}}]
+
+    async with world.operator(controller):
+        await world.create()
+        await world.ready()
+    assert [each.name for each in world.writes("configmaps")] == ["first", "second"]
+    assert (await world.get(CONFIG_MAP, "second"))["data"] == {"seen": "1"}

@@ -1,11 +1,7 @@
 """What cannot be undone waits for the server's word, and a server that has gone back in time voids every cache."""
 
-import shutil
-import signal
-
 import anyio
 import pytest
-from yarl import URL
 
 from adapters.aws.simulator import Ec2Simulator
 from controllers.main import operator
@@ -78,26 +74,10 @@ async def test_nothing_is_pruned_while_the_owner_cannot_be_confirmed(world):
     assert await world.get(WIDGET, "w")
 
 
-class Restorable(LocalCluster):
-    def with_etcd_stopped(self, act):
-        self.stop_api_server()
-        self._kill("etcd")
-        act()
-        self._start_etcd(URL(self._etcd_url).port)
-        self.start_api_server()
-
-    def back_up(self):
-        shutil.copytree(self.directory / "etcd", self.directory / "backup")
-
-    def restore(self):
-        shutil.rmtree(self.directory / "etcd")
-        shutil.copytree(self.directory / "backup", self.directory / "etcd")
-
-
 @pytest.fixture
 async def restorable(tmp_path):
     ec2 = Ec2Simulator()
-    with Restorable(tmp_path / "cluster", services=[ec2]) as cluster:
+    with LocalCluster(tmp_path / "cluster", services=[ec2]) as cluster:
         async with Client.connect(cluster.kubeconfig) as client, FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy:
             await install_crds(client, [crd_for(each.owner) for each in operator.controllers])
             world = World(cluster, "default", client, proxy, NODE_POOL, tmp_path)
@@ -118,16 +98,13 @@ async def test_after_a_restore_of_etcd_no_replica_acts_on_its_newer_cache_and_ed
     await world.ready()
     standby = replica("standby")
     await eventually(lambda: "standing by" in standby.output())
-    # A copy of etcd's folder is whole while nothing writes to it.
-    world.cluster._components["etcd"].send_signal(signal.SIGSTOP)
-    world.cluster.back_up()
-    world.cluster._components["etcd"].send_signal(signal.SIGCONT)
+    world.cluster.back_up_etcd()
 
     await world.edit(replicas=0)
     await world.ready()
     for count in range(300):
         await world.patch(NODE_POOL, "w", {"metadata": {"annotations": {"count": str(count)}}})
-    await anyio.to_thread.run_sync(world.cluster.with_etcd_stopped, world.cluster.restore)
+    await anyio.to_thread.run_sync(world.cluster.restore_etcd)
     terminations = len(account.calls("TerminateInstances"))
     await eventually(lambda: len(account.live_instances()) == 3)
     await world.ready()

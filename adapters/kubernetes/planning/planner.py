@@ -96,8 +96,28 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
         readiness={component: each.readiness() for component, each in findings.items()},
         seen=[intent.token for intent in intents if Identity(**intent.parameters) in live.ours],
         notes=notes,
+        immediate=_immediate(wanted, live, steps, findings),
         recheck_after=_UNWATCHED_RECHECK if any(map(live.owner.is_in_another_shard, live.objects)) else None,
     )
+
+
+def _immediate(
+    wanted: Mapping[Identity, DesiredObject], live: Live, steps: Sequence[Step], findings: Mapping[str, _Findings]
+) -> set[str]:
+    """The components that have only plain objects, and nothing to do but write or delete them."""
+    resources = [*((identity, each.resource) for identity, each in wanted.items()), *live.ours.items()]
+    slow = {resource.component for identity, resource in resources if not _is_plain(identity, resource.data)}
+    slow |= {step.component for step in steps if step.verb not in (CREATE, UPDATE, HEAL, DELETE)}
+    return {*findings, *(step.component for step in steps)} - slow
+
+
+def _is_plain(identity: Identity, obj: Object) -> bool:
+    """Whether it is ready once it is written, and gone once it is deleted."""
+    if obj["metadata"].get("finalizers") or marks.is_terminating(obj):
+        return False
+    if identity.kind == "Service":
+        return "LoadBalancer" not in str(obj.get("spec"))
+    return _order(identity)[0] == _CONFIGURATION and identity.kind != "PersistentVolumeClaim"
 
 
 def _kept_in_doubt(live: Live) -> str:

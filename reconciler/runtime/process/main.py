@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ from prometheus_client.metrics_core import Metric
 from reconciler.api.settings import Settings
 from reconciler.kube.client import Client
 from reconciler.kube.connection import Connection
-from reconciler.kube.errors import ConfigurationError, RevisionsWentBackwards
+from reconciler.kube.errors import ConfigurationError, KubeError, RevisionsWentBackwards
 from reconciler.kube.kinds import ObjectKey, check_namespace
 from reconciler.kube.selectors import Selector
+from reconciler.kube.version import why_unsupported
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.process import health
 from reconciler.runtime.process.endpoints import serve
@@ -44,6 +45,9 @@ async def run_process(
             Client.connect(settings.kubeconfig, settings.context, field_manager=name)
         )
         _count_requests(client, metrics)
+        with suppress(KubeError), anyio.move_on_after(2):
+            if reason := await why_unsupported(client.connection):
+                log.warning(reason)
         election = None
         if settings.leader_elect:
             subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []

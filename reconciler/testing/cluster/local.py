@@ -11,6 +11,8 @@ import os
 import random
 import re
 import shlex
+import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -136,6 +138,29 @@ class LocalCluster:
         if "kube-apiserver" not in self._components:
             self._start_api_server(self._api_port)
 
+    def back_up_etcd(self) -> None:
+        """Keep a copy of what is stored now, for `restore_etcd`. The cluster stays up."""
+        shutil.rmtree(self.directory / "backup", ignore_errors=True)
+        # A copy of etcd's folder is whole while nothing writes to it.
+        self._components["etcd"].send_signal(signal.SIGSTOP)
+        try:
+            shutil.copytree(self.directory / "etcd", self.directory / "backup")
+        finally:
+            self._components["etcd"].send_signal(signal.SIGCONT)
+
+    def restore_etcd(self) -> None:
+        """Restart the control plane on the last copy, so that its revisions go backwards."""
+        self.stop_api_server()
+        self._kill("etcd")
+        shutil.rmtree(self.directory / "etcd")
+        shutil.copytree(self.directory / "backup", self.directory / "etcd")
+        self._start_etcd(self._etcd_port)
+        self.start_api_server()
+        # Their caches are ahead of the copy too.
+        self._kill("pod-simulator")
+        self._spawn_pod_simulator()
+        self.refresh_garbage_collector()
+
     def refresh_garbage_collector(self) -> None:
         """Return once the garbage collector watches every kind that is served now.
 
@@ -176,10 +201,7 @@ class LocalCluster:
         self._on_free_port("etcd", self._start_etcd)
         self._on_free_port("kube-apiserver", self._start_api_server)
         self._credentials.write_kubeconfig(self.kubeconfig, self.url, {"token": self._credentials.admin_token})
-        # -P, or an operator.py in the working directory would shadow the standard library's.
-        simulator = self._spawn(
-            "pod-simulator", [sys.executable, "-P", "-m", "reconciler.testing.cluster.pods", self.kubeconfig]
-        )
+        simulator = self._spawn_pod_simulator()
         self._spawn_controller_manager()
         self._await_garbage_collector()
         self._await(
@@ -202,7 +224,7 @@ class LocalCluster:
         return start(_free_port())
 
     def _start_etcd(self, port: int) -> None:
-        self._etcd_url = f"https://127.0.0.1:{port}"
+        self._etcd_port, self._etcd_url = port, f"https://127.0.0.1:{port}"
         flags: dict[str, object] = {
             "data-dir": self.directory / "etcd",
             "listen-client-urls": self._etcd_url,
@@ -268,6 +290,11 @@ class LocalCluster:
             usage = subprocess.run([self._binaries / "kube-apiserver", "--help"], capture_output=True).stdout
             return re.search(rf"\b{name}=".encode(), usage) is not None
         return False
+
+    def _spawn_pod_simulator(self) -> Process:
+        # -P, or an operator.py in the working directory would shadow the standard library's.
+        module = "reconciler.testing.cluster.pods"
+        return self._spawn("pod-simulator", [sys.executable, "-P", "-m", module, self.kubeconfig])
 
     def _spawn_controller_manager(self) -> None:
         self._spawn_binary(
