@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost manifests lint format constraints
+.PHONY: install demo test test-oldest test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost manifests lint format constraints
 
 install: $(READY)
 
@@ -35,6 +35,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+
+test-oldest: $(READY)
+	RECONCILER_BINARIES=$$($(BIN)/python -c 'from reconciler.testing.cluster.binaries import find_binaries as find; print(find(version="1.29"))') \
+		$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 # With no binaries to be found, a test that starts a cluster and lacks the mark fails.
 test-unit: $(READY)

@@ -23,14 +23,28 @@ jobs:
       - run: make lint
       - run: make test
 
+  kind:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: helm/kind-action@v1
+        with:
+          install_only: true
+      - run: docker build --file deploy/Dockerfile --tag reconciler:dev .
+      - run: docker run --rm --read-only reconciler:dev install render --outputs crds
+      - run: make kind
+      - if: failure()
+        run: kubectl --kubeconfig deploy/kind/kubeconfig logs --namespace reconciler-system deployment/reconciler --all-containers
+
   long:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 240
     strategy:
       fail-fast: false
       matrix:
-        target: [test-slow, crashtest, soak]
+        target: [test-oldest, test-slow, crashtest, soak]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -39,6 +39,7 @@ async def _at_scale(small: Figures) -> list[Row]:
     rows = report.scaled(small, await _trial(OURS, MANY_WIDGETS), WIDGETS, MANY_WIDGETS)
     cold, edit = (await planes.control_planes()).values()
     together, apart = await stack.measure()
+    short, long = await stack.chains()
     share = f"{together / apart:.2f} × sending them one by one"
     return [
         *rows,
@@ -47,6 +48,12 @@ async def _at_scale(small: Figures) -> list[Row]:
             (f"{together:.2f} s", "", "", "", share),
             "at most 0.25 ×",
             together <= apart / 4,
+        ),
+        Row(
+            "A chain of 200 dependencies",
+            ("", f"{long:.2f} s", "", "", f"{long / short:.0f} × the CPU of a chain of 20"),
+            "at most 15 ×",
+            long <= 15 * short,
         ),
         Row(f"{planes.PLANES} ControlPlanes, cold", (*report.cost(cold), "")),
         Row("One Blueprint edit across them", (*report.cost(edit), "")),
@@ -72,7 +79,9 @@ def main(
         large = anyio.run(_at_scale, figures[OURS])
         print("\n" + report.table(("Workload", "Wall", "CPU", "Peak memory", "Requests", "Scaling"), large))
         rows += large
-    raise typer.Exit(0 if all(row.met for row in rows) else 1)
+    missed = [f"missed: {row.measure}: {row.target}" for row in rows if not row.met]
+    print("", *missed, sep="\n")
+    raise typer.Exit(1 if missed else 0)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A PostgreSQL server from conda-forge, on 127.0.0.1 only, of which nothing is left afterwards."""
 
-import asyncio
 import os
 import pwd
 import secrets
@@ -12,24 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import rattler
-
 from reconciler.testing import Process
+from tests import conda
 from tests.testing.waiting import until
 
 _BECOME = """import os, sys
 os.setgroups([]); os.setgid(int(sys.argv[2])); os.setuid(int(sys.argv[1])); os.execv(sys.argv[3], sys.argv[3:])"""
-
-
-async def _install(folder):
-    records = await rattler.solve(
-        ["conda-forge"],
-        ["postgresql=18"],
-        gateway=rattler.Gateway(cache_dir=folder / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, folder / "prefix", cache_dir=folder / "packages", show_progress=False)
-    return folder / "prefix" / "bin"
 
 
 @contextmanager
@@ -38,7 +25,7 @@ def postgres_server():
     # PostgreSQL refuses to run as root, and no other user can enter pytest's folders.
     with TemporaryDirectory(prefix="postgres-") as name:
         folder, password, user = Path(name), secrets.token_hex(), []
-        programs, data = asyncio.run(_install(folder)), folder / "data"
+        programs, data = conda.install("postgresql=18", folder), folder / "data"
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)

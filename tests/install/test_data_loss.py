@@ -145,7 +145,7 @@ async def test_a_version_may_not_go_or_take_over_storage_at_the_objects_cost(ben
     for schemas, message in [
         ({"v1": wide}, f"v1beta1 would no longer be served, and there are objects, such as Things {namespace}/one"),
         ({"v1beta1": wide, "v1": wide, "v2": narrow}, r"storing v1 as v2 would prune spec\.b"),
-        ({"v1beta1": wide}, r"status\.storedVersions.*--allow-data-loss cannot drop it\. Install a CRD that has both"),
+        ({"v1beta1": wide}, r"status\.storedVersions.*cannot drop it.*install one that has both"),
     ]:
         with pytest.raises(InstallError, match=message):
             await bench.install("crds", further=[versioned(name, **schemas)])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ import yaml
 
 from reconciler.testing import LocalCluster, Process
 from reconciler.testing.cluster.binaries import find_binaries
+from tests.testing.waiting import until
 from tests.world import ROOT, eventually, free_port
 
 RECONCILER = (sys.executable, "-m", "controllers.main")
@@ -23,7 +25,24 @@ def test_the_kustomize_base_is_what_install_renders(cluster):
 
     rendered = subprocess.run([*RECONCILER, "install", "render"], capture_output=True, text=True, check=True).stdout
     built = cluster.kubectl("kustomize", ROOT / "deploy/base")
-    assert by_name(built) == by_name(rendered), "run: reconciler install render > deploy/base/reconciler.yaml"
+    assert by_name(built) == by_name(rendered), "run: make manifests"
+
+
+def test_the_generated_files_are_up_to_date():
+    for path, text in runpy.run_path(ROOT / "deploy/generate.py")["files"]().items():
+        assert (ROOT / "deploy" / path).read_text() == text, "run: make manifests"
+
+
+@pytest.mark.slow
+def test_a_server_that_is_too_old_is_told_in_one_line(tmp_path):
+    line = "this cluster runs Kubernetes 1.25, and 1.29 is the oldest supported"
+    with LocalCluster(tmp_path, kubernetes_version="1.25") as cluster:
+        env = os.environ | cluster.environment()
+        refused = subprocess.run([*RECONCILER, "install"], capture_output=True, text=True, env=env)
+        assert (refused.returncode, refused.stdout, refused.stderr) == (1, "", f"error: {line}\n")
+        assert not cluster.kubectl("get", "crds")
+        with Process([*RECONCILER, "run"], log=tmp_path / "run.log", env=env) as running:
+            until(lambda: line in running.output())
 
 
 @pytest.mark.slow

@@ -1,0 +1,69 @@
+"""The chart, with the real helm."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from reconciler.testing import LocalCluster
+from tests import conda
+from tests.world import ROOT
+
+pytestmark = pytest.mark.slow
+CHART, ROLE = ROOT / "deploy/helm/reconciler", "arn:aws:iam::123456789012:role/a"
+
+
+def reconciler(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "controllers.main", *arguments], text=True)
+
+
+@pytest.fixture(scope="module")
+def helm(tmp_path_factory):
+    home = tmp_path_factory.mktemp("helm")
+    program, env = conda.install("kubernetes-helm", home) / "helm", os.environ | {"HOME": str(home)}
+    return lambda *arguments: subprocess.run([program, *arguments], capture_output=True, text=True, env=env)
+
+
+def test_the_chart_lints_and_its_values_give_what_the_flags_of_install_give(helm):
+    assert helm("lint", "--strict", CHART).returncode == 0
+    values = {
+        "image": "example.com/r:1",
+        "replicas": 3,
+        "args": ["--cluster-id=$(a): {{ b }}"],
+        "serviceAccountAnnotations": {"eks.amazonaws.com/role-arn": ROLE},
+        "envFromSecrets": ["123"],
+    }
+    charted = helm("template", CHART, "--include-crds", "--namespace=007", "--set-json", json.dumps(values))
+    flags = ["--image=example.com/r:1", "--replicas=3", *values["args"], f"--aws-role-arn={ROLE}"]
+    rendered = reconciler("install", "render", "--namespace=007", "--env-from-secret=123", *flags)
+
+    def objects(text):
+        found = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+        assert found["Deployment", "reconciler"]["spec"]["template"]["metadata"].pop("annotations")
+        return {key: each for key, each in found.items() if key[0] != "Namespace"}
+
+    assert objects(charted.stdout) == objects(rendered)
+    assert "replcas" in helm("template", CHART, "--set=replcas=1").stderr
+
+
+def test_the_chart_installs_is_upgraded_only_after_its_crds_and_leaves_them_behind(helm, tmp_path):
+    crd = "crd/nodepools.reconciler.dev"
+    with LocalCluster(tmp_path) as cluster:
+        where = (f"--kubeconfig={cluster.kubeconfig}", "--namespace=platform")
+        upgrade = ("upgrade", "--install", "reconciler", CHART, "--create-namespace", "--wait=legacy", *where)
+        assert (result := helm(*upgrade)).returncode == 0, result.stderr
+        assert "2/2" in cluster.kubectl("get", "deployments", *where)
+
+        older = [
+            {"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/conditions"}
+        ]
+        cluster.kubectl("patch", crd, "--type=json", f"--patch={json.dumps(older)}")
+        assert "first run `reconciler install --install-scope crds`" in helm(*upgrade).stderr
+        reconciler("install", "--install-scope=crds", where[0])
+        assert (result := helm(*upgrade)).returncode == 0, result.stderr
+
+        assert helm("uninstall", "reconciler", *where).returncode == 0
+        assert cluster.kubectl("get", crd)
