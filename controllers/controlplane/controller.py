@@ -120,6 +120,9 @@ async def _choose(plane: ControlPlane, blueprint: Object, policy: BlueprintPolic
 
     if plane.spec.revision:
         if pinned := await stored(plane.spec.revision):
+            if (ran := _running(plane.status)) and ran.number == plane.spec.revision and ran != pinned.revision:
+                cause = f"the Blueprint was recreated, and its revision {ran.number} is not the one that was pinned"
+                raise Invalid("spec.revision", f"{cause}; pin another, or remove the pin")
             return pinned
         raise Invalid("spec.revision", f"the Blueprint {plane.spec.blueprint} has no revision {plane.spec.revision}")
 

@@ -15,6 +15,11 @@ from reconciler.controller.operator import BaseOperator
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Kind
 
+_OVERWRITES = (
+    "the operator then makes these match its manifests, and drops the other settings of the tool that made them; "
+    "to compare first, pipe `render` into `kubectl diff -f -`"
+)
+
 
 def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
     definitions = [controller.owner.definition for controller in operator.controllers]
@@ -43,6 +48,8 @@ def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...
         taken = [step for step in steps if force or not step.reason]
         errors += (f"{step.target} {step.reason}; to take it, pass --force" for step in steps if step not in taken)
         anyio.run(_mark, settings, taken, dry_run)
+        if taken:
+            typer.echo(f"note: {_OVERWRITES}", err=True)
         for error in errors:
             typer.echo(f"error: {error}", err=True)
         if not steps and not errors:

@@ -300,6 +300,7 @@ class Controller(Generic[OwnerT]):
         kind = self.owner.definition.kind
         return [
             Rule(kind.name.group, kind.plural, (*READ, "patch")),
+            *([Rule(kind.name.group, kind.plural, ("create",))] if self._registered.hooks.needs_dry_runs else []),
             *([] if self.owner.definition.existing else [Rule(kind.name.group, f"{kind.plural}/status", ("patch",))]),
             # Some clusters require this of whoever sets blockOwnerDeletion.
             Rule(kind.name.group, f"{kind.plural}/finalizers", ("update",)),

@@ -16,7 +16,8 @@ from reconciler.kube.kinds import Kind, KindName, Object
 _MOST_PATHS = 10
 _STORED_VERSION_ADVICE = (
     ". Objects may still be stored in that version, so --allow-data-loss cannot drop it. An operator moves its own "
-    "objects if it runs with controller.version() for the old version. For another CRD, install one that has both "
+    "objects if it runs with controller.version() for the old version, and logs any that it cannot convert. "
+    "For another CRD, install one that has both "
     "versions and stores the new one, rewrite every object (`kubectl get NAME -A -o json | kubectl replace -f -`), "
     "remove the old version from the CRD's status.storedVersions, and run this again"
 )

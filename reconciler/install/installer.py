@@ -101,12 +101,15 @@ async def _remove_webhooks(session: Session, installation: Installation) -> None
     """The rights go first, so that a Pod which still has the hooks cannot put the configurations back."""
     name, namespace = installation.name, installation.namespace
     made = [head(kind, object_name(name), name) for kind in (MUTATING, VALIDATING)]
-    made.append(head("v1/Secret", object_name(name), name, namespace))
+    # A process outside the cluster keeps its certificate in `default`.
+    made += (head("v1/Secret", object_name(name), name, home) for home in dict.fromkeys((namespace, "default")))
     for manifest in (*webhook_resources(installation, {}), *made):
         # An installer's role need not cover what does no harm if it stays.
         with suppress(Forbidden):
             if (live := await session.live(manifest)) and (_is_ours(live, installation) or _is_made_by(live, name)):
                 await session.delete(live)
+                if url := next((each["clientConfig"].get("url") for each in live.get("webhooks") or ()), None):
+                    session.report(f"warning: if the process at {url} still runs, it puts that back; stop it first")
 
 
 def _is_made_by(live: Object, operator: str) -> bool:

@@ -118,13 +118,22 @@ class Client:
         return await self._write("apply", "PATCH", kind, key, manifest, "apply-patch+yaml", query, dry_run=dry_run)
 
     async def patch(
-        self, kind: Kind | str, name: str, namespace: str, patch: Object, *, subresource: str = ""
+        self,
+        kind: Kind | str,
+        name: str,
+        namespace: str,
+        patch: Object,
+        *,
+        subresource: str = "",
+        dry_run: bool = False,
     ) -> Object:
         """JSON merge patch: None removes a field, and `metadata.resourceVersion` is a precondition."""
         kind = await self.kind(kind)
         check_name(name)
         key = kind.key(namespace, name)
-        return await self._write("patch", "PATCH", kind, key, patch, "merge-patch+json", subresource=subresource)
+        return await self._write(
+            "patch", "PATCH", kind, key, patch, "merge-patch+json", subresource=subresource, dry_run=dry_run
+        )
 
     async def delete(
         self,

@@ -32,6 +32,7 @@ from reconciler.runtime.owner import without_marks
 from reconciler.runtime.redaction import Redactor
 from reconciler.webhooks.hooks import AdmissionContext, Hooks
 from reconciler.webhooks.ratcheting import is_untouched
+from reconciler.webhooks.rehearsal import broken_rules
 
 SECONDS = 8.0
 """For all the functions of one request. The server waits a little longer."""
@@ -55,6 +56,7 @@ class Request(msgspec.Struct, rename="camel"):
     name: str = ""
     namespace: str = ""
     sub_resource: str = ""
+    request_kind: dict[str, str] = {}
     user_info: _User = msgspec.field(default_factory=_User)
 
     def __post_init__(self) -> None:
@@ -119,6 +121,10 @@ class Review:
         if faults := self._model_faults(self._new):
             # The controller does not act on such an object, so a fault of a whole model cannot be made worse.
             faults = self._new_among(faults, self._model_faults(self._old) if self._old else [], lenient=True)
+        sent_as = self._request.request_kind.get("version", self._hooks.kind.name.version)
+        is_converted = sent_as != self._hooks.kind.name.version and not self._request.sub_resource
+        if not faults and is_converted and self._hooks.needs_dry_runs:
+            faults = await broken_rules(self._client, self._hooks.kind, self._request.namespace, self._new, self._old)
         for function in () if faults else self._hooks.validators:
             faults += await self._judge(function)
         if not faults:

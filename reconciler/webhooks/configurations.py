@@ -16,6 +16,7 @@ LABEL = "reconciler.dev/webhooks-of"
 PORT, SERVICE_PORT = 9443, 443
 
 _TIMEOUT_SECONDS = 10
+_SCALABLE = ("Deployment.apps", "StatefulSet.apps", "ReplicaSet.apps", "ReplicationController")
 _OUR_MARK = r"'(^|\\.)reconciler\\.dev/(journal|status|served|conversion)$'"
 
 
@@ -94,8 +95,12 @@ def webhooks(
         }
         for hooks in served
         if (hooks.mutators if kind == MUTATING else hooks.validates)
-        for name, target in _targets(hooks, scale=kind == VALIDATING and hooks.model.definition.scale)
+        for name, target in _targets(hooks, scale=kind == VALIDATING and _has_scale(hooks))
     ]
+
+
+def _has_scale(hooks: Hooks) -> bool:
+    return hooks.model.definition.scale or hooks.kind.name.unversioned in _SCALABLE
 
 
 def _targets(hooks: Hooks, *, scale: bool) -> Iterator[tuple[str, Object]]:
@@ -106,8 +111,10 @@ def _targets(hooks: Hooks, *, scale: bool) -> Iterator[tuple[str, Object]]:
     selector = Selector.parse(hooks.selector).as_label_selector()
     yield hooks.resource, {"rules": rules(hooks.kind.plural, "CREATE", "UPDATE"), "objectSelector": selector}
     if scale:
-        # A Scale has no labels.
-        yield f"scale.{hooks.resource}", {"rules": rules(f"{hooks.kind.plural}/scale", "UPDATE"), "objectSelector": {}}
+        # A Scale has no labels, and workloads that the selector leaves out must not depend on this operator.
+        spared = {"failurePolicy": "Ignore"} if hooks.model.definition.existing and hooks.selector else {}
+        scaling = rules(f"{hooks.kind.plural}/scale", "UPDATE")
+        yield f"scale.{hooks.resource}", {"rules": scaling, "objectSelector": {}, **spared}
 
 
 def _reach(hooks: Hooks, endpoint: Endpoint, home: str, namespaces: Sequence[str]) -> Object:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from reconciler.api.cel import VALIDATIONS
 from reconciler.api.conversion import Version
 from reconciler.api.resource import OwnerModel
 from reconciler.kube.client import Client
@@ -41,6 +43,11 @@ class Hooks:
     def validates(self) -> bool:
         """With versions too: the server checks only the version that was sent, and not what it converts to."""
         return bool(self.validators or self.versions)
+
+    @cached_property
+    def needs_dry_runs(self) -> bool:
+        """Whether the model has CEL rules, which a write in another version would get past."""
+        return bool(self.versions) and VALIDATIONS in str(self.model.model_json_schema())
 
 
 @dataclass(repr=False)

@@ -28,7 +28,7 @@ from reconciler.install.crds import gather_crds, install_crds
 from reconciler.webhooks import admission, server
 from reconciler.webhooks.configurations import MUTATING, VALIDATING
 from tests.cli.invoking import invoke
-from tests.fixtures.widgets import SECRET, config_map, manifest, secret
+from tests.fixtures.widgets import DEPLOYMENT, SECRET, config_map, manifest, secret, workload
 from tests.world import condition, eventually, free_port, remove_owners
 
 DISK = "admission.example.com/v1/Disk"
@@ -329,3 +329,31 @@ async def test_install_gives_webhooks_their_rights_and_removing_a_hook_removes_i
         await command(disks() if removal == "install" else both, removal)
         assert await configured() == [False, False]
         assert await api.client.get(SECRET, "disks-webhooks", api.namespace) is None
+
+
+async def test_scaling_someone_elses_workload_is_judged_as_an_edit(admin, namespace, serving):
+    class Replicas(Model):
+        replicas: int = 1
+
+    class Deployment(ExistingResource, api_version="apps/v1"):
+        spec: Replicas
+
+    deployments = Controller(Deployment)
+
+    @deployments.validate
+    def few(deployment):
+        if deployment.spec.replicas > 2:
+            raise Invalid("spec.replicas", "is over 2")
+
+    async def is_refused():
+        for replicas in (1, 3):
+            try:
+                await admin.patch(DEPLOYMENT, "a", namespace, {"spec": {"replicas": replicas}}, subresource="scale")
+            except ApiError as error:
+                return replicas == 3 and "is over 2" in str(error)
+        return False
+
+    body = workload("a")
+    await admin.create(body | {"metadata": body["metadata"] | {"namespace": namespace}})
+    async with serving(Operator("capper", deployments), leader_election_namespace="kube-public"):
+        await eventually(is_refused)

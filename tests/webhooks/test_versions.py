@@ -1,6 +1,7 @@
 """The example in examples/versions, from its first release to one that has dropped v1."""
 
 import json
+from typing import Annotated
 
 import anyio
 import caches
@@ -8,9 +9,10 @@ import caches_v1
 import pytest
 
 from adapters.kubernetes import Manifests
-from reconciler import ApiError, Controller, Operator
+from reconciler import ApiError, CelRule, Controller, CustomResource, Immutable, Model, Operator
 from reconciler.webhooks.migration import CRD
 from tests.cli.invoking import invoke
+from tests.fixtures.widgets import manifest
 from tests.world import ROOT, condition, eventually
 
 EXAMPLE, NAME = ROOT / "examples/versions", "caches.example.com"
@@ -92,3 +94,47 @@ def test_render_takes_either_version():
 @pytest.mark.slow
 def test_a_sample_of_its_crash_trials_passes(crashtest):
     assert len(crashtest(EXAMPLE / "crashtest.yaml", sample=4).passed) == 4
+
+
+async def test_the_rules_of_the_new_version_hold_for_a_write_in_the_old(admin, namespace, cluster, serving):
+    class OldSpec(Model):
+        gigabytes: int
+
+    class Spec(Model):
+        size: Annotated[int, CelRule("self <= 10", "is over 10")]
+        tier: Annotated[str, Immutable] = "slow"
+
+    class Old(CustomResource, group="rules.example.com", version="v1", kind="Volume"):
+        spec: OldSpec
+
+    class Volume(CustomResource, group="rules.example.com", version="v2"):
+        spec: Spec
+
+    volumes, old, new = Controller(Volume), "rules.example.com/v1/Volume", "rules.example.com/v2/Volume"
+    volumes.version(Old, up=lambda v: Spec(size=v.spec.gigabytes), down=lambda v: OldSpec(gigabytes=v.spec.size))
+    operator, flags = Operator("volumes", volumes), ("--namespace", namespace, "--kubeconfig", cluster.kubeconfig)
+    assert (await anyio.to_thread.run_sync(invoke, operator, "install", *flags)).code == 0
+
+    async def refusal(attempt):
+        try:
+            await attempt
+        except ApiError as error:
+            return str(error)
+        return ""
+
+    async def is_guarded():
+        large = manifest(old, "large", namespace=namespace, spec={"gigabytes": 11})
+        return "is over 10" in await refusal(admin.create(large, dry_run=True))
+
+    kubeconfig = cluster.service_account_kubeconfig(namespace, "volumes")
+    async with serving(operator, kubeconfig=kubeconfig, leader_election_namespace=namespace):
+        await eventually(is_guarded)
+        await admin.create(manifest(new, "a", namespace=namespace, spec={"size": 1, "tier": "fast"}))
+        assert "is over 10" in await refusal(admin.patch(old, "a", namespace, {"spec": {"gigabytes": 11}}))
+        forget = {"metadata": {"annotations": {"reconciler.dev/conversion": None}}}
+        assert "cannot be changed" in await refusal(admin.patch(old, "a", namespace, forget))
+        await admin.patch(old, "a", namespace, {"spec": {"gigabytes": 2}})
+        await admin.create(manifest(old, "b", namespace=namespace, spec={"gigabytes": 3}))
+        assert (await admin.get(new, "a", namespace))["spec"] == {"size": 2, "tier": "fast"}
+        await admin.delete(CRD, "volumes.rules.example.com")
+        await eventually(lambda: not cluster.kubectl("get", "crd", "volumes.rules.example.com", "--ignore-not-found"))

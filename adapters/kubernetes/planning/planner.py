@@ -136,7 +136,9 @@ def _union(desired: Mapping[str, Desired], findings: Mapping[str, _Findings]) ->
         for each in rendered.objects:
             first = wanted.setdefault(each.identity, each)
             if first is not each:
-                findings[component].errors.append(f"{each.resource} is also rendered by {first.resource.component}")
+                other = first.resource.component
+                fault = "is rendered twice" if other == component else f"is also rendered by {other}"
+                findings[component].errors.append(f"{each.resource} {fault}")
         for kind, name in rendered.unserved:
             fault = f"cannot be applied: this cluster does not serve {kind}"
             findings[component].add(f"{kind.kind} {name}", Readiness(fault, error=fault))

@@ -53,6 +53,9 @@ def create_blueprint(
         group.manifests = escape(group.manifests)
     if not allowed:
         _confine(groups, manifests, kinds, may_rewrite=not is_folder)
+    elif (named := namespaces.named(manifests)) and not set(named) & set(allowed):
+        remedy = f"if it is meant for {allowed[0]}, render it so, as with `helm template --namespace {allowed[0]}`"
+        _warn(f"this stack's objects go in {', '.join(named)}, wherever its ControlPlane is; {remedy}")
 
     selector = {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": allowed}]}
     printed = splitting.blueprints(

@@ -158,6 +158,8 @@ async def _approve(name: str, expected: int | None, client: Client) -> None:
         raise ReconcileError(
             f"the newest revision of {name} is {found['revision']}, not {expected}; nothing was approved"
         )
+    if found["complete"]["reason"] == "InvalidSpec":
+        raise ReconcileError(f"revision {found['revision']} is invalid: {found['complete']['message']}")
     await client.patch(
         BLUEPRINT, name, "", {"metadata": {"annotations": {revisions.APPROVED: str(Revision.in_status(found))}}}
     )
@@ -178,6 +180,10 @@ async def _undo(name: str, number: int | None, client: Client) -> None:
     kept = {r["spec"]["revision"]: r for r in await client.list(REVISION) if r["spec"]["blueprint"] == name}
     others = sorted(each for each, revision in kept.items() if revision["spec"]["digest"] != present)
     good = blueprint.get("status", {}).get("lastGoodRevision")
+    if not number and others and good in kept and good not in others:
+        # The one before may be the very one that was undone.
+        choices = ", ".join(map(str, others))
+        raise ReconcileError(f"{name} is at its last good revision; to go further back, give --to-revision: {choices}")
     number = number or (good if good in others else max(others, default=None))
     if number not in kept:
         which = f"revision {number}" if number else "earlier revision"

@@ -46,7 +46,7 @@ OFFERED = config_map("a", {"reconciler.dev/adopt": "true"}, "ns")
         (planned([A], [LIVE], Difference.IMMUTABLE), ["recreate"], ""),
         (planned([A], [], Difference.EXPIRED), [], ""),
         (planned([A], [resource(A, deletionTimestamp="now")], Difference.CHANGED), [], ""),
-        (planned([A, A]), ["create"], "is also rendered by a"),
+        (planned([A, A]), ["create"], "is rendered twice"),
         (planned([A], unknown={"v1/ConfigMap": "403"}), [], "cannot be seen: 403"),
         (planned([A], foreign={Identity.of(THEIRS): THEIRS}), [], "conflict"),
         (planned([A], foreign={Identity.of(OFFERED): OFFERED}), ["adopt"], ""),

@@ -166,3 +166,9 @@ async def test_a_running_stack_is_imported_and_adopted_under_exactly_the_printed
     refused = await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
     assert (refused.code, refused.out) == (1, "")
     assert "is controlled by ControlPlane w; to take it, pass --force" in refused.err
+
+
+def test_a_stack_that_was_rendered_for_another_namespace_than_the_allowed_one_draws_a_warning(create):
+    stack = [manifest(CLUSTER_ROLE, "a"), manifest(CONFIG_MAP, "a", namespace="default")]
+    assert "objects go in default" in create(stack, "--allow-namespace=acme")[1].err
+    assert "objects go in" not in create(stack, "--allow-namespace=default")[1].err

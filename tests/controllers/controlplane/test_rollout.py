@@ -64,6 +64,19 @@ async def test_each_change_is_an_immutable_revision_and_a_pin_holds_a_control_pl
         await planes.client.patch(REVISION, f"{planes.namespace}-13", "", {"spec": {"content": ""}})
 
 
+async def test_a_pin_does_not_follow_its_number_to_a_recreated_blueprint(planes):
+    await publish(planes, page("old"))
+    await order(planes, revision=1)
+    async with running(planes):
+        await planes.ready()
+    await planes.client.delete(BLUEPRINT, planes.namespace)
+    await planes.client.delete(REVISION, f"{planes.namespace}-1")
+    await publish(planes, page("new"))
+    async with running(planes):
+        await planes.reports("InvalidSpec", "is not the one that was pinned")
+    assert await texts(planes) == {"w": "old"}
+
+
 async def test_a_bad_revision_stops_at_its_first_tenants_and_undo_goes_to_them_first(planes):
     staged = {"rollout": {"maxConcurrent": "40%"}}
     await publish(planes, page("good"), **staged)
@@ -88,6 +101,8 @@ async def test_a_bad_revision_stops_at_its_first_tenants_and_undo_goes_to_them_f
         assert await texts(planes) == dict.fromkeys("abcdef", "good")
         moves = [each.name for each in planes.writes("controlplanes") if not each.subresource]
         assert moves[:2] == ["b", "c"]
+        await blueprint(planes, lastGoodRevision=3)
+        assert "is at its last good revision" in (await rollout(planes, "undo")).err
     # The tool that applied the Blueprint still owns it.
     assert [
         e["manager"] for e in (await blueprint(planes))["metadata"]["managedFields"] if "f:spec" in e["fieldsV1"]
@@ -135,6 +150,7 @@ async def test_a_rollout_that_comes_with_the_edit_is_staged_and_an_invalid_revis
         await blueprint(planes, updatedControlPlanes=3)
         await publish(planes, page("${{ 1 + }}"), rollout={})
         assert "revision 2 is invalid" in (await rollout(planes, "status")).err
+        assert "revision 2 is invalid" in (await rollout(planes, "approve")).err
         await publish(planes, page("3"), rollout={}, schema={"properties": {"size": {"enum": ["b", "c"]}}})
         found = await blueprint(planes, revision=3, updatedControlPlanes=2)
         [awaited] = found["status"]["waitingFor"]
