@@ -113,9 +113,10 @@ def _may_pass(error: KubeError) -> bool:
 async def _keep_migrating(client: Client, term: Term, hooks: Hooks, interval: float) -> None:
     failures = 0
     while True:
+        while not term.is_leading:
+            await anyio.sleep(0.5)
         try:
-            if term.is_leading:
-                await migrate(client, hooks)
+            await migrate(client, hooks)
             failures = 0
         except Exception as error:
             failures += 1
