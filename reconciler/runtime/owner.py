@@ -84,7 +84,7 @@ class Owner:
         self.share = share
         """A digest of the owner's kind and this process's `--selector`, or empty if it has none."""
         self.inherited = False
-        """Whether an earlier leader may have acted on a newer spec than our cache has shown yet."""
+        """Whether the cache may be wrong about it: after a takeover, or while its watch is down."""
         self.kind = kind
         self.object = obj
         """The owner as last read or written."""

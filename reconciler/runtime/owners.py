@@ -55,6 +55,11 @@ class Owners:
         for informer in self._informers:
             await informer.ready()
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a watch is down. The server may then have been restored, with other caches back before this one."""
+        return any(each.outage for each in self._informers)
+
     def replay(self, listener: Listener) -> None:
         for informer in self._informers:
             informer.replay(listener)

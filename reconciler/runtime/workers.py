@@ -227,7 +227,7 @@ class Workers:
             state.reader.release_unread()
             return PassResult()
 
-        owner.inherited = not state.confirmed
+        owner.inherited = not state.confirmed or self._owners.is_cut_off
         structlog.contextvars.bind_contextvars(controller=self.name, owner=str(key), pass_id=next(self._pass_ids))
         self._in_a_pass.add(key)
         with state.reader.one_pass():

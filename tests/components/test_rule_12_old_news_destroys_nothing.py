@@ -114,3 +114,19 @@ async def test_after_a_restore_of_etcd_no_replica_acts_on_its_newer_cache_and_ed
     await world.ready()
     assert (len(account.live_instances()), len(account.calls("TerminateInstances"))) == (4, terminations)
     assert "as after a restore of etcd" in standby.output()
+
+
+async def test_nothing_is_created_on_a_cached_owners_word_while_its_watch_is_down(world):
+    """After a restore, the server's journal may lack a kind that the cached one has. Such an object would leak."""
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", secret("a"))])
+        await world.ready()
+        down = world.proxy.inject(lambda r: r.resource == "widgets" and r.verb in ("list", "watch"), Respond(503))
+        world.proxy.cut_watches()
+        await eventually(lambda: down.hits > 1)
+        await world.edit(components=[])
+        world.proxy.requests.clear()
+        await world.delete(SECRET, "a")
+        await eventually(lambda: world.writes())
+        await world.settle()
+    assert not world.writes("secrets")

@@ -161,7 +161,7 @@ class LocalCluster:
         self._spawn_pod_simulator()
         self.refresh_garbage_collector()
 
-    def refresh_garbage_collector(self) -> None:
+    def refresh_garbage_collector(self, *, wait: bool = True) -> None:
         """Return once the garbage collector watches every kind that is served now.
 
         It looks for new kinds only every 30 seconds, which no flag changes, and until then deleting a custom
@@ -170,7 +170,8 @@ class LocalCluster:
         """
         self._kill("kube-controller-manager")
         self._spawn_controller_manager()
-        self._await_garbage_collector()
+        if wait:
+            self._await_garbage_collector()
 
     def wait(self) -> None:
         """Block until a component or a service dies, then raise `LocalClusterError` naming it."""

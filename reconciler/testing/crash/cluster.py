@@ -301,11 +301,12 @@ class TrialCluster:
             if not await self.client.get("v1/ServiceAccount", name, namespace):
                 raise ScenarioError(f"serviceAccount: there is no {account}; make it in setup")
             self.kubeconfig = await anyio.to_thread.run_sync(self.local.service_account_kubeconfig, namespace, name)
-        await anyio.to_thread.run_sync(self.local.refresh_garbage_collector)
+        self._has_old_versions = any(each["status"]["storedVersions"][1:] for each in self.watched.converting())
+        # The collector cannot list those until the controller converts them, and would take 30 s to give up.
+        await anyio.to_thread.run_sync(lambda: self.local.refresh_garbage_collector(wait=not self._has_old_versions))
         await self._wait_until_quiet()
         self._after_setup = dict(self.watched.objects)
         self._before_setup &= self._after_setup.keys()
-        self._has_old_versions = any(each["status"]["storedVersions"][1:] for each in self.watched.converting())
 
     async def _wait_until_quiet(self) -> None:
         with anyio.move_on_after(30):
