@@ -127,6 +127,5 @@ async def test_nothing_is_created_on_a_cached_owners_word_while_its_watch_is_dow
         await world.edit(components=[])
         world.proxy.requests.clear()
         await world.delete(SECRET, "a")
-        await eventually(lambda: world.writes())
-        await world.settle()
+        await world.ready()
     assert not world.writes("secrets")
