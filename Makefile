@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-oldest test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost manifests lint format constraints
+.PHONY: install demo test test-oldest test-unit test-slow test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost rest-cost manifests lint format constraints
 
 install: $(READY)
 
@@ -74,6 +74,9 @@ rollout-cost: $(READY)
 
 admission-cost: $(READY)
 	$(BIN)/python -m benchmarks.admission
+
+rest-cost: $(READY)
+	$(BIN)/python -m benchmarks.at_rest
 
 manifests: $(READY)
 	$(BIN)/python deploy/generate.py
