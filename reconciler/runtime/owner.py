@@ -226,6 +226,7 @@ class Owner:
 
     async def _patch(self, patch: Object, subresource: str = "") -> None:
         metadata = {**patch.get("metadata", {}), "resourceVersion": self.object["metadata"]["resourceVersion"]}
+        generation = self.object["metadata"].get("generation")
         try:
             self.object = await self._cache.client.patch(
                 self.kind, self.key.name, self.key.namespace, {**patch, "metadata": metadata}, subresource=subresource
@@ -237,6 +238,9 @@ class Owner:
                 raise
             raise OwnerChanged from error
         self.inherited = False
+        # Any write fills in the defaults that a converted object lacks, and that counts as an edit of the spec.
+        if not self.serving.existing and self.object["metadata"].get("generation") != generation:
+            raise OwnerChanged
 
     async def _catch_up(self) -> None:
         await self._cache.refresh(self.kind, self.key, self.uid)

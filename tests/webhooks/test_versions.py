@@ -62,6 +62,8 @@ async def test_a_resource_moves_to_v2_with_its_objects_in_place_and_v1_can_then_
             return await stored_versions() == ["v2"]
 
         await eventually(has_moved)
+        moved = await admin.get(NEW, "sessions", namespace)
+        assert moved["status"]["observedGeneration"] == moved["metadata"]["generation"]
         await admin.patch(NEW, "sessions", namespace, {"spec": {"memory": {"eviction": "lfu"}}})
         assert (await apply("sessions", megabytes=128))["spec"] == {"megabytes": 128, "engine": "valkey"}
         with pytest.raises(ApiError, match="cannot shrink"):
