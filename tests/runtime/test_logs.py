@@ -14,6 +14,7 @@ try:
 except ZeroDivisionError:
     structlog.get_logger().exception("ours", odd=object)
     logging.getLogger("library").warning("%s", "theirs", exc_info=True)
+logging.getLogger("asyncio").error("hidden", exc_info=RuntimeError("the handler is closed"))
 """
 
 

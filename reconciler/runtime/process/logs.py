@@ -33,6 +33,13 @@ def configure_logs(format: LogFormat, level: LogLevel) -> None:
     # Libraries' warnings, in our format. Their debug output is left off, since botocore's holds credentials.
     handler = logging.StreamHandler(sys.stderr)
     handler.setLevel(level.upper())
+    handler.addFilter(_is_news)
     first = [structlog.stdlib.add_logger_name, structlog.stdlib.ProcessorFormatter.remove_processors_meta]
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[*first, *processors]))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop logs a traceback when TLS data arrives on a connection that has just closed. Its user is told anyway."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (record.name == "asyncio" and isinstance(error, RuntimeError) and "the handler is closed" in str(error))

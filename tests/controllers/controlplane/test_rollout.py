@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 from functools import partial
@@ -200,7 +201,7 @@ async def test_an_included_blueprint_is_part_of_the_revision_and_a_batch_changes
 
 @pytest.mark.parametrize(("tenants", "kills"), [(6, 1), pytest.param(50, 25, marks=pytest.mark.slow)])
 async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_unapproved(planes, tenants, kills):
-    """The watch is replayed afterwards, so every state that the server has held is judged."""
+    """A watch records every state that the server has held, and each is judged afterwards."""
     staged, chance = {"rollout": {"maxConcurrent": 2}}, random.Random(1)
     database = part("db", secret(NAME, password="hunter2"))
     await publish(planes, page("1"), database, **staged)
@@ -222,6 +223,14 @@ async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_una
     with start():
         await blueprint(planes, lastGoodRevision=1, readyControlPlanes=tenants)
     since = (await planes.client.get(BLUEPRINT, planes.namespace))["metadata"]["resourceVersion"]
+    path, events = (await planes.client.kind(CONTROL_PLANE)).path(planes.namespace), []
+
+    async def record():
+        query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"}
+        async for batch in planes.client.connection.lines("watch", path, query, {}):
+            events.extend(each for each in map(json.loads, batch) if each["type"] != "BOOKMARK")
+
+    recording = asyncio.create_task(record())
     before = await planes.uids(SECRET)
     await publish(planes, page("2"), database, **staged)
     await run_with_kills(lastGoodRevision=2)
@@ -236,11 +245,11 @@ async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_una
     await run_with_kills(lastGoodRevision=3)
     assert (await planes.uids(SECRET), set((await texts(planes)).values())) == ({}, {"3"})
 
-    path = (await planes.client.kind(CONTROL_PLANE)).path(planes.namespace)
-    query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1"}
+    await eventually(lambda: sum(each["object"]["status"]["revision"] == 3 for each in events) >= tenants)
+    assert not recording.done()
+    recording.cancel()
     moving, most = set(), 0
-    for line in (await planes.client.connection.request("watch", "GET", path, query)).splitlines():
-        plane = json.loads(line)["object"]
+    for plane in (each["object"] for each in events):
         assigned = int(plane["metadata"]["annotations"]["reconciler.dev/revision"].split("/")[0])
         has_arrived = plane["status"]["revision"] == assigned and condition(plane)["status"] == "True"
         (moving.discard if has_arrived else moving.add)(plane["metadata"]["name"])
