@@ -22,7 +22,7 @@ from reconciler.components import bookkeeping, intents
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import Component
 from reconciler.components.fights import QUIET_SECONDS, Fights
-from reconciler.components.journal import ANNOTATION
+from reconciler.components.journal import ANNOTATION, Journal
 from reconciler.components.loop import Loop
 from reconciler.components.order import Attempt, Decision, decide
 from reconciler.components.snapshot import Action, ActionKey, Snapshot
@@ -108,6 +108,9 @@ class Converger(Loop):
         if not await self._check_access(decision):
             return None
         await self._write_journal(snapshot, decision, self._untried(decision.allowed))
+        if self.current.owner.deleting and any(Journal.of(self.current.owner).intents.values()):
+            # Once its resource is pruned, an intent that still stood open there could only be waited out.
+            await self.current.owner.write_status({"journal": self.journal.mirror()})
         if any(action.step.prunes or action.step.irreversible for action in decision.next):
             await self.current.confirm()
         elif self.current.owner.inherited:
