@@ -55,7 +55,9 @@ def crashtest(
     explore = partial(testing.explore, sample=sample, seed=seed, only=only or (), shard=(int(part[1]), int(part[2])))
     explore = partial(explore, faults=faults or "kill", list_only=list_only, jobs=jobs)
     explore = partial(explore, binaries=binaries, kubernetes_version=kubernetes_version)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # asyncio turns SIGINT into a cancellation. A KeyboardInterrupt of our own would land in some job's task.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     # The explorer's own watches complain while a CRD comes and goes.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     suites, code = ElementTree.Element("testsuites"), SAFE

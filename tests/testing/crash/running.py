@@ -19,15 +19,20 @@ ON_AND_OFF = [APPLY, cache(True), cache(False)]
 
 def in_this_process(*arguments):
     """The command's exit code and output."""
-    handler = signal.getsignal(signal.SIGTERM)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     ending = invoke_shipped("crashtest", *arguments)
-    signal.signal(signal.SIGTERM, handler)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     return ending.code, ending.out + ending.err
 
 
-def as_a_process(scenario):
+def start(scenario):
     command = [sys.executable, "-m", "controllers.main", "crashtest", scenario]
-    with Process(command, log=scenario.with_name("output"), cwd=ROOT) as process:
+    return Process(command, log=scenario.with_name("output"), cwd=ROOT)
+
+
+def as_a_process(scenario):
+    with start(scenario) as process:
         return process.wait(600), process.output()
 
 

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import signal
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.testing.crash.running import APPLY, as_a_process, diverged, in_this_process
+from tests.testing.crash.running import APPLY, as_a_process, diverged, in_this_process, start
+from tests.testing.waiting import alive, children, until
 
 
 @pytest.mark.cluster
@@ -16,6 +18,19 @@ def test_a_correct_controller_passes_every_trial_despite_generated_names_and_ran
     assert code == 0, output
     assert "11 passed, 0 diverged, 0 not reached, of 11 trials" in output
     assert "ConfigMap default/cache-*: data.password" in output
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_ends_quietly_and_leaves_nothing_running(scenario, number):
+    with start(scenario("correct")) as process:
+        until(lambda: "recorded" in process.output(), seconds=180)
+        family = children(process.pid)
+        process.send_signal(number)
+        assert process.wait(60) == 130, process.output()
+        assert "Traceback" not in process.output()
+        assert not alive(*family)
 
 
 def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp_path):
