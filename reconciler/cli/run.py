@@ -1,6 +1,5 @@
 """The `run` command."""
 
-import gc
 import signal
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ import typer
 from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
 from reconciler.controller.operator import BaseOperator
+from reconciler.runtime.process import memory
 from reconciler.runtime.process.logs import LogFormat, LogLevel, configure_logs
 
 
@@ -78,16 +78,10 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
             webhook_url=webhook_url,
             webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
-        _calm_the_collector()
+        memory.calm_the_collector()
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})
 
     return with_flags_of(hooks, run)
-
-
-def _calm_the_collector() -> None:
-    """Imported modules never become garbage, and a pass frees nearly all that it makes by reference count."""
-    gc.freeze()
-    gc.set_threshold(5_000, 10, 10)
 
 
 async def _until_signalled(operator: BaseOperator, settings: Settings) -> None:
@@ -103,5 +97,6 @@ async def _until_signalled(operator: BaseOperator, settings: Settings) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(listen)
+            tasks.start_soon(memory.scavenge)
             await operator.run(settings, stop=stop)
             tasks.cancel_scope.cancel()
