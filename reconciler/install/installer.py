@@ -12,13 +12,14 @@ from functools import partial
 
 from reconciler.api.rbac import Rule
 from reconciler.controller.operator import hooks_of
+from reconciler.install import changed_settings
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
 from reconciler.install.handover import hand_over, matching
 from reconciler.install.options import Installation, InstallScope
 from reconciler.install.owners import list_owners, rules_for_pruning
 from reconciler.install.rbac import NAME_LABEL, binding, head, operator_role
-from reconciler.install.resources import CONTAINER, resources_for, webhook_resources
+from reconciler.install.resources import resources_for, webhook_resources
 from reconciler.install.session import InstallError, Session, describe, refuse
 from reconciler.kube.errors import ApiError, Forbidden
 from reconciler.kube.kinds import Object
@@ -124,40 +125,37 @@ async def _require_crds(session: Session, crds: Sequence[Object]) -> None:
 
 
 async def _objections(session: Session, installation: Installation) -> list[str]:
-    resources = resources_for(installation)
-    if refusals := await session.rehearse(resources):
+    """What is allowed, but may be a mistake, is reported on the way."""
+    resources, stored, warnings = resources_for(installation), dict[str, Object](), list[str]()
+
+    async def keep(result: Object) -> list[str]:
+        stored[describe(result)] = result
+        return []
+
+    if refusals := await session.rehearse(resources, keep):
         return refusals
     try:
         for manifest in resources[1:]:
             if (live := await session.live(manifest)) and not _is_ours(live, installation):
                 label = f"{NAME_LABEL}={installation.name}"
                 refusals.append(f"{describe(live)} is someone else's; to have it overwritten, label it {label}")
+            elif live:
+                warnings += changed_settings.dropped(live, stored.get(describe(live), live))
         # Two Deployments would each hold a Lease of their own, and both lead.
         if (home := await _home(session, installation)) != installation.namespace:
             refusals.append(
                 f"{installation.name} is installed in the namespace {home}; pass --namespace {home}, or to move it, "
                 f"first delete its Deployment there and {describe(_signpost(installation))}"
             )
-        if installation.options.sticky_flags and await list_owners(session, installation.operator):
-            refusals += await _changed_flags(session, resources[-1], installation.options.sticky_flags)
+        sticky, deployment = installation.options.sticky_flags, resources[-1]
+        if sticky and await list_owners(session, installation.operator) and (live := await session.live(deployment)):
+            refusals += changed_settings.sticky_changed(live, deployment, sticky)
+            warnings += changed_settings.sticky_added(live, deployment, sticky)
     except ApiError as error:
         refusals.append(str(error))
+    for warning in warnings:
+        session.report(f"warning: {warning}")
     return refusals
-
-
-async def _changed_flags(session: Session, deployment: Object, sticky: Sequence[str]) -> list[str]:
-    live, wanted = await session.live(deployment), _arguments(deployment)
-    return [
-        f"{describe(deployment)} runs with {argument}, and a change would strand what its owners have; "
-        "pass the same value, or delete the Deployment first"
-        for argument in (_arguments(live) if live else ())
-        if argument.partition("=")[0] in sticky and argument not in wanted
-    ]
-
-
-def _arguments(deployment: Object) -> list[str]:
-    containers = deployment["spec"]["template"]["spec"]["containers"]
-    return [argument for each in containers if each["name"] == CONTAINER for argument in each.get("args", ())]
 
 
 def _is_ours(live: Object, installation: Installation) -> bool:

@@ -230,6 +230,26 @@ async def test_a_sticky_flag_can_change_only_while_there_is_no_owner(bench, name
             await bench.install(options=changed)
 
 
+async def test_an_install_warns_of_each_setting_that_it_drops_and_of_a_sticky_flag_that_comes_late(bench, namespace):
+    async def warnings(**options):
+        bench.said.clear()
+        await bench.install(options=InstallOptions(**options, sticky_flags=["--zone"]), dry_run=True)
+        return [line.partition(";")[0] for line in bench.said if line.startswith("warning: ")]
+
+    full = {"env": {"A": "1"}, "env_from_secrets": ["keys"], "service_account_annotations": {"role": "r"}}
+    await bench.install(options=InstallOptions(args=["--most=2"], **full))
+    await bench.admin.patch("v1/ServiceAccount", bench.name, bench.namespace, {"metadata": {"annotations": {"x": "y"}}})
+    where = f"{bench.namespace}/{bench.name}"
+    assert await warnings(args=["--most=3", "--zone=a"], **full) == []
+    assert await warnings() == [
+        f"warning: ServiceAccount {where} loses the annotation role",
+        f"warning: Deployment {where} loses --most, the variable A, the Secret keys",
+    ]
+    await bench.admin.apply(site(bench.name, namespace))
+    late = await warnings(args=["--most=2", "--zone=a"], **full)
+    assert late == [f"warning: Deployment {where} gains --zone=a while owners exist"]
+
+
 async def test_uninstall_refuses_while_owners_exist_and_then_leaves_only_the_namespace(bench, namespace):
     await bench.install(namespace=namespace)
     for name in "ab":
