@@ -16,7 +16,9 @@ from reconciler.kube.kinds import Kind, Object
 from reconciler.runtime.redaction import Redactor
 
 _OwnerT = TypeVar("_OwnerT", bound=OwnerModel, default=Any)
+# Within a class that has a method named `list`, an annotation would mean that.
 _Objects = list[Object]
+_Texts = list[str]
 
 
 @dataclass
@@ -61,7 +63,7 @@ class AdmissionContext(Generic[_OwnerT]):
     _client: Client
     _namespace: str
     _redactor: Redactor
-    _warnings: list[str]
+    _warnings: _Texts
 
     def warn(self, text: str) -> None:
         """kubectl prints it, whether or not the request is refused."""
