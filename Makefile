@@ -54,8 +54,9 @@ test-aws: $(READY)
 		$(call aws_option,REGION,region) $(call aws_option,AMI,ami) $(call aws_option,SUBNET,subnet) \
 		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag))
 
+# examples/postgres is left out, since it needs a server.
 crashtest: $(READY)
-	$(BIN)/reconciler crashtest examples/crashtests/*.yaml examples/mirror/crashtest.yaml examples/application/crashtest.yaml examples/versions/crashtest.yaml --faults all --jobs 4
+	$(BIN)/reconciler crashtest examples/crashtests/*.yaml $(foreach each,website mirror application versions,examples/$(each)/crashtest.yaml) --faults all --jobs 4
 
 kind:
 	deploy/kind/up.sh

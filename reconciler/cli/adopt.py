@@ -17,7 +17,7 @@ from reconciler.kube.kinds import Kind
 
 _OVERWRITES = (
     "the operator then makes these match its manifests, and drops the other settings of the tool that made them; "
-    "to compare first, pipe `render` into `kubectl diff -f -`"
+    "to compare first, pipe `render --show-secrets` into `kubectl diff -n NAMESPACE -f -`"
 )
 
 
