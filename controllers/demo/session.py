@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -77,7 +77,7 @@ class DemoSession:
     def get(self, kind: str, name: str) -> Object:
         return self.portal.call(self._client.get, self._full(kind), name, self.cluster.namespace) or {}
 
-    def list(self, kind: str) -> list[Object]:
+    def list(self, kind: str) -> Sequence[Object]:
         return self.portal.call(self._client.list, self._full(kind), self.cluster.namespace)
 
     def patch(self, kind: str, name: str, patch: Object) -> None:

@@ -20,6 +20,8 @@ _THROTTLED_ATTEMPTS = 4
 _LONGEST_THROTTLE = 5.0
 
 _Answer = TypeVar("_Answer")
+# Inside `Client`, Python 3.14 takes `list` in an annotation for the method.
+_Objects = list[Object]
 
 
 class _ListMetadata(msgspec.Struct):
@@ -85,9 +87,7 @@ class Client:
                 return None
             raise
 
-    async def list(
-        self, kind: Kind | str, namespace: str = "", *, selector: str = "", fields: str = ""
-    ) -> list[Object]:
+    async def list(self, kind: Kind | str, namespace: str = "", *, selector: str = "", fields: str = "") -> _Objects:
         """Every match, from all namespaces if none is given. `selector` is on labels and `fields` on fields."""
         kind = await self.kind(kind)
         pages = self.pages(kind, namespace, {"labelSelector": selector, "fieldSelector": fields})

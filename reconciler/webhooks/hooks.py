@@ -16,7 +16,7 @@ from reconciler.kube.kinds import Kind, Object
 from reconciler.runtime.redaction import Redactor
 
 _OwnerT = TypeVar("_OwnerT", bound=OwnerModel, default=Any)
-# Within a class that has a method named `list`, an annotation would mean that.
+# Inside `AdmissionContext`, Python 3.14 takes `list` in an annotation for the method.
 _Objects = list[Object]
 _Texts = list[str]
 
