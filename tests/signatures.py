@@ -26,7 +26,7 @@ def signature(function):
 
 def members(cls):
     ours = [each for each in cls.__mro__ if each.__module__.startswith(OURS)]
-    names = {name for each in ours for name in (*vars(each), *vars(each).get("__annotations__", ()))}
+    names = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
     constructors = (vars(each).get("__init__") for each in ours if not dataclasses.is_dataclass(each))
     for constructor in filter(inspect.isfunction, constructors):
         stores = (each for each in dis.get_instructions(constructor) if each.opname == "STORE_ATTR")
