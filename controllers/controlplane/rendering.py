@@ -39,7 +39,7 @@ class Rendering:
         self._variables = Variables(blueprint.values(plane.spec.values), metadata)
         self._secrets = secret_values.Secrets(plane)
         self._rendered: dict[CompiledResource, tuple[Any, list[Object]]] = {}
-        """With the live objects that it was rendered from."""
+        """With the live objects and generated values that it was rendered from."""
         self._items, self._bytes = Counter[CompiledResource](), Counter[CompiledResource]()
 
     def components(self) -> list[Component]:
@@ -120,7 +120,8 @@ class Rendering:
 
     def _manifests(self, resource: CompiledResource, context: Context) -> list[Object]:
         live, variables, misses = self._live(resource.expressions, context), self._variables, self._secrets.misses
-        if resource in self._rendered and self._rendered[resource][0] == live:
+        read = live, self._secrets.stored(context) if GENERATED in resource.uses else None
+        if resource in self._rendered and self._rendered[resource][0] == read:
             return self._rendered[resource][1]
         if resource.uses & _LOOKUPS:
             variables = variables.extended({LIVE: live})
@@ -131,7 +132,7 @@ class Rendering:
         if self._secrets.misses > misses and not context.preview:
             raise Waiting("waiting for its generated values to be stored")
         if self._secrets.misses == misses:
-            self._rendered[resource] = live, manifests
+            self._rendered[resource] = read, manifests
         return manifests
 
     def _evaluate(self, resource: CompiledResource, variables: Variables) -> Iterator[Object]:

@@ -56,13 +56,13 @@ class Secrets:
 
     def store(self, context: Context) -> list[Object]:
         """With every value that it has ever had, wanted or not."""
-        stored = self._stored(context)
+        stored = self.stored(context)
         new = {name: value for name, value in self._unstored.items() if name not in stored}
         metadata = {"name": self._name, "annotations": {"reconciler.dev/generate-once": ",".join(sorted(stored | new))}}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": stored, "stringData": new}
         return [secret] if stored or new else []
 
-    def _stored(self, context: Context) -> dict[str, str]:
+    def stored(self, context: Context) -> dict[str, str]:
         live = context.resource("v1/Secret", self._name, self._namespace) or {}
         return {name: value for name, value in live.get("data", {}).items() if value}
 
@@ -70,7 +70,7 @@ class Secrets:
         if not re.fullmatch(r"[\w-][\w.-]{0,62}", name, re.ASCII) or not 0 < length <= limits.GENERATED_LENGTH:
             shape = "a name of up to 63 letters, digits, '-', '_' and '.'"
             raise ExpressionError(path, f"generated takes {shape}, and a length from 1 to {limits.GENERATED_LENGTH}")
-        if name in (stored := self._stored(context)):
+        if name in (stored := self.stored(context)):
             return _text(stored[name], f"the generated {name}", path)
         if len({*stored, *self._unstored, name}) > limits.GENERATED_VALUES:
             raise ExpressionError(path, f"a ControlPlane may have {limits.GENERATED_VALUES:,} generated values")

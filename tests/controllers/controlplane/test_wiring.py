@@ -6,7 +6,7 @@ import pytest
 from controllers.controlplane.controller import control_planes
 from controllers.main import operator
 from reconciler import TerminalError, to_yaml
-from reconciler.testing import render
+from reconciler.testing import HoldReply, render
 from tests.cli.invoking import Commands
 from tests.controllers.controlplane.planes import BLUEPRINT, order, part, publish, running
 from tests.controllers.invoking import invoke_shipped
@@ -77,6 +77,22 @@ async def test_a_generated_value_is_stored_first_and_lasts_and_its_loss_stops_it
         assert await plain(planes, "a") == first
         await planes.delete(SECRET, "w-generated")
         await planes.reports("ReconciliationError", "its generated of-a is lost")
+        assert await plain(planes, "a") == first
+
+
+async def test_a_generated_value_that_is_lost_in_the_middle_of_a_pass_is_not_made_again(planes):
+    await publish(planes, part("login", secret("a", password="${{ generated('password', 24) }}")))
+    await order(planes)
+    async with running(planes):
+        await planes.ready()
+        first = await plain(planes, "a")
+        held = planes.proxy.inject(lambda request: (request.verb, request.name) == ("apply", "a"), HoldReply(), times=1)
+        await planes.delete(SECRET, "a")
+        await held.reached()
+        await planes.delete(SECRET, "w-generated")
+        await planes.gone(SECRET, "w-generated")
+        held.release()
+        await planes.reports("ReconciliationError", "its generated password is lost")
         assert await plain(planes, "a") == first
 
 
