@@ -1,6 +1,7 @@
 """Labels and taints, rotating user data, volumes, repair on EC2's word, and the operator's limits."""
 
 import base64
+import time
 
 import pytest
 
@@ -175,10 +176,12 @@ async def test_pools_share_one_poll_of_status_checks(world, cloud):
             await world.create(name, **spec(1), **REPAIR)
         for name in "abcde":
             await world.ready(name)
-        start = len(cloud.calls())
+        began, start = time.monotonic(), len(cloud.calls())
         await eventually(lambda: sum(each["action"] == "DescribeHosts" for each in cloud.calls()[start:]) >= 6)
-    actions = [each["action"] for each in cloud.calls()[start:]]
-    assert 0 < actions.count("DescribeInstanceStatus") <= 3 * (actions.count("DescribeHosts") / 2 + 1)
+        actions, seconds = [each["action"] for each in cloud.calls()[start:]], time.monotonic() - began
+    # They are due every 1.9 intervals of 0.3 s, so on a machine whose polls run late, every poll may have them.
+    rounds = min(actions.count("DescribeHosts"), seconds // (1.9 * 0.3) + 1) + 1
+    assert 0 < actions.count("DescribeInstanceStatus") <= 3 * rounds
 
 
 async def test_pools_that_launch_at_once_stay_within_the_limit_and_take_room_as_it_comes_free(world, cloud):
