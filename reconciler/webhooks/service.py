@@ -113,8 +113,7 @@ def _may_pass(error: KubeError) -> bool:
 async def _keep_migrating(client: Client, term: Term, hooks: Hooks, interval: float) -> None:
     failures = 0
     while True:
-        while not term.is_leading:
-            await anyio.sleep(0.5)
+        await term.wait_until_leading()
         try:
             await migrate(client, hooks)
             failures = 0
@@ -128,8 +127,7 @@ async def _keep_migrating(client: Client, term: Term, hooks: Hooks, interval: fl
 async def _remove_configurations(client: Client, term: Term) -> None:
     """Those of hooks that the code once had. Without the right to, it never had any, or `install` has seen to it."""
     name = configurations.configuration_name(client.field_manager, term.settings.namespaces)
-    while not term.is_leading:
-        await anyio.sleep(1)
+    await term.wait_until_leading()
     # Asked first, since a 403 at every start would look like a fault to whoever watches for them.
     asked = {"group": "admissionregistration.k8s.io", "resource": "validatingwebhookconfigurations", "name": name}
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "metadata": {}}

@@ -131,7 +131,7 @@ async def test_a_generated_value_is_kept_and_its_loss_is_told_until_it_is_restor
         await world.exists(SECRET, "login", lambda it: it["data"].get("password", first) != first)
 
 
-async def test_several_namespaces_are_served_with_no_request_outside_them(world):
+async def test_several_namespaces_are_served_with_no_right_outside_them(world):
     served, ignored = f"{world.namespace}-a", f"{world.namespace}-b"
     for name in (served, ignored):
         await world.client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
@@ -142,7 +142,10 @@ async def test_several_namespaces_are_served_with_no_request_outside_them(world)
     async with world.operator(one_for_each_secret(), namespace=f"{world.namespace},{served}"):
         await world.ready()
         await eventually(lambda: world.client.get(CONFIG_MAP, "w-a", served))
-    assert {each.namespace for each in world.proxy.requests if each.resource} == {world.namespace, served}
+    outside = [each for each in world.proxy.requests if each.namespace not in (world.namespace, served)]
+    # At its start it asks whether it may remove old webhook configurations, which anyone may ask.
+    assert [each.resource for each in outside if each.resource] == ["selfsubjectaccessreviews"]
+    assert {world.namespace, served} <= {each.namespace for each in world.proxy.requests}
 
 
 async def test_a_list_that_changes_during_every_pass_does_not_starve_a_prune(world):

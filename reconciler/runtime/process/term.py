@@ -42,7 +42,7 @@ class Term:
         self._lifespans = lifespans
         self.settings = settings
         self.workers: list[Workers] = []
-        self.listed = self.is_leading = False
+        self.listed = False
         self.converts = False
         """Whether the API server needs this process's webhook in order to list the owners."""
         self._controllers = controllers
@@ -50,6 +50,16 @@ class Term:
         self._metrics = metrics
         self._election = election
         self._cache: Cache | None = None
+        self._leads = anyio.Event()
+
+    @property
+    def is_leading(self) -> bool:
+        return self._leads.is_set()
+
+    async def wait_until_leading(self) -> None:
+        """In this term, or in a later one."""
+        while not self.is_leading:
+            await self._leads.wait()
 
     def sources(self) -> Iterator[Source]:
         return self._cache.sources() if self._cache else iter(())
@@ -91,7 +101,8 @@ class Term:
                         for each in self.workers:
                             passes.start_soon(each.work)
                 finally:
-                    self.is_leading = False
+                    if self.is_leading:
+                        self._leads = anyio.Event()
                     ended.set()
                     living.deadline = anyio.current_time() + (_LIFESPAN_END_SECONDS if leading.is_set() else 0)
             tasks.cancel_scope.cancel()
@@ -113,7 +124,8 @@ class Term:
                             f"a lifespan failed to start: {type(error).__name__}: {error}"
                         ) from None
                 log.info("running", controllers=[controller.name for controller in self._controllers])
-                self.is_leading = not ended.is_set()
+                if not ended.is_set():
+                    self._leads.set()
                 leading.set()
                 await ended.wait()
 
