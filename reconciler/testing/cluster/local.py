@@ -235,9 +235,8 @@ class LocalCluster:
             "initial-cluster": "default=https://127.0.0.1:0",
             "enable-grpc-gateway": "false",
             "unsafe-no-fsync": "true",
-            # A lone member still waits out an election before it serves.
-            "heartbeat-interval": 20,
-            "election-timeout": 200,
+            # A lone member still waits out an election before it serves. A shorter one needs a costly heartbeat.
+            "election-timeout": 500,
             "logger": "zap",
         }
         # Without client certificates, any user of this machine could go around the API server.
