@@ -22,6 +22,52 @@ from typing import Self
 _GUARDIAN = "trap '' HUP INT TERM; read -r line; kill -s KILL 0"
 
 
+class ProcessGroup:
+    """The guardian, and whatever joins it."""
+
+    def __init__(self) -> None:
+        self._guardian = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARDIAN],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        self.id = self._guardian.pid
+
+    def start(
+        self,
+        argv: Sequence[str | Path],
+        log: Path,
+        env: Mapping[str, str] | None,
+        cwd: Path | None,
+        pass_fds: Sequence[int] = (),
+    ) -> subprocess.Popen[bytes]:
+        """If it cannot be started, the group is killed."""
+        try:
+            with log.open("ab") as output:
+                return subprocess.Popen(
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    env=env,
+                    cwd=cwd,
+                    pass_fds=pass_fds,
+                    process_group=self.id,
+                )
+        except BaseException:
+            self.kill()
+            raise
+
+    def kill(self) -> None:
+        # Until the guardian is reaped, its id cannot pass to another group.
+        if self._guardian.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.id, signal.SIGKILL)
+            self._guardian.communicate()
+
+
 class Process:
     """Starts `argv` at once, appending its stdout and stderr to `log`. `env` replaces the environment.
 
@@ -38,28 +84,9 @@ class Process:
     ) -> None:
         self.log = log
         log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("ab") as output:
-            self._log_start = output.tell()
-            self._guardian = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARDIAN],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
-            try:
-                self._child = subprocess.Popen(
-                    argv,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    env=env,
-                    cwd=cwd,
-                    process_group=self._guardian.pid,
-                )
-            except BaseException:
-                self._kill_group()
-                raise
+        self._log_start = log.stat().st_size if log.exists() else 0
+        self._group = ProcessGroup()
+        self._child = self._group.start(argv, log, env, cwd)
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +118,7 @@ class Process:
 
     def kill(self) -> int:
         """SIGKILL it and its descendants, and return its exit code."""
-        self._kill_group()
+        self._group.kill()
         self._child.kill()
         return self._child.wait()
 
@@ -106,10 +133,3 @@ class Process:
         finally:
             code = self.kill()
         return code
-
-    def _kill_group(self) -> None:
-        # Until the guardian is reaped, its id cannot pass to another group.
-        if self._guardian.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._guardian.pid, signal.SIGKILL)
-            self._guardian.communicate()
