@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from reconciler.testing.crash import diff
 from reconciler.testing.crash.history import History
 from reconciler.testing.crash.recording import Recording
 from reconciler.testing.crash.scenario import Scenario, ScenarioError
-from reconciler.testing.crash.state import Snapshot, learn_normalizer
+from reconciler.testing.crash.state import Noise, Snapshot, learn_normalizer, noise_between
 from reconciler.testing.crash.writes import Write, content, creates_or_deletes, has_precondition, identify
 from reconciler.testing.proxy.requests import Request, may_be_old
 
@@ -45,6 +46,7 @@ class Baseline:
         runs, pairs = (first, second), list(zip(first.steps, second.steps, strict=True))
         snapshots, others = ([step.snapshot for step in run.steps] for run in runs)
         self.normalizer = learn_normalizer(scenario.ignore, snapshots, others)
+        self._snapshots = snapshots
         self.states = [self.normalizer.state(each) for each in snapshots]
         self.history = History([run.history for run in runs], snapshots, self.normalizer)
         self.most_created = [one.snapshot.created | other.snapshot.created for one, other in pairs]
@@ -93,6 +95,17 @@ class Baseline:
         self.patience = max(
             scenario.settle.patience, 3 * max((p for pair in pairs for e in pair for p in e.pauses), default=0)
         )
+
+    def suspects(self, step: int, snapshot: Snapshot) -> Noise:
+        """The fields that would have to be noise for the snapshot to match. Empty if it differs in more than values."""
+        noise = noise_between(self.states[step], self.normalizer.state(snapshot))
+        lenient = replace(self.normalizer, varying=self.normalizer.varying | noise)
+        return Noise() if diff.differences(lenient.state(self._snapshots[step]), lenient.state(snapshot)) else noise
+
+    def learn(self, noise: Noise) -> None:
+        """A later undisturbed run has shown that these fields vary."""
+        self.normalizer = replace(self.normalizer, varying=self.normalizer.varying | noise)
+        self.states = [self.normalizer.state(each) for each in self._snapshots]
 
     def identify(self, request: Request, snapshot: Snapshot) -> Write:
         return self._coarse(identify(request, self.normalizer.generated_names(snapshot)))

@@ -20,6 +20,7 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.kinds import Kind, Object
 from reconciler.kube.patches import merge_patch
 from reconciler.testing.cluster.local import LocalCluster
+from reconciler.testing.crash.forkserver import Fork, ForkServers
 from reconciler.testing.crash.objects import CRD, LEASE, ClusterObjects, is_derived
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, Step, WaitFor
 from reconciler.testing.crash.state import Key, Normalizer
@@ -52,6 +53,7 @@ class TrialCluster:
         self._pristine: dict[Key, Object] = {}
         self._after_setup: dict[Key, Object] = {}
         self._has_old_versions = False
+        self._fork_servers = ForkServers(scenario.preload)
 
     @classmethod
     @asynccontextmanager
@@ -70,11 +72,22 @@ class TrialCluster:
             cluster = cls(
                 scenario, folder, binaries, local, client, await stack.enter_async_context(Cache.open(client))
             )
+            stack.callback(cluster._fork_servers.close)
             await cluster._set_up()
             yield cluster
 
     def start(self, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Process:
-        """Run one of the scenario's commands, in an environment that reaches this cluster and none of the user's."""
+        """Run one of the scenario's commands."""
+        argv, variables = self._prepare(command, environment)
+        return Process(argv, log=log, env=variables, cwd=self.folder)
+
+    def fork(self, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Fork:
+        """As `start`, with the scenario's `preload` already imported."""
+        argv, variables = self._prepare(command, environment)
+        return self._fork_servers.start(argv, log=log, env=variables, cwd=self.folder)
+
+    def _prepare(self, command: Sequence[str], environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The arguments, and an environment that reaches this cluster and none of the user's."""
         dropped = {*self.local.unset_variables(), *_NOT_INHERITED}
         own = self.local.environment() | dict(environment)
         if reserved := sorted(self.scenario.env.keys() & {*own, *dropped}):
@@ -88,10 +101,10 @@ class TrialCluster:
         variables["PATH"] += f"{os.pathsep}{self._binaries}"
         variables["KUBECACHEDIR"] = str(self.local.directory / "kubectl-cache")
         command = [self._filled(each, own["KUBECONFIG"]) for each in command]
-        program = self.folder / command[0] if os.sep in command[0] else command[0]
+        program = str(self.folder / command[0]) if os.sep in command[0] else command[0]
         if not (found := shutil.which(program, path=variables["PATH"])):
             raise ScenarioError(f"cannot run {command[0]}: there is no such program")
-        return Process([found, *command[1:]], log=log, env=variables, cwd=self.folder)
+        return [found, *command[1:]], variables
 
     def _filled(self, text: str, kubeconfig: str) -> str:
         text = text.replace("{kubeconfig}", kubeconfig).replace("{scratch}", str(self.local.directory))
@@ -111,8 +124,7 @@ class TrialCluster:
         return {
             key: obj
             for key, obj in self.watched.objects.items()
-            if not (key in self._before_setup and _content(obj) == _content(self._after_setup[key]))
-            and not is_derived(key, obj)
+            if not (key in self._before_setup and _is_same(obj, self._after_setup[key])) and not is_derived(key, obj)
         }
 
     async def run_step(self, step: Step) -> int:
@@ -235,7 +247,7 @@ class TrialCluster:
                 changed = [
                     key
                     for key, obj in self._after_setup.items()
-                    if key.kind != LEASE and _content(self.watched.objects.get(key, {})) != _content(obj)
+                    if key.kind != LEASE and not _is_same(self.watched.objects.get(key, {}), obj)
                     if not is_derived(key, obj)
                 ]
                 # A webhook that the stopped controller served would refuse the rest, so it goes first and returns last.
@@ -327,6 +339,10 @@ class TrialCluster:
         if "deletionTimestamp" in self.watched.objects.get(key, {}).get("metadata", {}):
             raise StepRefused(f"{key} is still being deleted")
         return await self.client.apply(manifest | {"metadata": metadata})
+
+
+def _is_same(one: Object, other: Object) -> bool:
+    return one is other or _content(one) == _content(other)
 
 
 def _content(obj: Object) -> Object:

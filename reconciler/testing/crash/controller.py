@@ -1,6 +1,7 @@
 """The controller under test, for one run: its process, the proxies that it talks through, and whether it is busy."""
 
 import re
+import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -12,6 +13,7 @@ import anyio.to_thread
 import psutil
 
 from reconciler.testing.crash.cluster import StepRefused, TrialCluster
+from reconciler.testing.crash.forkserver import NOT_PYTHON, Fork
 from reconciler.testing.crash.history import Change, Event
 from reconciler.testing.crash.scenario import ScenarioError
 from reconciler.testing.crash.state import Snapshot
@@ -37,12 +39,17 @@ class Rest(NamedTuple):
 
 class ControllerProcess:
     def __init__(
-        self, cluster: TrialCluster, tenants: Mapping[FaultProxy, OutsideTenant | None], environment: dict[str, str]
+        self,
+        cluster: TrialCluster,
+        tenants: Mapping[FaultProxy, OutsideTenant | None],
+        environment: dict[str, str],
+        *,
+        preload: bool,
     ) -> None:
         self.cluster = cluster
         self.proxies = list(tenants)
         self.kubernetes = self.proxies[0]
-        self.process: Process | None = None
+        self.process: Process | Fork | None = None
         self.step = 0
         self.revisions: list[int] = []
         """Just after each step. Step 0 is the controller's start."""
@@ -54,10 +61,12 @@ class ControllerProcess:
         self.pauses: list[float] = []
         """In this step, each silence that the controller or the cluster went on to break."""
         self._tenants, self._environment = tenants, environment
+        self._start = cluster.fork if preload and cluster.scenario.preload else cluster.start
         self._log = cluster.local.directory / "logs" / "controller.log"
         self._log.write_text("")
         self._active_at = self._computed_at = anyio.current_time()
         self._read = dict.fromkeys(tenants, 0)
+        self._was_killed = False
         self._repeats = Repeats()
         self._outside: list[OutsideResource] = []
         self._outside_read = (0, 0.0)
@@ -69,12 +78,14 @@ class ControllerProcess:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, cluster: TrialCluster) -> AsyncIterator[Self]:
+    async def open(cls, cluster: TrialCluster, *, preload: bool = True) -> AsyncIterator[Self]:
         """Starts the controller, and afterwards stops it and resets the cluster."""
         async with AsyncExitStack() as stack:
             kubernetes = await stack.enter_async_context(FaultProxy.for_kubeconfig(cluster.kubeconfig))
             tenants: dict[FaultProxy, OutsideTenant | None] = {kubernetes: None}
-            environment = {"KUBECONFIG": str(kubernetes.kubeconfig)}
+            # One path for every run, since a fork server's flags and imported clients keep the first that they saw.
+            kubeconfig = shutil.copy(kubernetes.kubeconfig, cluster.local.directory / "kubeconfig.controller")
+            environment = {"KUBECONFIG": str(kubeconfig)}
             for service in cluster.local.services:
                 try:
                     tenant = service.tenant(cluster.scenario.services.get(service.name))
@@ -85,7 +96,7 @@ class ControllerProcess:
                 )
                 tenants[proxy] = tenant
                 environment |= tenant.environment() | {service.endpoint_variable: proxy.url}
-            controller = cls(cluster, tenants, environment)
+            controller = cls(cluster, tenants, environment, preload=preload)
             stack.callback(lambda: controller.process and controller.process.kill())
             controller.revisions.append(await cluster.revision())
             controller.start()
@@ -94,7 +105,7 @@ class ControllerProcess:
         await cluster.reset()
 
     def start(self) -> None:
-        self.process = self.cluster.start(self.cluster.scenario.command, self._log, self._environment)
+        self.process = self._start(self.cluster.scenario.command, self._log, self._environment)
         self.requested, self._repeats, self._cpu = set(), Repeats(), (anyio.current_time(), 0.0)
         self._family = (-_FAMILY_POLL, [])
         self.restart_clock("the controller started")
@@ -103,7 +114,7 @@ class ControllerProcess:
         """Its Leases expire at once, or the next process would spend the trial waiting for them."""
         if self.process:
             self.process.kill()
-        self.process = None
+        self.process, self._was_killed = None, True
         self.read_requests()
         held = (each for each in self.kubernetes.writes if each.resource == "leases" and each.name)
         await self.cluster.expire_leases({(each.namespace, each.name) for each in held})
@@ -178,6 +189,9 @@ class ControllerProcess:
         watched = self.cluster.watched
         await watched.follow_kinds()
         self.read_requests()
+        # After a kill, a request may be the dead process's.
+        if isinstance(self.process, Fork) and self.requested and not (self.process.has_started or self._was_killed):
+            raise ScenarioError(NOT_PYTHON)
         await self._read_outside()
         if watched.changed_at > self._active_at:
             self._active(watched.last_change)
@@ -222,7 +236,7 @@ class ControllerProcess:
         if self.process and now - then >= _CPU_SAMPLE:
             with suppress(psutil.Error):
                 # Finding children reads every process on the machine.
-                if now - self._family[0] >= _FAMILY_POLL:
+                if now - self._family[0] >= _FAMILY_POLL or self._family[1][0].pid != self.process.pid:
                     parent = psutil.Process(self.process.pid)
                     self._family = (now, [parent, *parent.children(recursive=True)])
                 family = [each for each in self._family[1] if each.is_running()]

@@ -13,12 +13,13 @@ from reconciler.testing.cluster.binaries import find_binaries
 from reconciler.testing.crash import diff, trials
 from reconciler.testing.crash.baseline import Baseline, Disagreement
 from reconciler.testing.crash.cluster import TrialCluster
-from reconciler.testing.crash.faults import confirm_baseline, play
+from reconciler.testing.crash.faults import Played, play
 from reconciler.testing.crash.recording import Recording, record, warm_up
 from reconciler.testing.crash.report import Report
 from reconciler.testing.crash.run import log_with_writes
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, load_scenario
 from reconciler.testing.crash.trials import FAULTS, THEN, Kill, Trial, TrialResult
+from reconciler.testing.crash.undisturbed import UndisturbedRuns
 from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.outside import installed_services
 
@@ -119,7 +120,6 @@ class _Exploration:
         self._recordings: list[Recording] = []
         self._pending: deque[Trial] = deque()
         self._planned = anyio.Event()
-        self._confirmed: set[int] = set()
 
     async def work(self, cluster: TrialCluster, recordings: int) -> None:
         for _ in range(recordings):
@@ -146,9 +146,9 @@ class _Exploration:
             # One of them may have been cut short, on a busy machine.
             self._recordings = [await record(cluster, scenario.settle.patience) for _ in range(2)]
             self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1], slowest_start)
+        self._undisturbed = UndisturbedRuns(self._baseline)
         recording = self._recordings[0]
         writes = [each for step in recording.steps for each in step.writes]
-        report.learned = sorted(f"{key}: {path}" for key, path in self._baseline.normalizer.varying)
         report.forbidden = sorted({f"{each.verb} {each.path}" for each in writes if each.status == 403})
         report.planned, chosen = self._choice.first(self._baseline, cluster.resources_of_steps())
         if lines := _faults_without_a_crash(scenario, self._recordings, self._baseline):
@@ -164,18 +164,24 @@ class _Exploration:
         else:
             self._pending.extend(chosen)
         report.chosen = len(self._pending) + len(report.results)
-        self._progress(report)
+        self._report_progress()
         self._planned.set()
 
+    async def _play(self, cluster: TrialCluster, trial: Trial) -> Played:
+        """A trial that only noise stopped has judged nothing yet, so it is played again."""
+        while True:
+            played = await play(cluster, self._baseline, trial)
+            if not await self._undisturbed.vary(cluster, played.step, played.suspects):
+                return played
+
     async def _run(self, cluster: TrialCluster, trial: Trial) -> None:
-        result, step, recovery = await play(cluster, self._baseline, trial)
+        result, step, recovery, _ = await self._play(cluster, trial)
         if result.outcome == "not reached":
             # Whether the controller makes a given write can depend on timing, so the trial gets one more try.
-            again, step, recovery = await play(cluster, self._baseline, trial)
+            again, step, recovery, _ = await self._play(cluster, trial)
             result = replace(again, seconds=result.seconds + again.seconds)
-        if result.outcome == "diverged" and step not in self._confirmed:
-            self._confirmed.add(step)
-            await confirm_baseline(cluster, self._baseline, step)
+        if result.outcome == "diverged":
+            await self._undisturbed.confirm(cluster, step)
         seconds = (
             [each for each in trial.twice(recovery) if self._choice.follows(each)] if isinstance(trial, Kill) else []
         )
@@ -183,6 +189,10 @@ class _Exploration:
         self._report.planned += len(seconds)
         self._report.chosen += len(seconds)
         self._report.results.append(result)
+        self._report_progress()
+
+    def _report_progress(self) -> None:
+        self._report.learned = sorted(f"{key}: {path}" for key, path in self._baseline.normalizer.varying)
         self._progress(self._report)
 
 

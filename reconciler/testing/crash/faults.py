@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import anyio
 
-from reconciler.testing.crash.baseline import Baseline, Disagreement, Point
+from reconciler.testing.crash.baseline import Baseline, Point
 from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.controller import ControllerProcess
 from reconciler.testing.crash.run import Diverged, NotReached, Run, Trap, log_with_writes
+from reconciler.testing.crash.state import Noise
 from reconciler.testing.crash.trials import Answer, Error, Kill, Moment, Stale, Trial, TrialResult
 from reconciler.testing.crash.writes import is_state_write
 from reconciler.testing.proxy.faults import (
@@ -41,6 +42,7 @@ class Played(NamedTuple):
     """The step that it ended in."""
     recovery: list[Point]
     """The writes that only the recovery from a first kill made."""
+    suspects: Noise
 
 
 async def play(cluster: TrialCluster, baseline: Baseline, trial: Trial) -> Played:
@@ -67,21 +69,7 @@ async def play(cluster: TrialCluster, baseline: Baseline, trial: Trial) -> Playe
         log,
         anyio.current_time() - started,
     )
-    return Played(result, controller.step, [] if lines else recovery)
-
-
-async def confirm_baseline(cluster: TrialCluster, baseline: Baseline, step: int) -> None:
-    """Before a controller is blamed: raise `Disagreement` if a patient run with no fault leaves the baseline too."""
-    async with ControllerProcess.open(cluster) as controller:
-        run = Run(controller, baseline)
-        try:
-            await run.play_up_to(step)
-            await run.take_step(step)
-            await run.settle(fully=True, quiet=min(baseline.patience, cluster.scenario.settle.timeout / 3))
-            return
-        except Diverged as divergence:
-            heading, *lines = divergence.args
-    raise Disagreement(cluster.scenario, controller.step, lines or [heading])
+    return Played(result, controller.step, [] if lines else recovery, run.suspects)
 
 
 async def _kill(run: Run, trial: Kill) -> list[Point]:

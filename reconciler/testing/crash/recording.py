@@ -43,7 +43,8 @@ class Recording:
 
 async def record(cluster: TrialCluster, least_silence: float = 0) -> Recording:
     steps, has_existed = list[RecordedStep](), False
-    async with ControllerProcess.open(cluster) as controller:
+    # Trials are judged against the command as it really starts.
+    async with ControllerProcess.open(cluster, preload=False) as controller:
         for number in range(len(cluster.scenario.steps) + 1):
             written, read = len(controller.writes), len(controller.kubernetes.requests) if number else 0
             if number:

@@ -12,7 +12,7 @@ from reconciler.testing.crash import diff
 from reconciler.testing.crash.baseline import Baseline, Point
 from reconciler.testing.crash.cluster import StepRefused
 from reconciler.testing.crash.controller import POLL, ControllerProcess
-from reconciler.testing.crash.state import Snapshot
+from reconciler.testing.crash.state import Noise, Snapshot
 from reconciler.testing.crash.trials import WRITES_HEADING
 from reconciler.testing.crash.writes import Write, is_state_write
 from reconciler.testing.proxy.faults import Fault
@@ -21,6 +21,7 @@ from reconciler.testing.proxy.requests import Request
 # Intermediate steps wait for only this fraction of `settle.quiet`: any damage still shows after the last step.
 _QUIET_FRACTION = 0.2
 _MOST_RESTARTS = 5
+_COMPARE_EVERY = 0.25
 
 
 class Diverged(Exception):
@@ -68,6 +69,8 @@ class Run:
         self.failed: set[Request] = set()
         """Writes that the controller was told had failed, whatever the server made of them."""
         self.snapshots: list[Snapshot] = []
+        self.suspects: Noise = frozenset()
+        """Once it has diverged in values alone: the fields that hold them."""
         self._restarts = 0
 
     def identify(self, request: Request) -> Write:
@@ -123,6 +126,7 @@ class Run:
         controller, baseline, settle = self.controller, self.baseline, self.scenario.settle
         quiet = max(quiet, baseline.quiet if fully else settle.quiet * _QUIET_FRACTION)
         deadline, after = anyio.current_time() + settle.timeout, f"after {self.scenario.describe_step(controller.step)}"
+        compare_at = 0.0
         while True:
             await anyio.sleep(POLL)
             rest, late = await controller.rest(), anyio.current_time() > deadline
@@ -131,6 +135,8 @@ class Run:
             await self._restart_if_exited(after)
             calm = rest.silent >= quiet and rest.idle >= min(quiet, settle.quiet) and self._has_started(rest.silent)
             if (not calm or (self._announces_a_retry() and rest.silent < settle.retry)) and not late:
+                continue
+            if anyio.current_time() < compare_at:
                 continue
             snapshot = controller.snapshot()
             lines = diff.differences(baseline.states[controller.step], baseline.normalizer.state(snapshot))
@@ -145,9 +151,11 @@ class Run:
                 return controller.settled()
             # Harm cannot be undone, so waiting longer would not help.
             if harm or late or rest.idle >= max(baseline.patience, settle.retry if self._owes_a_retry() else 0):
+                if calm and not harm:
+                    self.suspects = baseline.suspects(controller.step, snapshot)
                 raise Diverged(f"{after}:", *harm, *lines, *([] if calm else [f"restless: {controller.last_activity}"]))
             # Comparing is costly, and a state that differs at rest does not change soon.
-            await anyio.sleep(4 * POLL)
+            compare_at = anyio.current_time() + _COMPARE_EVERY
 
     def _has_started(self, silent: float) -> bool:
         requested = self.controller.requested

@@ -47,6 +47,12 @@ def _service_account(text: str) -> str:
     return text
 
 
+def _module(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise ValueError(f"{text!r} is not a module's name as in an import, such as kubernetes_asyncio")
+    return text
+
+
 def _manifests(name: Any, info: ValidationInfo) -> "Files":
     if not isinstance(name, str):
         raise ValueError("give the path of a file or a folder")
@@ -142,6 +148,7 @@ class Settle(_Strict):
 
 class Scenario(_Strict):
     command: Command
+    preload: list[Annotated[str, AfterValidator(_module)]] = Field(default_factory=list)
     setup: list[Annotated[Setup, BeforeValidator(lambda v: {"apply": v} if isinstance(v, str) else v)]] = Field(
         default_factory=list
     )

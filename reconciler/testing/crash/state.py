@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from reconciler.kube.kinds import Object
@@ -25,6 +26,8 @@ Fields = dict[str, Any]
 """An object's values by path."""
 State = dict[Key, list[Fields]]
 """A key has several objects when their names are generated."""
+Noise = frozenset[tuple[Key, str]]
+"""Fields, by object and path, whose values may differ from run to run."""
 
 _ALWAYS_IGNORED = (
     *("metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields"),
@@ -71,7 +74,7 @@ class Normalizer:
     """`path` or `Kind:path`, where `*` is any text. A pattern also covers everything beneath it."""
     fixed_names: Mapping[str, set[str]] = field(default_factory=dict)
     """For each kind in which the controller generates names: the names that are the same in every run."""
-    varying: set[tuple[Key, str]] = field(default_factory=set)
+    varying: Noise = frozenset()
 
     def __post_init__(self) -> None:
         options = []
@@ -80,6 +83,8 @@ class Normalizer:
             path = re.escape(pattern[kind.end() :] if kind else pattern).replace(r"\*", ".*")
             options.append(f"(?i:{kind[1]}):{path}" if kind else f"[^:]*:{path}")
         self._ignored = re.compile(rf"(?:{'|'.join(options)})(?:$|[.\[])")
+        # Most of a snapshot is the same at every look, and a CRD alone has thousands of fields.
+        self._fields = lru_cache(maxsize=1024)(self._normalize)
 
     def ignores(self, key: Key, path: str = "") -> bool:
         """Whether a pattern covers this field or, with no path, the whole object."""
@@ -87,8 +92,9 @@ class Normalizer:
 
     def changed_paths(self, key: Key, old: Object, new: Object) -> list[str]:
         """Where an object has changed in more than a time or an ignored field."""
-        one, other = ({path: _scrubbed(value, {}) for path, value in flatten(each)} for each in (old, new))
-        return [path for path in differing_paths(one, other) if not self.ignores(key, path)]
+        one, other = dict(flatten(old)), dict(flatten(new))
+        paths = (path for path in differing_paths(one, other) if not self.ignores(key, path))
+        return [path for path in paths if _scrubbed(one.get(path), {}) != _scrubbed(other.get(path), {})]
 
     def generated_names(self, snapshot: Snapshot) -> dict[str, str]:
         """A placeholder for each name or id that another run would not repeat."""
@@ -102,23 +108,29 @@ class Normalizer:
 
     def state(self, snapshot: Snapshot) -> State:
         names, state = self.generated_names(snapshot), State()
-        things: list[tuple[Key, Mapping[str, Any]]] = [*snapshot.objects.items()]
-        things += ((Key(each.kind, "", each.id), each.attributes) for each in snapshot.outside if each.alive)
+        things: list[tuple[Key, Object]] = [*snapshot.objects.items()]
+        things += ((Key(each.kind, "", each.id), dict(each.attributes)) for each in snapshot.outside if each.alive)
         for found, obj in things:
             key = found._replace(name=scrub(found.name, names))
-            if self.ignores(key):
-                continue
-            generation = obj.get("metadata", {}).get("generation")
-            fields = {}
-            for raw_path, value in flatten(obj):
-                path = scrub(raw_path, names)
-                if not self.ignores(key, path):
-                    if path.endswith(".observedGeneration"):
-                        value = "current" if value == generation else "stale"
-                    # Any value will do for a field that varies, but it must have one.
-                    fields[path] = "<any>" if (key, path) in self.varying and value != "" else _scrubbed(value, names)
-            state.setdefault(key, []).append(fields)
-        return {key: sorted(group, key=lambda each: json.dumps(each, sort_keys=True)) for key, group in state.items()}
+            if not self.ignores(key):
+                text = json.dumps(obj)
+                mentioned = tuple(each for each in names.items() if json.dumps(each[0])[1:-1] in text)
+                state.setdefault(key, []).append(self._fields(key, text, mentioned))
+        for group in (each for each in state.values() if len(each) > 1):
+            group.sort(key=lambda each: json.dumps(each, sort_keys=True))
+        return state
+
+    def _normalize(self, key: Key, text: str, mentioned: tuple[tuple[str, str], ...]) -> Fields:
+        obj, names, fields = json.loads(text), dict(mentioned), Fields()
+        generation = obj.get("metadata", {}).get("generation")
+        for raw_path, value in flatten(obj):
+            path = scrub(raw_path, names)
+            if not self.ignores(key, path):
+                if path.endswith(".observedGeneration"):
+                    value = "current" if value == generation else "stale"
+                # Any value will do for a field that varies, but it must have one.
+                fields[path] = "<any>" if (key, path) in self.varying and value != "" else _scrubbed(value, names)
+        return fields
 
 
 def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second: Sequence[Snapshot]) -> Normalizer:
@@ -130,13 +142,18 @@ def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second:
     normalizer = Normalizer(
         patterns, {kind: {key.name for key in ever[0] & ever[1] if key.kind == kind} for kind in generated}
     )
-    for one, other in [
-        (normalizer.state(one), normalizer.state(other)) for one, other in zip(first, second, strict=True)
-    ]:
-        for key in one.keys() & other.keys():
-            for a, b in zip(one[key], other[key], strict=False):
-                normalizer.varying |= {(key, path) for path in differing_paths(a, b) if _is_noise(path, a, b)}
-    return normalizer
+    noise = map(noise_between, map(normalizer.state, first), map(normalizer.state, second))
+    return replace(normalizer, varying=Noise().union(*noise))
+
+
+def noise_between(one: State, other: State) -> Noise:
+    return frozenset(
+        (key, path)
+        for key in one.keys() & other.keys()
+        for a, b in zip(one[key], other[key], strict=False)
+        for path in differing_paths(a, b)
+        if _is_noise(path, a, b)
+    )
 
 
 def _is_noise(path: str, one: Fields, other: Fields) -> bool:

@@ -134,6 +134,7 @@ def test_there_is_no_verdict_when_the_undisturbed_run_fails(explore, fields, mes
         ({"steps": [{"apply": "typo.yaml"}]}, "typo.yaml: No such file or directory"),
         ({"steps": [{"delete": "blog"}]}, "steps[0].delete: 'blog' is not KIND/NAME"),
         ({"command": "python polling.py"}, "command: Input should be a valid list"),
+        ({"preload": ["kubernetes-asyncio"]}, "preload[0]: 'kubernetes-asyncio' is not a module's name"),
         ({"settle": {"quiet": "soon"}}, "settle.quiet: 'soon' is not a duration"),
         ({"services": {"s3": {}}}, "services.s3: there is no such service; choose from ec2"),
     ],

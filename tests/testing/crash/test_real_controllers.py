@@ -45,6 +45,23 @@ def test_runs_that_differ_in_more_than_noise_give_no_verdict(explore, tmp_path):
     assert (code, "two undisturbed runs differ after step 1" in output, "status.ready is" in output) == (2, True, True)
 
 
+@pytest.mark.parametrize(("reversed_at", "expected"), [((5, 8), 0), ((5,), 1)], ids=["by-chance", "by-the-restart"])
+def test_an_order_is_noise_only_if_an_undisturbed_run_changes_it(explore, tmp_path, reversed_at, expected):
+    # Two recordings and a warm-up come first. The fifth start is the trial's restart, and later ones are undisturbed.
+    (tmp_path / "unsorted.py").write_text(
+        "import pathlib, time, polling\n"
+        "starts = pathlib.Path('starts')\n"
+        "starts.write_text(starts.read_text() + '.' if starts.exists() else '.')\n"
+        f"zones = sorted('ab', reverse=len(starts.read_text()) in {reversed_at})\n"
+        "while not polling.api('GET', polling.SITE): time.sleep(0.1)\n"
+        "polling.api('PATCH', polling.SITE, {'status': {'zones': zones}})\n"
+        "time.sleep(600)\n"
+    )
+    trial = "--only=1.patch-sites-default-blog.1.after"
+    code, output = explore(trial, command=["python", "unsorted.py"], steps=[APPLY], settle={"quiet": 0.3})
+    assert (code, 'status.zones[0] is "b", and "a" undisturbed' in output) == (expected, bool(expected)), output
+
+
 def test_trials_are_listed_from_a_kustomize_folder_and_a_service_account_limits_the_controller(explore, tmp_path):
     rules = [{"apiGroups": ["", "example.com"], "resources": ["configmaps", "sites"], "verbs": ["get", "list"]}]
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "subject"}}
