@@ -84,7 +84,9 @@ class Error:
 
     @property
     def rank(self) -> float:
-        return {Answer.COMMITTED: 0.3, Answer.LOST: 0.8}.get(self.answer, 2) + 2 * (not self.point.vital)
+        # The first shows a blind retry, and the second an error that is swallowed.
+        by_answer = {Answer.COMMITTED: 0.3, Answer.REFUSED: 0.4, Answer.LOST: 0.8}.get(self.answer, 2)
+        return by_answer + 2 * (not self.point.vital)
 
     def describe(self, scenario: Scenario) -> str:
         return f"During {scenario.describe_step(self.step)}, {self.point} {self.answer.value[1]}."

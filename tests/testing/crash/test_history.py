@@ -10,7 +10,7 @@ from reconciler.testing.crash import trials
 from reconciler.testing.crash.baseline import Point
 from reconciler.testing.crash.history import History, events
 from reconciler.testing.crash.state import Key, Normalizer, Snapshot
-from reconciler.testing.crash.trials import Kill, Moment
+from reconciler.testing.crash.trials import Answer, Error, Kill, Moment
 from reconciler.testing.crash.writes import Repeats, Write, has_precondition
 from reconciler.testing.proxy.requests import describe_kubernetes
 
@@ -112,6 +112,13 @@ PLAN = [Kill(1, point, moment, down) for point in POINTS for moment in Moment fo
 def test_a_small_sample_kills_after_every_create_and_delete(seed):
     chosen = trials.sample(PLAN, 15, seed)
     assert {each.point for each in chosen if each.moment is Moment.AFTER} == set(POINTS[:6])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_sample_fails_a_create_or_delete_both_before_and_after_it_commits(seed):
+    errors = [Error(1, point, answer) for point in POINTS for answer in Answer]
+    chosen = [each for each in trials.sample([*PLAN, *errors], 15, seed) if isinstance(each, Error)]
+    assert {Answer.REFUSED, Answer.COMMITTED} <= {each.answer for each in chosen if each.point.vital}
 
 
 def test_shards_share_out_every_trial_once():
