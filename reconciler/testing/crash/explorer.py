@@ -135,6 +135,9 @@ class _Exploration:
         for missing in (id for id in self._choice.only if THEN in id and id not in ran and not self._list_only):
             if not self._report.diverged:
                 raise ScenarioError(f"there is no trial {missing}: the recovery did not make that write this time")
+            self._report.results.append(TrialResult(missing, "The recovery did not make that write.", "not reached"))
+            self._report.planned += 1
+            self._report.chosen += 1
         return self._report
 
     async def _plan(self, cluster: TrialCluster) -> None:
@@ -192,7 +195,7 @@ class _Exploration:
         self._report_progress()
 
     def _report_progress(self) -> None:
-        self._report.learned = sorted(f"{key}: {path}" for key, path in self._baseline.normalizer.varying)
+        self._report.learned = sorted(map(str, self._baseline.normalizer.varying))
         self._progress(self._report)
 
 

@@ -22,7 +22,7 @@ class Report:
     chosen: int = 0
     """How many of them are run."""
     learned: list[str] = field(default_factory=list)
-    """The fields that are ignored because two undisturbed runs differed in them."""
+    """The fields that are ignored because undisturbed runs differed in them."""
     forbidden: list[str] = field(default_factory=list)
     """The writes that got a 403 with no fault."""
     listed: dict[str, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Report:
             for each in self.not_reached
         )
         if self.learned:
-            parts.append("\n  ".join(["Ignored, since two undisturbed runs differ in them:", *self.learned]))
+            parts.append("\n  ".join(["Ignored, since undisturbed runs differ in them:", *self.learned]))
         if self.forbidden:
             parts.append("\n  ".join(["Forbidden, even with no fault:", *self.forbidden]))
         counts = f"{len(self.passed)} passed, {len(self.diverged)} diverged, {len(self.not_reached)} not reached"

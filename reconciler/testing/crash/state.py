@@ -26,8 +26,21 @@ Fields = dict[str, Any]
 """An object's values by path."""
 State = dict[Key, list[Fields]]
 """A key has several objects when their names are generated."""
-Noise = frozenset[tuple[Key, str]]
-"""Fields, by object and path, whose values may differ from run to run."""
+
+
+class Varying(NamedTuple):
+    """A field that may differ from run to run."""
+
+    key: Key
+    path: str
+    only_in_order: bool = False
+    """The path has `[*]` for its indices. The items may come in any order, but between them hold the same values."""
+
+    def __str__(self) -> str:
+        return f"{self.key}: {'the order of ' * self.only_in_order}{self.path}"
+
+
+Noise = frozenset[Varying]
 
 _ALWAYS_IGNORED = (
     *("metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.generation", "metadata.managedFields"),
@@ -44,6 +57,7 @@ _ALWAYS_IGNORED = (
     *("Service:spec.clusterIP", "Service:spec.clusterIPs", "Service:spec.ports[*].nodePort"),
 )
 _NEVER_NOISE = re.compile(r".*(\.phase|[rR]eplicas|conditions\[.*\]\.status)")
+_INDEX = re.compile(r"\[\d+\]")
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
 _VOLATILE = re.compile(f"(?P<uid>{_UID})|(?P<time>{_TIME})")
@@ -128,9 +142,16 @@ class Normalizer:
             if not self.ignores(key, path):
                 if path.endswith(".observedGeneration"):
                     value = "current" if value == generation else "stale"
-                # Any value will do for a field that varies, but it must have one.
-                fields[path] = "<any>" if (key, path) in self.varying and value != "" else _scrubbed(value, names)
+                fields[path] = self._masked(key, path, _scrubbed(value, names))
+        if unordered := {each.path for each in self.varying if each.key == key and each.only_in_order}:
+            pooled = {path: values for path, values in _pooled(fields).items() if path in unordered}
+            fields = {path: value for path, value in fields.items() if _any_index(path) not in pooled}
+            fields |= {path: [self._masked(key, path, each) for each in values] for path, values in pooled.items()}
         return fields
+
+    def _masked(self, key: Key, path: str, value: Any) -> Any:
+        """Any value will do for a field that varies, but it must have one."""
+        return "<any>" if Varying(key, path) in self.varying and value != "" else value
 
 
 def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second: Sequence[Snapshot]) -> Normalizer:
@@ -142,24 +163,50 @@ def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second:
     normalizer = Normalizer(
         patterns, {kind: {key.name for key in ever[0] & ever[1] if key.kind == kind} for kind in generated}
     )
-    noise = map(noise_between, map(normalizer.state, first), map(normalizer.state, second))
-    return replace(normalizer, varying=Noise().union(*noise))
+    # Orders first, since an index means nothing in a list that is reordered at any step.
+    for only_in_order in (True, False):
+        noise = Noise().union(*map(noise_between, map(normalizer.state, first), map(normalizer.state, second)))
+        learned = {each for each in noise if each.only_in_order == only_in_order}
+        normalizer = replace(normalizer, varying=normalizer.varying | learned)
+    return normalizer
 
 
 def noise_between(one: State, other: State) -> Noise:
     return frozenset(
-        (key, path)
+        each
         for key in one.keys() & other.keys()
         for a, b in zip(one[key], other[key], strict=False)
-        for path in differing_paths(a, b)
-        if _is_noise(path, a, b)
+        if a != b
+        for each in _noise_in(key, a, b)
     )
 
 
-def _is_noise(path: str, one: Fields, other: Fields) -> bool:
+def _noise_in(key: Key, one: Fields, other: Fields) -> Iterator[Varying]:
+    ones, others = _pooled(one), _pooled(other)
+    for path in differing_paths(one, other):
+        if (pool := _any_index(path)) in ones and ones[pool] == others.get(pool):
+            yield Varying(key, pool, only_in_order=True)
+        elif _is_noise(path, one.get(path, ""), other.get(path, "")):
+            yield Varying(key, path)
+
+
+def _is_noise(path: str, one: Any, other: Any) -> bool:
     """A field that only one run has, or that tells of progress, shows that a run was cut short or went another way."""
-    is_value = all(each.get(path, "") != "" and not isinstance(each[path], bool) for each in (one, other))
+    ones, others = (each if isinstance(each, list) else [each] for each in (one, other))
+    is_value = len(ones) == len(others) and all(each != "" and not isinstance(each, bool) for each in ones + others)
     return is_value and not _NEVER_NOISE.fullmatch(path)
+
+
+def _any_index(path: str) -> str:
+    return _INDEX.sub("[*]", path)
+
+
+def _pooled(fields: Fields) -> dict[str, list[Any]]:
+    """For each field of a list's items: the values that they hold, sorted."""
+    pools: dict[str, list[Any]] = {}
+    for path in filter(_INDEX.search, fields):
+        pools.setdefault(_any_index(path), []).append(fields[path])
+    return {path: sorted(values, key=json.dumps) for path, values in pools.items()}
 
 
 def _scrubbed(value: Any, names: Mapping[str, str]) -> Any:

@@ -62,6 +62,14 @@ def test_an_order_is_noise_only_if_an_undisturbed_run_changes_it(explore, tmp_pa
     assert (code, 'status.zones[0] is "b", and "a" undisturbed' in output) == (expected, bool(expected)), output
 
 
+def test_a_second_kill_that_never_comes_is_reported_beside_a_divergence(explore):
+    trial = "2.create-configmaps-default-cache.1.after+next"
+    second = f"{trial}.then.create-secrets-default-absent.1.before"
+    code, output = explore(f"--only={second}", flaw="remembers")
+    assert (code, f"NOT REACHED {second}" in output) == (1, True), output
+    assert "0 passed, 1 diverged, 1 not reached" in output
+
+
 def test_trials_are_listed_from_a_kustomize_folder_and_a_service_account_limits_the_controller(explore, tmp_path):
     rules = [{"apiGroups": ["", "example.com"], "resources": ["configmaps", "sites"], "verbs": ["get", "list"]}]
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "subject"}}

@@ -1,11 +1,15 @@
 """What the verdict ignores, and what it does not."""
 
+import random
 from collections import Counter
+from dataclasses import replace
+
+import pytest
 
 from reconciler.testing import OutsideResource
 from reconciler.testing.crash.diff import differences, duplicates
 from reconciler.testing.crash.objects import is_derived
-from reconciler.testing.crash.state import Key, Normalizer, Snapshot, learn_normalizer
+from reconciler.testing.crash.state import Key, Normalizer, Snapshot, learn_normalizer, noise_between
 
 
 def snapshot(*objects, outside=()):
@@ -100,3 +104,48 @@ def test_a_duplicate_counts_after_it_has_been_removed():
     assert duplicates(Counter(host=1), found) == [
         "duplicated: 2 of kind host were created, and 1 undisturbed: h-1, h-2 (since removed)"
     ]
+
+
+def listing(*items):
+    return snapshot(thing(status={"zones": list(items)}))
+
+
+def test_a_list_that_varies_only_in_order_must_keep_its_items():
+    normalizer = learn_normalizer([], [listing(*"abc")], [listing(*"bac")])
+    assert compare(listing(*"abc"), listing(*"cab"), normalizer) == []
+    assert compare(listing(*"abc"), listing(*"xbc"), normalizer) == [
+        'different: Thing ns/a: status.zones[*] is ["b", "c", "x"], and ["a", "b", "c"] undisturbed'
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shuffled_items_of_any_shape_match_until_one_is_changed_lost_or_doubled(seed):
+    rng = random.Random(seed)
+
+    def items():
+        made = [{"name": name, "ports": rng.sample([80, 443, None], 3), "nonce": rng.random()} for name in "abcde"]
+        made[0]["primary"] = True
+        return made
+
+    first, third = items(), rng.sample(items(), 5)
+    normalizer = learn_normalizer([], [listing(*first)], [listing(*reversed(items()))])
+    # What two runs agreed on by chance, a later one shows.
+    later = noise_between(normalizer.state(listing(*first)), normalizer.state(listing(*third)))
+    normalizer = replace(normalizer, varying=normalizer.varying | later)
+    assert compare(listing(*first), listing(*third), normalizer) == []
+    head, *rest = third
+    for wrong in ([head | {"name": "x"}, *rest], [head | {"ports": [80, 443, 8]}, *rest], rest, [head, *third]):
+        assert compare(listing(*first), listing(*wrong), normalizer)
+
+
+def test_a_reordered_list_with_random_items_in_another_step_keeps_only_its_length():
+    first, second = ([listing(*"ab"), listing("a", "r1")], [listing(*"ba"), listing("r2", "a")])
+    normalizer = learn_normalizer([], first, second)
+    assert compare(first[1], listing("r3", "a"), normalizer) == []
+    assert compare(first[1], listing("a"), normalizer)
+    assert compare(first[1], listing("a"), learn_normalizer([], first, [second[0], listing("a")]))
+
+
+def test_an_order_that_never_varied_is_judged():
+    normalizer = learn_normalizer([], [listing(*"ab")], [listing(*"ab")])
+    assert len(compare(listing(*"ab"), listing(*"ba"), normalizer)) == 2
