@@ -137,6 +137,10 @@ class Normalizer:
     def _normalize(self, key: Key, text: str, mentioned: tuple[tuple[str, str], ...]) -> Fields:
         obj, names, fields = json.loads(text), dict(mentioned), Fields()
         generation = obj.get("metadata", {}).get("generation")
+        if _lacks_pods(key, obj):
+            # The rest tells which revisions Kubernetes saw on the way, and a crash can merge several into one.
+            obj["status"] = {"observedGeneration": obj.get("status", {}).get("observedGeneration")}
+            fields |= {} if self.ignores(key, "status") else {"status": "some Pods are unavailable"}
         for raw_path, value in flatten(obj):
             path = scrub(raw_path, names)
             if not self.ignores(key, path):
@@ -152,6 +156,17 @@ class Normalizer:
     def _masked(self, key: Key, path: str, value: Any) -> Any:
         """Any value will do for a field that varies, but it must have one."""
         return "<any>" if Varying(key, path) in self.varying and value != "" else value
+
+
+def _lacks_pods(key: Key, obj: Object) -> bool:
+    match key.kind:
+        case "Deployment.apps":
+            return bool(obj.get("status", {}).get("unavailableReplicas"))
+        case "DaemonSet.apps":
+            return bool(obj.get("status", {}).get("numberUnavailable"))
+        case "StatefulSet.apps":
+            return bool(obj.get("status", {}).get("availableReplicas", 0) < obj["spec"]["replicas"])
+    return False
 
 
 def learn_normalizer(patterns: Sequence[str], first: Sequence[Snapshot], second: Sequence[Snapshot]) -> Normalizer:

@@ -149,3 +149,22 @@ def test_a_reordered_list_with_random_items_in_another_step_keeps_only_its_lengt
 def test_an_order_that_never_varied_is_judged():
     normalizer = learn_normalizer([], [listing(*"ab")], [listing(*"ab")])
     assert len(compare(listing(*"ab"), listing(*"ba"), normalizer)) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "healthy", "stuck", "stuck_after_two_revisions"),
+    [
+        ("Deployment", {"replicas": 1}, {"unavailableReplicas": 1}, {"unavailableReplicas": 2, "replicas": 2}),
+        ("DaemonSet", {}, {"numberUnavailable": 1, "updatedNumberScheduled": 1}, {"numberUnavailable": 1}),
+        ("StatefulSet", {"availableReplicas": 1}, {"currentRevision": "b"}, {"currentRevision": "a"}),
+    ],
+)
+def test_a_stuck_rollout_is_judged_by_its_spec_and_by_being_stuck(kind, healthy, stuck, stuck_after_two_revisions):
+    def run(status, image="b", group="apps"):
+        obj = thing(kind=kind, spec={"replicas": 1, "image": image}, status=status)
+        return Snapshot({Key(f"{kind}.{group}", "ns", "a"): obj}, ())
+
+    assert compare(run(stuck), run(stuck_after_two_revisions)) == []
+    assert compare(run(stuck), run(stuck, image="a"))
+    assert 'status is "some Pods are unavailable"' in compare(run(healthy), run(stuck))[0]
+    assert compare(run(stuck, group="example.com"), run(stuck_after_two_revisions, group="example.com"))
