@@ -247,6 +247,8 @@ class ObservedPool(Observation):
     failures: Sequence[CreateFailure] = ()
     drain_timeout: float = 0.0
     """Seconds; 0 for no limit."""
+    seconds_since_write: float = 0.0
+    """Since the pool's last write to EC2, or its first pass in this process. It only paces calls."""
     terminate_singly: bool = False
     was_degraded: bool = False
     denied: str = ""

@@ -19,6 +19,7 @@ from reconciler import Intent, Plan, Readiness, Verdict
 
 _REQUEUE_CHANGING = 2.0
 _REQUEUE_STUCK = 15.0
+_SOONEST_LOOK, _LATEST_LOOK = 1.0, 5.0
 
 
 def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence[Intent], now: datetime) -> Plan:
@@ -148,7 +149,12 @@ def _recheck(observed: ObservedPool, removals: Removals, times: Sequence[datetim
     hosts = [host for host in observed.hosts if not host.gone and not _is_mac(host.supports)]
     changing |= any(host.state in ("pending", "configuring") or host.occupants & ours for host in hosts)
     waits = [(time - now).total_seconds() for time in times if time > now]
-    return min([*waits, *([_REQUEUE_CHANGING] if changing or removals.draining else [])], default=None)
+    if changing:
+        # A change may be over in a moment or take many minutes, so looks back off, as they do for an open intent.
+        waits.append(min(max(_SOONEST_LOOK, observed.seconds_since_write / 2), _LATEST_LOOK))
+    if removals.draining:
+        waits.append(_REQUEUE_CHANGING)
+    return min(waits, default=None)
 
 
 def _is_mac(instance_type: str) -> bool:

@@ -166,6 +166,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             keep=keep,
             failures=cache.failures,
             drain_timeout=options.drain_timeout,
+            seconds_since_write=anyio.current_time() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
             was_degraded=conditions.get(DEGRADED) == "True",
         )

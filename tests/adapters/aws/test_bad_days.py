@@ -95,10 +95,18 @@ def test_the_instances_of_a_failed_supplied_host_move_to_the_others():
     assert f"{SUPPLIED[0]} is permanent-failure" in model.plan(wanted).conditions["HostsUnusable"].message
 
 
-@pytest.mark.parametrize(("supports", "recheck"), [("m5.large", 2), ("mac2.metal", None)])
+@pytest.mark.parametrize(("supports", "recheck"), [("m5.large", 1), ("mac2.metal", None)])
 def test_a_mac_host_that_is_being_scrubbed_is_left_to_the_shared_poll(supports, recheck):
     model = Model(Random(0), 1)
     model.hosts = {"h-1": Host(id="h-1", state="pending", zone="zone-0", supports=supports)}
+    assert model.plan(None).recheck_after == recheck
+
+
+@pytest.mark.parametrize(("seconds", "recheck"), [(0, 1), (2, 1), (6, 3), (10, 5), (3600, 5)])
+def test_looks_at_an_instance_that_is_shutting_down_back_off(seconds, recheck):
+    model = converged(pool(1), nodes=False)
+    model.instances = {id: replace(each, state="shutting-down") for id, each in model.instances.items()}
+    model.observed = {"seconds_since_write": seconds}
     assert model.plan(None).recheck_after == recheck
 
 

@@ -12,6 +12,8 @@ def short_timers(monkeypatch):
     monkeypatch.setattr(client, "_LAUNCHES_PER_SECOND", 50)
     monkeypatch.setattr(planner, "_REQUEUE_CHANGING", 0.3)
     monkeypatch.setattr(planner, "_REQUEUE_STUCK", 1)
+    monkeypatch.setattr(planner, "_SOONEST_LOOK", 0.3)
+    monkeypatch.setattr(planner, "_LATEST_LOOK", 0.6)
     monkeypatch.setattr(adapter, "_MAX_LISTING_AGE", 0.15)
     monkeypatch.setattr(adapter, "_RECONNECT_SECONDS", 0.3)
     monkeypatch.setattr(executor, "_RETRY_LATER", 1)

@@ -1,8 +1,12 @@
-"""Pools at rest share one poll. `make ec2-calls` measures the same for a hundred, in real time."""
+"""Pools at rest share one poll. `make ec2-calls` measures the same for a hundred, in real time.
+
+A pool that waits for EC2 asks less often as the wait goes on.
+"""
 
 from collections import Counter
 
 from adapters.aws.cleanup.sweeper import Sweeper
+from adapters.aws.planning import planner
 from tests.controllers.nodepool.pools import DYNAMIC, spec
 from tests.world import eventually
 
@@ -34,3 +38,23 @@ async def test_ten_idle_pools_make_no_more_calls_per_poll_than_one(world, cloud,
         ten = await idle_calls([f"p{number}" for number in range(1, 10)])
     assert one == {"DescribeInstances": POLLS, "DescribeHosts": POLLS}
     assert ten <= one
+
+
+async def test_a_pool_backs_off_while_an_instance_shuts_down_and_still_sees_its_end(world, cloud, monkeypatch):
+    waits, plan = [], planner.plan
+
+    def noted(*arguments):
+        made = plan(*arguments)
+        waits.append(made.recheck_after)
+        return made
+
+    monkeypatch.setattr(planner, "plan", noted)
+    cloud.configure(shutting_down_seconds=600)
+    async with cloud.operator({"poll_interval": 600}):
+        await world.create(**spec(1, hostPlacement=DYNAMIC))
+        await world.ready()
+        waits.clear()
+        await world.edit(replicas=0)
+        await eventually(lambda: planner._LATEST_LOOK in waits)
+        cloud.advance_clock(600)
+        await cloud.reaches(0, hosts=0)
