@@ -106,7 +106,10 @@ class Normalizer:
 
     def changed_paths(self, key: Key, old: Object, new: Object) -> list[str]:
         """Where an object has changed in more than a time or an ignored field."""
-        one, other = dict(flatten(old)), dict(flatten(new))
+        # This runs for every event, and most of an object is unchanged or in managedFields.
+        parts = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+        trimmed = (obj | {"metadata": obj["metadata"] | {"managedFields": []}} for obj in (old, new))
+        one, other = (dict(flatten({name: obj[name] for name in parts & obj.keys()})) for obj in trimmed)
         paths = (path for path in differing_paths(one, other) if not self.ignores(key, path))
         return [path for path in paths if _scrubbed(one.get(path), {}) != _scrubbed(other.get(path), {})]
 

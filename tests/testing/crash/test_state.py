@@ -168,3 +168,14 @@ def test_a_stuck_rollout_is_judged_by_its_spec_and_by_being_stuck(kind, healthy,
     assert compare(run(stuck), run(stuck, image="a"))
     assert 'status is "some Pods are unavailable"' in compare(run(healthy), run(stuck))[0]
     assert compare(run(stuck, group="example.com"), run(stuck_after_two_revisions, group="example.com"))
+
+
+def test_a_change_is_named_by_its_paths_less_times_and_ignored_fields():
+    def version(n, **fields):
+        metadata = {"labels": {"n": str(n)}, "resourceVersion": str(n), "managedFields": [{"manager": str(n)}]}
+        return thing(metadata=metadata, spec={"same": 1}, status={"at": f"203{n}-01-01T00:00:00Z", "n": n}, **fields)
+
+    old, new = version(0, dropped={"a": 1}), version(1, added=[2])
+    paths = Normalizer(["status.n"]).changed_paths(Key("Thing", "ns", "a"), old, new)
+    assert paths == ["added[0]", "dropped.a", "metadata.labels.n"]
+    assert old == version(0, dropped={"a": 1})
