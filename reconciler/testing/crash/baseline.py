@@ -55,7 +55,7 @@ class Baseline:
 
         # A detail is kept only if it tells writes with the same action apart, and is the same in both runs.
         names = [
-            {k: v for step in run.steps for k, v in self.normalizer.generated_names(step.snapshot).items()}
+            {k: v for step in run.steps for k, v in self.normalizer.names_in_writes(step.snapshot).items()}
             for run in runs
         ]
         said = [
@@ -108,13 +108,13 @@ class Baseline:
         self.states = [self.normalizer.state(each) for each in self._snapshots]
 
     def identify(self, request: Request, snapshot: Snapshot) -> Write:
-        return self._coarse(identify(request, self.normalizer.generated_names(snapshot)))
+        return self._coarse(identify(request, self.normalizer.names_in_writes(snapshot)))
 
     def recovery_points(
         self, before: Sequence[Request], after: Sequence[Request], steps: range, snapshots: Sequence[Snapshot]
     ) -> list[Point]:
         """Of the writes `after` a restart, those that no undisturbed run made, given those committed `before` it."""
-        names = {k: v for each in snapshots for k, v in self.normalizer.generated_names(each).items()}
+        names = {k: v for each in snapshots for k, v in self.normalizer.names_in_writes(each).items()}
         usual = sum((self._most_sent[each] for each in {0, *steps}), Counter[Write]())
         left, found = usual - Counter(each.write for each in self._points(before, names)), []
         for request, point in zip(after, self._points(after, names), strict=True):

@@ -15,6 +15,7 @@ import psutil
 from reconciler.testing.crash.cluster import StepRefused, TrialCluster
 from reconciler.testing.crash.forkserver import NOT_PYTHON, Fork
 from reconciler.testing.crash.history import Change, Event
+from reconciler.testing.crash.objects import is_derived
 from reconciler.testing.crash.scenario import ScenarioError
 from reconciler.testing.crash.state import Snapshot
 from reconciler.testing.crash.writes import Repeats, is_state_write
@@ -182,7 +183,8 @@ class ControllerProcess:
         self._active_at, self.last_activity = anyio.current_time(), why
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.cluster.objects(), self._outside)
+        derived = {key: obj for key, obj in self.cluster.watched.objects.items() if is_derived(key, obj)}
+        return Snapshot(self.cluster.objects(), self._outside, derived)
 
     async def rest(self) -> Rest:
         """A request that the process has made before is polling or a retry, and counts only by what it changes."""

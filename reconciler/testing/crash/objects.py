@@ -29,7 +29,7 @@ _DERIVABLE = {"Pod", "ReplicaSet", "ControllerRevision", "Job", "Endpoints", "En
 
 
 def is_derived(key: Key, obj: Object) -> bool:
-    """Whether Kubernetes made this object, as it makes Pods for a Deployment. Such objects are not compared."""
+    """Whether Kubernetes made this object, as it makes Pods for a Deployment. Its fields are not compared."""
     kind, metadata = key.kind.partition(".")[0], obj["metadata"]
     if kind not in _DERIVABLE:
         return key.kind == LEASE or (key.kind, key.name) in _STANDARD

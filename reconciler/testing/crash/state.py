@@ -58,6 +58,7 @@ _ALWAYS_IGNORED = (
 )
 _NEVER_NOISE = re.compile(r".*(\.phase|[rR]eplicas|conditions\[.*\]\.status)")
 _INDEX = re.compile(r"\[\d+\]")
+_RANDOM_SUFFIX = re.compile(r"[bcdfghj-np-tv-xz24-9]{5}$")
 _UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
 _VOLATILE = re.compile(f"(?P<uid>{_UID})|(?P<time>{_TIME})")
@@ -68,6 +69,8 @@ class Snapshot:
     objects: Mapping[Key, Object]
     outside: Sequence[OutsideResource]
     """Everything ever created, alive or not."""
+    derived: Mapping[Key, Object] = field(default_factory=dict)
+    """What Kubernetes made, such as a Deployment's Pods. Only a finalizer that holds one of these is compared."""
 
     @property
     def created(self) -> Counter[str]:
@@ -123,10 +126,16 @@ class Normalizer:
                 names[key.name] = "*"
         return names
 
+    def names_in_writes(self, snapshot: Snapshot) -> dict[str, str]:
+        """As `generated_names`, with those of derived objects, which a controller may write to."""
+        derived = ((key.name, _without_random_suffix(obj)) for key, obj in snapshot.derived.items())
+        return {name: general for name, general in derived if name != general} | self.generated_names(snapshot)
+
     def state(self, snapshot: Snapshot) -> State:
         names, state = self.generated_names(snapshot), State()
         things: list[tuple[Key, Object]] = [*snapshot.objects.items()]
         things += ((Key(each.kind, "", each.id), dict(each.attributes)) for each in snapshot.outside if each.alive)
+        things += _held_by_finalizers(snapshot.derived)
         for found, obj in things:
             key = found._replace(name=scrub(found.name, names))
             if not self.ignores(key):
@@ -159,6 +168,20 @@ class Normalizer:
     def _masked(self, key: Key, path: str, value: Any) -> Any:
         """Any value will do for a field that varies, but it must have one."""
         return "<any>" if Varying(key, path) in self.varying and value != "" else value
+
+
+def _held_by_finalizers(objects: Mapping[Key, Object]) -> Iterator[tuple[Key, Object]]:
+    for key, obj in objects.items():
+        metadata = obj["metadata"]
+        if "deletionTimestamp" in metadata and metadata.get("finalizers"):
+            held = {"deletionTimestamp": metadata["deletionTimestamp"], "finalizers": sorted(metadata["finalizers"])}
+            yield key._replace(name=_without_random_suffix(obj)), {"kind": obj["kind"], "metadata": held}
+
+
+def _without_random_suffix(obj: Object) -> str:
+    """A StatefulSet's Pod has a generateName too, but its ordinal is the same in every run."""
+    name: str = obj["metadata"]["name"]
+    return _RANDOM_SUFFIX.sub("*", name) if obj["metadata"].get("generateName") else name
 
 
 def _lacks_pods(key: Key, obj: Object) -> bool:

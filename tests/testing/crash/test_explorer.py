@@ -150,3 +150,15 @@ def test_a_correct_controller_passes_five_times_in_a_row(scenario):
         code, output = as_a_process(scenario("correct"))
         assert code == 0, output
     assert output.count("11 passed, 0 diverged, 0 not reached") == 1
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("forgetful", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_writes_to_a_deployments_pods_get_trials_and_a_finalizer_left_on_one_is_stuck(explore, forgetful):
+    steps = [{"apply": "deployment.yaml"}, {"delete": "deployment/web"}]
+    env = {"FORGETFUL": "yes"} if forgetful else {}
+    code, output = explore("--sample=2", flaw="guarding", setup=["crd.yaml", "site.yaml"], steps=steps, env=env)
+    assert (code, "0 not reached" in output) == (int(forgetful), True), output
+    assert re.search(r"\.patch-pods-default-web-\w+\.1\.", output), output
+    stuck = r"stuck: Pod default/web-\w+-\* is being deleted, and is held by the finalizer example.com/guard"
+    assert bool(re.search(stuck, output)) == forgetful, output

@@ -179,3 +179,21 @@ def test_a_change_is_named_by_its_paths_less_times_and_ignored_fields():
     paths = Normalizer(["status.n"]).changed_paths(Key("Thing", "ns", "a"), old, new)
     assert paths == ["added[0]", "dropped.a", "metadata.labels.n"]
     assert old == version(0, dropped={"a": 1})
+
+
+def pods(*names, **metadata):
+    made = {Key("Pod", "ns", name): thing(name, "Pod", {"generateName": "web-"} | metadata) for name in names}
+    return Snapshot({}, (), made)
+
+
+def test_a_derived_object_is_compared_only_while_a_finalizer_holds_it():
+    held, deleted = {"finalizers": ["example.com/a"]}, {"deletionTimestamp": "2030-01-01T00:00:00Z"}
+    assert compare(pods(), pods("web-0", **held)) == compare(pods(), pods("web-0", **deleted)) == []
+    assert compare(pods("web-x7k2p", **held, **deleted), pods("web-b4zzq", **held, **deleted)) == []
+    assert compare(pods(), pods("web-0", **held, **deleted)) == [
+        "stuck: Pod ns/web-0 is being deleted, and is held by the finalizer example.com/a"
+    ]
+
+
+def test_a_write_to_a_pod_is_known_without_a_random_suffix_but_with_an_ordinal():
+    assert Normalizer().names_in_writes(pods("web-x7k2p", "web-0")) == {"web-x7k2p": "web-*"}

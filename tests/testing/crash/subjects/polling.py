@@ -1,4 +1,4 @@
-"""A controller with no framework, and a choice of flaws: `python polling.py correct|remembers|tokenless|trusting`."""
+"""A controller with no framework, and a choice of flaws: `python polling.py FUNCTION`."""
 
 import json
 import os
@@ -15,6 +15,7 @@ import yaml
 
 SITE = "/apis/example.com/v1/namespaces/default/sites/blog"
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
+PODS = "/api/v1/namespaces/default/pods"
 
 config = yaml.safe_load(Path(os.environ["KUBECONFIG"]).read_text())
 cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
@@ -62,6 +63,16 @@ def remembers(site, memory):
         memory["applied"] = True
     if site["spec"]["cache"] or memory.get("applied"):
         correct(site, memory)
+
+
+def guarding(site, memory):
+    """Puts a finalizer on each Pod, and takes it off those that are being deleted."""
+    for metadata in (pod["metadata"] for pod in api("GET", PODS)["items"]):
+        name, deleted = metadata["name"], "deletionTimestamp" in metadata
+        if not deleted and not metadata.get("finalizers"):
+            memory[name] = api("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": ["example.com/guard"]}})
+        elif deleted and metadata.get("finalizers") and (name in memory or "FORGETFUL" not in os.environ):
+            api("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
 
 
 def ec2(memory):
