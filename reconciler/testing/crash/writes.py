@@ -59,7 +59,10 @@ def content(request: Request, generated: Mapping[str, str]) -> str:
 
 def creates_or_deletes(request: Request) -> bool:
     """Or may do so: what a call to an outside service does is not known."""
-    return request.verb in ("create", "delete") or request.status == 201 or not request.resource
+    if not request.resource:
+        return True
+    # Many controllers create at every pass and take the 409, or delete and take the 404.
+    return request.status == 201 or (request.verb in ("create", "delete") and request.status not in (404, 409))
 
 
 def has_precondition(request: Request) -> bool:

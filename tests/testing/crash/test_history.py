@@ -11,7 +11,7 @@ from reconciler.testing.crash.baseline import Point
 from reconciler.testing.crash.history import History, events
 from reconciler.testing.crash.state import Key, Normalizer, Snapshot
 from reconciler.testing.crash.trials import Answer, Error, Kill, Moment
-from reconciler.testing.crash.writes import Repeats, Write, has_precondition
+from reconciler.testing.crash.writes import Repeats, Write, creates_or_deletes, has_precondition
 from reconciler.testing.proxy.requests import describe_kubernetes
 
 KEY = Key("Secret", "ns", "db")
@@ -75,6 +75,16 @@ def request(method, name, body):
     return describe_kubernetes(
         RawRequest(method, path, {}, "", body if isinstance(body, bytes) else json.dumps(body).encode())
     )
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "expected"),
+    [("POST", 201, True), ("POST", None, True), ("POST", 409, False), ("DELETE", 200, True), ("DELETE", 404, False)],
+)
+def test_a_create_or_delete_that_found_nothing_to_do_is_not_preferred(method, status, expected):
+    sent = request(method, "a" if method == "DELETE" else "", {"metadata": {"name": "a"}})
+    sent.status = status
+    assert creates_or_deletes(sent) == expected
 
 
 def protobuf(name, version, payload):
