@@ -135,7 +135,13 @@ class _Exploration:
         for missing in (id for id in self._choice.only if THEN in id and id not in ran and not self._list_only):
             if not self._report.diverged:
                 raise ScenarioError(f"there is no trial {missing}: the recovery did not make that write this time")
-            self._report.results.append(TrialResult(missing, "The recovery did not make that write.", "not reached"))
+            first_diverged = missing.partition(THEN)[0] in {each.id for each in self._report.diverged}
+            why = (
+                "Its first kill diverges, so no second was made."
+                if first_diverged
+                else "The recovery did not make that write."
+            )
+            self._report.results.append(TrialResult(missing, why, "not reached", [why]))
             self._report.planned += 1
             self._report.chosen += 1
         return self._report

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from reconciler.testing.crash.trials import WRITES_HEADING, TrialResult
 
 _LOG_LINES = 40
+_NOT_MADE = "The write was not made in this trial, which so proves nothing."
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -44,8 +45,7 @@ class Report:
     def __str__(self) -> str:
         parts = [f"DIVERGED {each.id}\n{textwrap.indent(self._explain(each), '  ')}\n" for each in self.diverged]
         parts += (
-            f"NOT REACHED {each.id}\n  The write was not made in this trial, which so proves nothing."
-            for each in self.not_reached
+            "\n  ".join([f"NOT REACHED {each.id}", *(each.differences or [_NOT_MADE])]) for each in self.not_reached
         )
         if self.learned:
             parts.append("\n  ".join(["Ignored, since undisturbed runs differ in them:", *self.learned]))

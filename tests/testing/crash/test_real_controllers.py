@@ -66,7 +66,7 @@ def test_a_second_kill_that_never_comes_is_reported_beside_a_divergence(explore)
     trial = "2.create-configmaps-default-cache.1.after+next"
     second = f"{trial}.then.create-secrets-default-absent.1.before"
     code, output = explore(f"--only={second}", flaw="remembers")
-    assert (code, f"NOT REACHED {second}" in output) == (1, True), output
+    assert (code, f"NOT REACHED {second}\n  Its first kill diverges" in output) == (1, True), output
     assert "0 passed, 1 diverged, 1 not reached" in output
 
 
