@@ -129,8 +129,10 @@ class Rendering:
             variables.conceal = partial(self._secrets.conceal, context)
         with _discretion(resource):
             manifests = list(self._evaluate(resource, variables))
-        if self._secrets.misses > misses and not context.preview:
-            raise Waiting("waiting for its generated values to be stored")
+        if self._secrets.misses > misses:
+            self._secrets.drafts += manifests
+            if not context.preview:
+                raise Waiting("waiting for its generated values to be stored")
         if self._secrets.misses == misses:
             self._rendered[resource] = read, manifests
         return manifests

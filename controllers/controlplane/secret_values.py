@@ -35,6 +35,8 @@ class Secrets:
         self._concealed: set[str] = set()
         self.misses = 0
         """How many calls have been answered with a value that is not stored yet."""
+        self.drafts: list[Object] = []
+        """The manifests that were rendered with such values."""
 
     def answer(self, context: Context, call: Call, path: str) -> str:
         function, name, second = call

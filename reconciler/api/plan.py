@@ -25,6 +25,8 @@ class Resource:
 
     With it, the engine knows a step that only restores what was applied before, and one that keeps being undone.
     """
+    holds_data: bool = field(default=True, compare=False)
+    """Creating it again would not undo its deletion. It is then never pruned while a render is waiting."""
     data: Any = field(default=None, repr=False, compare=False)
     """The adapter's own form of it. This is what render functions get from their context."""
 
@@ -57,6 +59,8 @@ class Step:
     _: KW_ONLY
     prunes: bool = False
     """It gives something up, so the engine withholds it when unsure, and runs it after the others."""
+    releases: bool = False
+    """It is a prune that leaves the resource in place. No other prune runs when an owner is deleted as an orphan."""
     repairs: bool = False
     """It only restores what was applied before, so it need not wait for dependencies."""
     irreversible: bool = False

@@ -45,6 +45,8 @@ class Scope:
 
     An owner that is restored from a backup keeps it. A new owner of the same name has its own.
     """
+    orphaning: bool = False
+    """The owner is being deleted with `--cascade=orphan`, so its resources are to stay."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

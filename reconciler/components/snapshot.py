@@ -107,6 +107,7 @@ class Lookups:
             current.redactor,
             frozenset(journal.notes.get(adapter, ())),
             journal.origin,
+            "orphan" in current.owner.finalizers,
         )
 
     async def observe(self, adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None) -> Observation:

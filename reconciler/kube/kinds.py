@@ -17,6 +17,20 @@ _CUSTOM_KIND = re.compile(
 )
 _GROUP_KIND = re.compile(r"(?P<kind>[A-Z][A-Za-z0-9]*)(?:\.(?P<group>[a-z0-9][a-z0-9.-]*))?")
 
+# Some groups under k8s.io, such as the Gateway API's, are CRDs.
+_BUILT_IN_GROUPS = {
+    f"{name}.k8s.io"
+    for name in (
+        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
+        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
+        "storage",
+    )
+}
+_BUILT_IN_WITH_DATA = {
+    *("Secret", "PersistentVolumeClaim", "PersistentVolume", "StatefulSet.apps", "Namespace"),
+    "CustomResourceDefinition.apiextensions.k8s.io",
+}
+
 
 class ObjectKey(NamedTuple):
     """Where an object is. The namespace is empty for a cluster-scoped one."""
@@ -43,6 +57,21 @@ class KindName(NamedTuple):
         if match := _GROUP_KIND.fullmatch(text):
             return cls(match["group"] or "", "", match["kind"])
         raise ValueError(f"{text!r} is not a kind; write apiVersion/Kind, such as apps/v1/Deployment")
+
+    @classmethod
+    def of(cls, obj: Object) -> "KindName":
+        """The kind of a manifest, or of a live object."""
+        group, _, version = obj["apiVersion"].rpartition("/")
+        return cls(group, version, obj["kind"])
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.group and self.group not in _BUILT_IN_GROUPS
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether applying the manifest again could fail to bring back what a deleted object had."""
+        return self.is_custom or self.unversioned in _BUILT_IN_WITH_DATA
 
     @property
     def api_version(self) -> str:

@@ -4,17 +4,7 @@ from typing import Any
 
 import msgspec
 
-from reconciler import Object
-
-# Some groups under k8s.io, such as the Gateway API's, are CRDs.
-_BUILT_IN_GROUPS = {
-    f"{name}.k8s.io"
-    for name in (
-        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
-        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
-        "storage",
-    )
-}
+from reconciler import KindName, Object
 
 
 class Schema(msgspec.Struct, rename="camel"):
@@ -27,8 +17,7 @@ class Schema(msgspec.Struct, rename="camel"):
 
 
 def is_custom(manifest: Object) -> bool:
-    group = manifest["apiVersion"].rpartition("/")[0]
-    return "." in group and group not in _BUILT_IN_GROUPS
+    return KindName.of(manifest).is_custom
 
 
 def without_unset(value: Any, schema: Schema | None = None) -> Any:

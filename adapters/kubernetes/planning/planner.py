@@ -218,9 +218,8 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
 
 def _prune(found: Resource) -> Step:
     if marks.is_kept(found.data):
-        return Step(
-            RELEASE, found, "it is no longer wanted, and is kept", prunes=True, stage=_PRUNING, event="Released"
-        )
+        reason = "it is no longer wanted, and is kept"
+        return Step(RELEASE, found, reason, prunes=True, releases=True, stage=_PRUNING, event="Released")
     return Step(DELETE, found, "it is no longer wanted", prunes=True, stage=_PRUNING, event="Pruned")
 
 

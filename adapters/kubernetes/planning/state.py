@@ -87,4 +87,5 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
     shard = marks.labels(obj).get(marks.SHARD)
     place = f"{name}{IN_SHARD + shard if shard else ''}{ANYWHERE if owner.is_remote(identity) else ''}"
     names = {"namespace": identity.namespace, "api_version": name.api_version, "place": place}
-    return Resource(component, name.kind, identity.name, **names, digest=marks.short_digest(obj), data=obj)
+    digest = marks.short_digest(obj)
+    return Resource(component, name.kind, identity.name, **names, digest=digest, holds_data=name.holds_data, data=obj)
