@@ -1,6 +1,7 @@
 """The AWS flags of `run` and `install`, and those that the AWS commands share."""
 
 import re
+from ipaddress import ip_network
 from typing import Annotated
 
 import typer
@@ -20,6 +21,15 @@ def checked_cluster_id(value: str | None) -> str | None:
     return value
 
 
+def _checked_addresses(values: list[str] | None) -> list[str] | None:
+    for value in values or ():
+        try:
+            ip_network(value)
+        except ValueError:
+            raise typer.BadParameter(f"{value!r} is not an IP address, or a range such as 127.0.0.0/8") from None
+    return values
+
+
 _ClusterId = Annotated[
     str | None,
     typer.Option(callback=checked_cluster_id, help="Tags this cluster's machines. Default: the UID of kube-system."),
@@ -29,6 +39,14 @@ _MaxInstances = Annotated[
 ]
 _MaxHosts = Annotated[
     int | None, typer.Option(min=0, help="The most Dedicated Hosts that NodePools may allocate. Default: no limit.")
+]
+_AllowedAddresses = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CIDR",
+        callback=_checked_addresses,
+        help="Let NodePools' kubeconfigs lead here, even if it is loopback or plain HTTP. Repeat it for more.",
+    ),
 ]
 
 
@@ -46,6 +64,7 @@ def run_flags(
     ] = AwsSettings.orphan_grace_period,
     max_instances: _MaxInstances = None,
     max_hosts: _MaxHosts = None,
+    allow_kubeconfig_address: _AllowedAddresses = None,
 ) -> None:
     ec2.settings = AwsSettings(
         region=aws_region,
@@ -55,6 +74,7 @@ def run_flags(
         orphan_grace_period=orphan_grace_period,
         max_instances=max_instances,
         max_hosts=max_hosts,
+        allowed_addresses=allow_kubeconfig_address or (),
     )
 
 
@@ -68,6 +88,7 @@ def install_flags(
     cluster_id: _ClusterId = None,
     max_instances: _MaxInstances = None,
     max_hosts: _MaxHosts = None,
+    allow_kubeconfig_address: _AllowedAddresses = None,
 ) -> InstallOptions:
     if aws_region is not None and not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", aws_region):
         raise typer.BadParameter(f"{aws_region!r} is not a region such as us-east-1", param_hint="'--aws-region'")
@@ -79,7 +100,10 @@ def install_flags(
     flags = {"--aws-region": aws_region, "--cluster-id": cluster_id}
     limits = {"--max-instances": max_instances, "--max-hosts": max_hosts}
     return InstallOptions(
-        args=[f"{flag}={value}" for flag, value in {**flags, **limits}.items() if value is not None],
+        args=[
+            *(f"{flag}={value}" for flag, value in {**flags, **limits}.items() if value is not None),
+            *(f"--allow-kubeconfig-address={each}" for each in allow_kubeconfig_address or ()),
+        ],
         service_account_annotations={"eks.amazonaws.com/role-arn": aws_role_arn} if aws_role_arn else {},
         sticky_flags=list(flags),
     )

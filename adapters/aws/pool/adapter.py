@@ -61,6 +61,8 @@ class AwsSettings:
     orphan_grace_period: float = 900.0
     max_instances: int | None = None
     max_hosts: int | None = None
+    allowed_addresses: Sequence[str] = ()
+    """IP addresses and ranges that a pool's kubeconfig may lead to, though they would otherwise be refused."""
 
 
 class Machines(Adapter[ResolvedPool, ObservedPool]):
