@@ -1,14 +1,4 @@
-"""Today's operator takes over what an earlier release stored.
-
-Each folder here is one stored format: `given.yaml` has what a user made, and `written.yaml` every write that the
-release then sent to Kubernetes and to EC2. `v1` is from commit 019f129. If this test fails, mend the code: clusters
-hold what the recording holds.
-
-When a release stores something new, keep the folders that there are and add one. Copy `given.yaml` to `v2`, change
-`stored-v1` in it to `stored-v2`, add what brings the new format out, and record that release's own command:
-
-    python -m tests.stored.recording /path/to/release/bin/reconciler tests/stored/v2
-"""
+"""Today's operator takes over what earlier releases stored. See `recording.py`."""
 
 from pathlib import Path
 
@@ -20,22 +10,29 @@ from controllers.nodepool import controller
 from reconciler import Rule
 from tests.controllers.nodepool.pools import CLUSTER, NODE_POOL
 from tests.fixtures.widgets import CLAIM, CLUSTER_ROLE, CONFIG_MAP, DEPLOYMENT, JOB, SECRET
-from tests.stored.recording import create_given, namespace_of, replay
+from tests.stored.recording import account_of, namespace_of, replay
 from tests.world import condition, eventually
 
-CONTROL_PLANE, ACCOUNT = "reconciler.dev/v1alpha1/ControlPlane", "v1/ServiceAccount"
-FORMATS = sorted(each.parent for each in Path(__file__).parent.glob("*/written.yaml"))
+CONTROL_PLANE, BLUEPRINT, REVISION = (
+    f"reconciler.dev/v1alpha1/{kind}" for kind in ("ControlPlane", "Blueprint", "BlueprintRevision")
+)
+ACCOUNT, STATEFUL_SET = "v1/ServiceAccount", "apps/v1/StatefulSet"
 
 
-@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+@pytest.fixture
 def folder(request):
-    return request.param
+    return Path(__file__).with_name(request.param)
 
 
 @pytest.fixture
 def namespace(cluster, folder):
     cluster.kubectl("create", "namespace", namespace_of(folder))
     return namespace_of(folder)
+
+
+@pytest.fixture
+def ec2_account(cluster, folder):
+    return account_of(cluster, folder)
 
 
 @pytest.fixture
@@ -50,7 +47,7 @@ async def world(make_world, install, ec2_account, monkeypatch):
 
 async def children(world):
     """What would show that one had been recreated, rolled or changed, by name."""
-    kinds = (CONFIG_MAP, SECRET, CLAIM, JOB, DEPLOYMENT, ACCOUNT, CLUSTER_ROLE)
+    kinds = (CONFIG_MAP, SECRET, CLAIM, JOB, DEPLOYMENT, STATEFUL_SET, ACCOUNT, CLUSTER_ROLE)
     selector = "reconciler.dev/owner-kind=ControlPlane.reconciler.dev"
     found = [each for kind in kinds for each in await world.client.list(kind, selector=selector)]
     return {
@@ -63,23 +60,25 @@ async def children(world):
     }
 
 
-async def looked_at(world, kind):
-    """Return once today's operator has found this owner ready. The Ready that was replayed proves nothing."""
-    await world.patch(kind, "w", {"status": {"conditions": None}}, "status")
-    await world.patch(kind, "w", {"metadata": {"annotations": {"poke": "1"}}})
-    await world.exists(kind, "w", lambda owner: condition(owner).get("status") == "True")
+async def looked_at(world, kind, name="w", reason="AsExpected"):
+    """Return once today's operator has given this owner that reason. The one that was replayed proves nothing."""
+    await world.patch(kind, name, {"status": {"conditions": None}}, "status")
+    await world.patch(kind, name, {"metadata": {"annotations": {"poke": "1"}}})
+    return await world.exists(kind, name, lambda owner: condition(owner).get("reason") == reason)
 
 
+def ec2_writes(account):
+    real = (call["action"] for call in account.calls() if not call["dry_run"])
+    return [action for action in real if not action.startswith(("Describe", "Get"))]
+
+
+@pytest.mark.parametrize("folder", ["v1"], indirect=True)
 async def test_nothing_is_recreated_rolled_or_relaunched_and_all_is_still_released(world, folder, ec2_account):
-    def ec2_writes():
-        real = (call["action"] for call in ec2_account.calls() if not call["dry_run"])
-        return [action for action in real if not action.startswith(("Describe", "Get"))]
-
-    await replay(folder, await create_given(world.client, folder), world.client, ec2_account)
+    await replay(folder, world.client, ec2_account)
     await world.exists(JOB, "migration", lambda job: condition(job, "Complete"))
     await world.exists(DEPLOYMENT, "api", lambda deployment: deployment["status"].get("availableReplicas"))
     await eventually(lambda: [each["state"] for each in ec2_account.instances()] == ["running"] * 3)
-    before, written = await children(world), ec2_writes()
+    before, written = await children(world), ec2_writes(ec2_account)
     extras = {"extra", f"{world.namespace}-extra"}
     assert before.keys() == {"settings", "login", "data", "migration", "api", world.namespace, *extras}
 
@@ -93,7 +92,7 @@ async def test_nothing_is_recreated_rolled_or_relaunched_and_all_is_still_releas
         await world.gone(CLUSTER_ROLE, f"{world.namespace}-extra")
         await world.ready()
         assert await children(world) == {name: each for name, each in before.items() if name not in extras}
-        assert ec2_writes() == written
+        assert ec2_writes(ec2_account) == written
         assert (await world.get(NODE_POOL, "w"))["status"]["updatedReplicas"] == 3
 
         for kind in (CONTROL_PLANE, NODE_POOL):
@@ -107,3 +106,62 @@ async def test_nothing_is_recreated_rolled_or_relaunched_and_all_is_still_releas
     assert not claim.keys() & {"ownerReferences", "deletionTimestamp"}
     assert (ec2_account.live_instances(), ec2_account.live_hosts()) == ([], [])
     assert (len(ec2_account.instances()), len(ec2_account.hosts())) == (3, 2)
+
+
+@pytest.mark.parametrize("folder", ["v2"], indirect=True)
+async def test_revisions_generated_values_finished_jobs_and_released_claims_carry_over(world, folder, ec2_account):
+    async def revisions():
+        blueprints = [await world.get(BLUEPRINT, f"stored-v2{each}") for each in ("", "-halted", "-open")]
+        marks = [
+            [each["metadata"]["annotations"].get(f"reconciler.dev/{name}") for name in ("revision", "good-revision")]
+            for each in blueprints
+        ]
+        return marks, {each["metadata"]["name"]: each["spec"] for each in await world.client.list(REVISION)}
+
+    await replay(folder, world.client, ec2_account)
+    for name in ("w", "pinned"):
+        await world.gone(JOB, f"{name}-migration")
+        await world.exists(STATEFUL_SET, f"{name}-database", lambda each: each["status"].get("availableReplicas"))
+    await eventually(lambda: [each["state"] for each in ec2_account.instances()] == ["running"] * 2)
+    before, written, history = await children(world), ec2_writes(ec2_account), await revisions()
+    released = await world.uid(CLAIM, "w-archive")
+    [witness] = (name for name in before if name.startswith("cascade-witness-"))
+    stacks = {f"{name}-{part}" for name in ("w", "pinned") for part in ("generated", "login", "database", "api")}
+    assert before.keys() - {"w-archive"} == {
+        *stacks,
+        "pinned-archive",
+        "notes",
+        "stored-v2",
+        "stored-v2-extra",
+        witness,
+    }
+
+    async with world.operator(*operator.controllers, name=operator.name):
+        await looked_at(world, NODE_POOL)
+        for name in ("stored-v2", "stored-v2-open"):
+            await looked_at(world, BLUEPRINT, name)
+        for name, revision in {"w": 2, "pinned": 1, "open": 1}.items():
+            assert (await looked_at(world, CONTROL_PLANE, name))["status"]["revision"] == revision
+        await looked_at(world, CONTROL_PLANE, "halted", "WaitingForApproval")
+        assert await children(world) == before
+        assert await revisions() == history
+        assert [each.name for each in world.writes("jobs")] == []
+        assert ec2_writes(ec2_account) == written
+        assert (await world.get(NODE_POOL, "w"))["status"]["updatedReplicas"] == 2
+
+        await world.edit(values={"archive": True})
+        await world.edit("open", values={"extra": False})
+        approval = {"reconciler.dev/approved-revision": "2"}
+        await world.patch(BLUEPRINT, "stored-v2-halted", {"metadata": {"annotations": approval}})
+        for name in ("w", "open", "halted"):
+            await world.ready(name)
+        after = await children(world)
+        assert after.pop("w-archive")[0][0] == released
+        assert after == {k: v for k, v in before.items() if k not in ("w-archive", "stored-v2-extra", "notes")}
+
+        await world.remove("open", propagation="Orphan")
+        await world.delete(NODE_POOL, "w")
+        await world.removed("open")
+        await world.gone(NODE_POOL, "w")
+    assert await world.uid(CLUSTER_ROLE, "stored-v2") == before["stored-v2"][0][0]
+    assert (len(ec2_account.instances()), ec2_account.live_instances()) == (2, [])
