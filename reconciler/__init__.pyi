@@ -38,6 +38,7 @@ from .controller.controller import Result as Result
 from .controller.tasks import TaskContext as TaskContext
 from .install.options import InstallOptions as InstallOptions
 from .kube.client import Client as Client
+from .kube.errors import AddressRefused as AddressRefused
 from .kube.errors import ApiError as ApiError
 from .kube.errors import ConfigurationError as ConfigurationError
 from .kube.errors import Conflict as Conflict

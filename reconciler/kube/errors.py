@@ -15,6 +15,10 @@ class ConfigurationError(KubeError):
     """The process cannot work as it was set up: its kubeconfig, its flags, its CRDs or its controllers."""
 
 
+class AddressRefused(ConfigurationError):
+    """Someone else's kubeconfig leads to an address that an administrator has not allowed."""
+
+
 class Unreachable(KubeError):
     """No answer came. A write may or may not have happened."""
 

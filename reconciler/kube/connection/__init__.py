@@ -5,7 +5,7 @@ A write is sent again only after a 401 or a failed TLS handshake, when the serve
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -40,17 +40,26 @@ class Connection:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, kubeconfig: str | Path | bytes | None = None, context: str | None = None, *, agent: str = "reconciler"
+        cls,
+        kubeconfig: str | Path | bytes | None = None,
+        context: str | None = None,
+        *,
+        agent: str = "reconciler",
+        allowed_addresses: Iterable[str] | None = None,
     ) -> AsyncIterator[Self]:
         """Connect with `kubeconfig`, else `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`.
 
         Bytes are the contents of a kubeconfig that is not trusted, in which only inline credentials are accepted.
+        With `allowed_addresses`, plain HTTP and local addresses other than these raise `AddressRefused`.
         """
         # These import kubernetes-asyncio, which takes 0.4 s that `--help` should not.
         from reconciler.kube.connection.credentials import Credentials
-        from reconciler.kube.connection.kubeconfig import load_profile
+        from reconciler.kube.connection.kubeconfig import confined, load_profile
 
-        async with aclosing(Credentials(load_profile(kubeconfig, context), agent)) as credentials:
+        profile = load_profile(kubeconfig, context)
+        if allowed_addresses is not None:
+            profile = await confined(profile, allowed_addresses)
+        async with aclosing(Credentials(profile, agent)) as credentials:
             await credentials.load()
             yield cls(credentials)
 

@@ -110,6 +110,6 @@ class Credentials:
             lifetime = max(lifetime, _PLUGIN_PAUSE)
             expires_at = monotonic() + lifetime
             reissue_at = expires_at - min(lifetime / 4, _LONGEST_HEAD_START)
-        self.session = await Session.load(fields | issued, self.profile.proxy, self._agent)
+        self.session = await Session.load(fields | issued, self.profile.proxy, self._agent, self.profile.open_socket)
         self._open.append(self.session)
         self._loaded, self._issued, self._reissue_at, self._expires_at = fields, issued, reissue_at, expires_at

@@ -2,9 +2,11 @@
 
 import base64
 import os
-from collections.abc import Iterator
+import socket
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, I
 from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigMerger
 from yarl import URL
 
+from reconciler.kube.connection.addresses import AddressRule
 from reconciler.kube.connection.proxies import choose_proxy
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.files import read_document
 
 Fields = dict[str, Any]
 """A cluster's fields together with its user's, by their names in a kubeconfig."""
+SocketFactory = Callable[[tuple[Any, ...]], socket.socket]
 
 PEM_FIELDS = ("certificate-authority", "client-certificate", "client-key")
 
@@ -69,6 +73,7 @@ class Profile:
     namespace: str
     context: str = ""
     files: tuple[str, ...] = ()
+    open_socket: SocketFactory | None = None
 
     def reread(self) -> "Profile":
         """The same context as its files have it now, or this profile if they no longer describe the same server."""
@@ -89,6 +94,21 @@ def load_profile(kubeconfig: str | Path | bytes | None, context: str | None) -> 
     if in_pod and (os.path.exists(_SERVICE_ACCOUNT / "token") or not os.path.exists(os.path.expanduser(home))):  # noqa: PTH110, PTH111
         return _from_service_account()
     return _from_files(given or home, context)
+
+
+async def confined(profile: Profile, allowed_addresses: Iterable[str]) -> Profile:
+    """The same profile, held to the `AddressRule`."""
+    rule, server = AddressRule(allowed_addresses), URL(profile.server)
+    # A request's own path would become part of the fragment, which leaves the whole path to the kubeconfig.
+    if server.raw_fragment:
+        raise ConfigurationError(f"cannot use {profile.origin}: its server must not have a # in it")
+    await rule.check("server", server)
+    if profile.proxy and "proxy-url" not in profile.fields:
+        # Every socket leads to the proxy of our own environment, which an administrator chose.
+        return profile
+    if profile.proxy:
+        await rule.check("proxy-url", profile.proxy)
+    return replace(profile, open_socket=partial(rule.open_socket, (profile.proxy or server).scheme))
 
 
 def _from_service_account() -> Profile:

@@ -15,7 +15,7 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from yarl import URL
 
-from reconciler.kube.connection.kubeconfig import PEM_FIELDS, Fields, failing_as
+from reconciler.kube.connection.kubeconfig import PEM_FIELDS, Fields, SocketFactory, failing_as
 from reconciler.kube.errors import ConfigurationError
 
 _CONNECT_SECONDS = 10.0
@@ -34,7 +34,9 @@ class Session:
         api_client.rest_client.pool_manager.trace_configs.append(hooks)
 
     @classmethod
-    async def load(cls, fields: Fields, proxy: URL | None, agent: str) -> Self:
+    async def load(
+        cls, fields: Fields, proxy: URL | None, agent: str, open_socket: SocketFactory | None = None
+    ) -> Self:
         """`fields` are flattened. Tokens that an `auth-provider` renews on the way are written into them."""
         # OpenSSL would ask the terminal for the password.
         if any(b"ENCRYPTED" in fields.get(name, b"") for name in ("client-certificate", "client-key")):
@@ -51,7 +53,10 @@ class Session:
         # Those files are gone, and their descriptors' numbers will be used again.
         configuration.ssl_ca_cert = configuration.cert_file = configuration.key_file = None
         api_client.user_agent = agent
-        _adjust_tls(api_client.rest_client.pool_manager.connector, proxy)
+        connector: Any = api_client.rest_client.pool_manager.connector
+        _adjust_tls(connector, proxy)
+        # The library makes the connector, and has no way to pass it aiohttp's `socket_factory`.
+        connector._socket_factory = open_socket
         return cls(api_client, identity)
 
     @asynccontextmanager
