@@ -31,6 +31,7 @@ from .components.adapter import Description as Description
 from .components.adapter import Effect as Effect
 from .components.adapter import Scope as Scope
 from .components.component import Component as Component
+from .components.component import ComponentsContext as ComponentsContext
 from .components.component import ComponentSet as ComponentSet
 from .components.component import Context as Context
 from .controller.controller import Controller as Controller

@@ -36,6 +36,8 @@ def timing(preview: Preview, component: ComponentState, action: Action) -> tuple
     """When a step would run, and what holds it back."""
     if preview.paused:
         return "paused", "the owner is paused"
+    if preview.held_by:
+        return "waiting", preview.held_by
     if action in preview.decision.allowed:
         return "now", ""
     if action.step.prunes and component.withheld:

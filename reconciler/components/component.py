@@ -4,7 +4,7 @@ import copy
 import graphlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -80,6 +80,10 @@ class ComponentSet(Generic[OwnerT]):
     """As a `status` function, for this pass."""
     guard: Callable[[Sequence[Step]], object] | None = None
     """Is shown the prunes that are due, before each round that has any. If it raises, no further step is taken."""
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """For the owner. They are written with the journal, so before any step, and not while the owner is paused."""
+    held_by: str = ""
+    """For a preview of components that the operator would not run yet: why not. `plan` shows it on each step."""
 
 
 class Context(ReadContext, Generic[OwnerT]):
@@ -115,6 +119,11 @@ class Context(ReadContext, Generic[OwnerT]):
         """This component's live resources."""
         return self._of(self._component.name) if self._component else self._of(None)
 
+    @property
+    def inventory(self) -> Sequence[Resource]:
+        """The live resources of every component, with their kinds and names. These are not copies: only read them."""
+        return self._all(None)
+
     def resource(self, kind: str, name: str, namespace: str | None = None) -> Any:
         """One live resource, such as `("Secret", "login")`, or None. It is found in whichever component it is."""
         own, (api_version, _, kind) = self._component.name if self._component else None, kind.rpartition("/")
@@ -140,6 +149,22 @@ class Context(ReadContext, Generic[OwnerT]):
         for message in (message for each in observations for message in each.unknown.values()):
             raise ReconcileError(message)
         return [resource for each in observations for resource in each.resources]
+
+
+class ComponentsContext(ReadContext):
+    """What a `components` function gets."""
+
+    def __init__(
+        self, current: Pass, observe: Callable[[], Awaitable[Mapping[str, Observation]]], *, paused: bool
+    ) -> None:
+        super().__init__(current)
+        self._observe = observe
+        self.paused = paused
+        """Whether the owner is paused, so that no step will run."""
+
+    async def observe(self) -> Context:
+        """Look up the owner's resources, for when the choice of components depends on what exists."""
+        return Context(self._pass, None, await self._observe())
 
 
 def observations_of(context: Context) -> Mapping[str, Observation]:

@@ -51,6 +51,8 @@ class Converger(Loop):
         self._steps = self._prunes = 0
         self.observed: Mapping[str, Observation] = {}
         """By component, as of the last snapshot."""
+        self.annotations: Mapping[str, str] = {}
+        """Further annotations for the owner, to be written with the journal."""
 
     @property
     def needs_finalizer(self) -> bool:
@@ -155,7 +157,9 @@ class Converger(Loop):
         annotations = (
             {} if owner.deleting and not coming else {owner.serving.name(ANNOTATION): self.journal.annotation()}
         )
-        await owner.update(finalizer=self._keep_finalizer or self.needs_finalizer, annotations=annotations)
+        await owner.update(
+            finalizer=self._keep_finalizer or self.needs_finalizer, annotations={**self.annotations, **annotations}
+        )
 
     def _batches(self, actions: Sequence[Action]) -> Iterator[list[Action]]:
         for (adapter, _), alike in itertools.groupby(actions, lambda each: (each.adapter, each.step.turn)):

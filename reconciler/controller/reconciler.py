@@ -7,6 +7,7 @@ results of the earlier ones to be reported.
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -20,10 +21,11 @@ from reconciler.api import conversion
 from reconciler.api.conditions import DELETING, PAUSED, READY, RECONCILIATION_ERROR, Verdict
 from reconciler.api.errors import Invalid, ReconcileError, TerminalError, Waiting, describe_invalid
 from reconciler.api.pause import seconds_paused
+from reconciler.api.plan import Observation
 from reconciler.api.resource import OwnerModel, Status, leniently
 from reconciler.components import claim
 from reconciler.components.adapter import Adapter
-from reconciler.components.component import Component, ComponentSet, Context, in_order
+from reconciler.components.component import Component, ComponentsContext, ComponentSet, Context, in_order
 from reconciler.components.converger import Converger
 from reconciler.components.journal import Journal
 from reconciler.components.snapshot import Lookups
@@ -38,7 +40,7 @@ from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.kube.nesting import CUT
 from reconciler.kube.selectors import Selector
 from reconciler.runtime.callback import Callback
-from reconciler.runtime.context import ReadContext, ReconcileContext
+from reconciler.runtime.context import ReconcileContext
 from reconciler.runtime.owner import OwnerChanged, Serving, without_marks
 from reconciler.runtime.passes import Pass, PassResult, Runtime
 
@@ -165,7 +167,13 @@ class Reconciler:
         """All of them, dependencies first and each with the name of its adapter; and those that were computed."""
         if not self._compute:
             return self._declared, ComponentSet(())
-        computed = await self._compute(owner, ReadContext(current))
+
+        async def observe() -> dict[str, Observation]:
+            # An adapter may use up a hint as it observes, and the hints are meant for the loop.
+            lookups = Lookups(replace(current, hints={}), Journal.of(current.owner), self.adapters)
+            return {name: await lookups.observe(name) for name in self.adapters}
+
+        computed = await self._compute(owner, ComponentsContext(current, observe, paused=bool(self.pause(owner))))
         computed = computed if isinstance(computed, ComponentSet) else ComponentSet(computed)
         try:
             return self._arrange([*self.registered.components, *computed.components]), computed
@@ -195,6 +203,7 @@ class Reconciler:
         paused = pause and Verdict(True, PAUSED, pause.message)
         yield PassResult(conditions={PAUSED: paused}, requeue_after=pause.seconds if pause else math.inf)
         components, computed = await self.components(current, owner)
+        loop.annotations = {} if pause else computed.annotations
         converged, _ = await loop.converge(components, owner, paused=bool(pause), guard=computed.guard)
         yield converged
         if self.registered.timers:

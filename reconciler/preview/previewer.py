@@ -41,6 +41,7 @@ class Preview:
     errors: Sequence[str] = ()
     """Those that are not one component's."""
     paused: bool = False
+    held_by: str = ""
     blind: bool = False
     """An adapter saw nothing, so its components were not rendered."""
     used_overlay: bool = False
@@ -118,7 +119,8 @@ class _Rehearsal(Loop):
             if not self.current.owner.deleting:
                 owner = controller.parse(self.current.owner.object)
                 paused = bool(controller.pause(owner))
-                components, _ = await controller.components(self.current, owner)
+                components, computed = await controller.components(self.current, owner)
+                blank = replace(blank, held_by=computed.held_by)
             elif self.current.owner.has_finalizer:
                 owner, components = controller.parse_leniently(self.current.owner.object), controller.on_delete()
         except Exception as error:

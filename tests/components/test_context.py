@@ -3,6 +3,7 @@
 import secrets
 
 from adapters.kubernetes import Manifests
+from reconciler import Component, ComponentSet
 from tests.fixtures.widgets import CONFIG_MAP, KEEP, SECRET, SERVICE, bare, config_map, manifest, secret, service
 
 
@@ -76,3 +77,20 @@ async def test_a_component_reads_what_its_dependency_observed(world):
         "clusterIP"
     ]
     assert await world.events() == []
+
+
+async def test_a_components_function_can_see_what_exists_and_annotate_the_owner_ahead_of_any_step(world):
+    controller = bare()
+
+    @controller.components
+    async def choose(widget, context):
+        names = [each.name for each in (await context.observe()).inventory] or [widget.spec["page"]]
+        page = Component("page", lambda _: [config_map(name) for name in names])
+        return ComponentSet([page], annotations={"example.com/chosen": names[0]})
+
+    await world.create(page="first")
+    async with world.operator(controller):
+        await world.ready()
+        await world.edit(page="second")
+        assert (await world.ready())["metadata"]["annotations"]["example.com/chosen"] == "first"
+    assert [each.name for each in world.writes() if not each.subresource] == ["w", "first"]
