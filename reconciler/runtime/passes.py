@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -64,12 +64,14 @@ class Runtime:
         return ready
 
     @asynccontextmanager
-    async def in_cluster(self, kubeconfig: bytes) -> AsyncIterator["Runtime"]:
+    async def in_cluster(self, kubeconfig: bytes, allowed_addresses: Sequence[str] = ()) -> AsyncIterator["Runtime"]:
         """The same for another cluster, with caches of its own, and with writes behind the same leadership check.
 
-        The kubeconfig may be a tenant's, so one that names a file or a plugin raises `ConfigurationError`.
+        The kubeconfig may be a tenant's, so one that names a file or a plugin raises `ConfigurationError`. One
+        that leads to plain HTTP, or to a local address outside `allowed_addresses`, raises `AddressRefused`.
         """
-        async with Connection.open(kubeconfig, agent=self.client.field_manager) as connection:
+        agent = self.client.field_manager
+        async with Connection.open(kubeconfig, agent=agent, allowed_addresses=allowed_addresses) as connection:
             client = Client(connection, self.client.field_manager)
             client.before_write = self.check_leadership
             async with Cache.open(client) as cache:
