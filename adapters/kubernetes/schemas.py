@@ -16,7 +16,7 @@ from reconciler import ApiError, Client, Kind, KindName
 _FRESH_SECONDS = 60.0
 # The document follows a new CRD within moments. An aggregated API may publish none.
 _PAUSES = (0.0, 0.1, 0.3, 0.6, 2.0)
-_SIGNS_OF_READINESS = {"conditions", "observedGeneration", "phase", "state", "ready"}
+_SIGNS_OF_READINESS = {"conditions", "observedGeneration", "phase", "state", "ready", "readyToUse"}
 
 
 class _Components(msgspec.Struct):

@@ -1,6 +1,11 @@
-"""Whether a live object is available, and whether it has rolled out, after the conventions of kstatus. Pure."""
+"""Whether a live object is available, and whether it has rolled out. Pure.
 
-from collections.abc import Callable
+Built-in kinds follow kstatus. Other kinds are judged by the words that operators commonly put in a status. Only a word
+that is known to mean trouble counts against an object, or an unknown one could hold its dependents for ever.
+"""
+
+import re
+from collections.abc import Callable, Iterator
 
 from adapters.kubernetes.objects import marks
 from adapters.kubernetes.objects.marks import Identity
@@ -8,6 +13,27 @@ from reconciler import Object, Readiness
 
 _READY = Readiness()
 _NOT_SEEN = "has a change that its controller has not seen yet"
+
+# The first of these conditions that an object has speaks for the whole of it.
+_SUMMARIES = ("Ready", "Available", "Succeeded", "Healthy", "Programmed", "Established")
+# These say whether the latest spec has taken effect. What ran before may well be running still.
+_APPLIED = ("Synced", "ACK.ResourceSynced", "Reconciled", "ReconcileSuccess", "Programmed")
+_BAD_IF_FALSE = ("Healthy", "Accepted", "Valid", "Installed")
+_BAD_IF_TRUE = (
+    *("NotReady", "Degraded", "Failed", "Failure", "Error", "ErrorOccurred", "Invalid", "InvalidSpec"),
+    *("ReconcileError", "ACK.Terminal"),
+)
+_FLAGS = ("ready", "readyToUse", "healthy")
+_STATES = ("phase", "state", "status", "health", "currentState", "updateStatus", "PostgresClusterStatus")
+# These match a state in lower case, with a space between its words.
+_FAILED = re.compile(
+    r"(?<!\bno )\b(failed|failure|failing|error|errored|invalid|degraded|unhealthy|unrecoverable)\b|^red$"
+)
+_UNFINISHED = re.compile(
+    r"^(pending|new|unknown|unavailable|missing|queued)$|\b(not ready|in progress|progressing|reconciling|upgrading)\b"
+    r"|^(waiting|creating|provisioning|initiali[sz]ing|starting|restarting|setting up|bootstrapping|installing"
+    r"|deploying|applying|updating|scaling (up|down)|restoring|terminating|deleting)\b"
+)
 
 
 def readiness_of(live: Object, *, awaits_report: bool = False) -> Readiness:
@@ -20,7 +46,7 @@ def readiness_of(live: Object, *, awaits_report: bool = False) -> Readiness:
         remedy = f"if it never will, annotate it with {marks.READINESS}: disabled"
         return Readiness(f"waits for its controller to report a status, such as a Ready condition; {remedy}")
     status = _status(live)
-    own = _BY_KIND.get(Identity.of(live).kind, _by_conditions)(live, status)
+    own = _BY_KIND.get(Identity.of(live).kind, _by_convention)(live, status)
     if _is_behind(live, status.get("observedGeneration")):
         # Whatever failure the status shows is the previous spec's.
         return Readiness(own.unavailable, _NOT_SEEN)
@@ -33,9 +59,9 @@ def readiness_of(live: Object, *, awaits_report: bool = False) -> Readiness:
 
 def is_silent(live: Object) -> bool:
     """Whether no controller has said anything about the object yet."""
-    return not any(
-        value not in (None, "", [], {}) for key, value in _status(live).items() if key != "observedGeneration"
-    )
+    said = {key: value for key, value in _status(live).items() if value not in (None, "", [], {})}
+    # A schema may give a default, such as Flux's -1, before any controller has looked.
+    return not said or (said.keys() == {"observedGeneration"} and _is_behind(live, said["observedGeneration"]))
 
 
 def condition(status: Object, name: str) -> Object:
@@ -111,8 +137,11 @@ def _job(live: Object, status: Object) -> Readiness:
 def _pod(live: Object, status: Object) -> Readiness:
     if status.get("phase") == "Failed":
         return Readiness("failed", error=f"failed: {_explain(status)}")
-    ready = status.get("phase") == "Succeeded" or condition(status, "Ready").get("status") == "True"
-    return _READY if ready else Readiness("is not ready")
+    if status.get("phase") == "Succeeded":
+        return _READY
+    if live["spec"].get("restartPolicy") in ("Never", "OnFailure"):
+        return Readiness("has not finished")
+    return _READY if condition(status, "Ready").get("status") == "True" else Readiness("is not ready")
 
 
 def _claim(live: Object, status: Object) -> Readiness:
@@ -127,17 +156,71 @@ def _crd(live: Object, status: Object) -> Readiness:
 
 
 def _api_service(live: Object, status: Object) -> Readiness:
-    return _by_conditions(live, status) if condition(status, "Available") else Readiness("is not available yet")
+    return _by_convention(live, status) if condition(status, "Available") else Readiness("is not available yet")
 
 
-def _by_conditions(live: Object, status: Object) -> Readiness:
-    found = condition(status, "Ready") or condition(status, "Available")
-    if not found:
-        return _READY
+def _by_convention(live: Object, status: Object) -> Readiness:
+    summary = next(filter(None, (condition(status, name) for name in _SUMMARIES)), {})
+    findings = [*_from_conditions(live, status, summary), *_from_fields(status, summary)]
     return Readiness(
-        "" if found.get("status") == "True" else f"is not {found['type'].lower()}: {_explain(found)}",
-        _NOT_SEEN if _is_behind(live, found.get("observedGeneration")) else "",
+        next((each.unavailable for each in findings if each.unavailable), ""),
+        next((each.rolling_out for each in findings if each.rolling_out), ""),
+        next((each.error for each in findings if each.error), ""),
     )
+
+
+def _from_conditions(live: Object, status: Object, summary: Object) -> Iterator[Readiness]:
+    def is_stale(found: Object) -> bool:
+        return _is_behind(live, found.get("observedGeneration"))
+
+    def says(found: Object) -> str:
+        return f"has {found['type']}={found.get('status')}: {_explain(found)}"
+
+    if summary and not _is(summary, "True"):
+        is_adjective = summary["type"] != "Succeeded"
+        yield Readiness(f"is not {summary['type'].lower()}: {_explain(summary)}" if is_adjective else says(summary))
+    applied = [found for name in _APPLIED if (found := condition(status, name))]
+    if any(map(is_stale, (summary, *applied))):
+        yield Readiness(rolling_out=_NOT_SEEN)
+    faults = [found for found in applied if not _is(found, "True")]
+    for names, bad in ((_BAD_IF_FALSE, "False"), (_BAD_IF_TRUE, "True")):
+        # Some controllers leave an earlier spec's fault in the list when they report on the next.
+        present = [condition(status, name) for name in names]
+        faults += (each for each in present if _is(each, bad) and not (summary and is_stale(each)))
+    if (progress := condition(status, "Progressing")).get("reason") == "ProgressDeadlineExceeded":
+        faults.append(progress)
+    yield from (_unfinished(says(each), summary) for each in faults)
+
+
+def _from_fields(status: Object, summary: Object) -> Iterator[Readiness]:
+    cause = next(
+        (f": {text}" for key in ("message", "reason") if isinstance(text := status.get(key), str) and text), ""
+    )
+    for field in _STATES:
+        value = status.get(field)
+        # As in Argo CD's `health: {status: Degraded}`.
+        state = value.get("status") if isinstance(value, dict) else value
+        if isinstance(state, str):
+            words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", state)).lower()
+            finding = f"has {field} {state}{cause}"
+            if _FAILED.search(words):
+                yield Readiness(finding, error=finding)
+            elif _UNFINISHED.search(words):
+                yield _unfinished(finding, summary)
+    # A flag beside a Ready condition is often a deprecated one, which nothing sets any more.
+    if summary.get("type") != "Ready":
+        yield from (
+            Readiness(f"has {flag}: false{cause}") for flag in _FLAGS if str(status.get(flag)).lower() == "false"
+        )
+
+
+def _unfinished(finding: str, summary: Object) -> Readiness:
+    """Where there is a summary, that says whether the object is available meanwhile."""
+    return Readiness(rolling_out=finding) if _is(summary, "True") else Readiness(finding)
+
+
+def _is(found: Object, value: str) -> bool:
+    return str(found.get("status")).lower() == value.lower()
 
 
 def _status(live: Object) -> Object:
@@ -146,6 +229,9 @@ def _status(live: Object) -> Object:
 
 
 def _is_behind(live: Object, observed: object) -> bool:
+    # Argo Rollouts, among others, gives the number as text.
+    if isinstance(observed, str) and re.fullmatch(r"[0-9]{1,18}", observed):
+        observed = int(observed)
     return isinstance(observed, int) and observed < live["metadata"].get("generation", 0)
 
 

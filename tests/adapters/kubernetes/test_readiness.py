@@ -85,7 +85,10 @@ async def test_workloads_that_update_on_delete_are_ready_with_their_old_pods(wor
 
 async def test_a_kind_that_reports_is_awaited_until_it_does_or_is_annotated(world):
     group = f"{world.namespace}.example.com"
-    gadget, status = f"{group}/v1/Gadget", typed(conditions={"type": "array", "items": FREE_FORM})
+    gadget, status = (
+        f"{group}/v1/Gadget",
+        typed(conditions={"type": "array", "items": FREE_FORM}, observedGeneration={"type": "integer"}),
+    )
     await world.apply(crd(group, schema=typed(status=status), subresources={"status": {}}))
     parts = [part("db", manifest(gadget, "a"), manifest(gadget, "b")), part("app", config_map("app"), dependsOn=["db"])]
     async with world.operator(spelled_out()):
@@ -96,4 +99,10 @@ async def test_a_kind_that_reports_is_awaited_until_it_does_or_is_annotated(worl
         await world.reports("WaitingForRolloutComplete", "annotate it with reconciler.dev/readiness: disabled")
         assert await world.get(CONFIG_MAP, "app") is None
         await world.patch(gadget, "b", {"metadata": {"annotations": {"reconciler.dev/readiness": "disabled"}}})
+        await world.ready()
+
+        failed = [{"type": "Ready", "status": "True"}, {"type": "Synced", "status": "False", "reason": "Refused"}]
+        await world.patch(gadget, "a", {"status": {"conditions": failed}}, "status")
+        await world.reports("WaitingForRolloutComplete", "/a has Synced=False: Refused")
+        await world.patch(gadget, "a", {"status": {"conditions": None, "observedGeneration": 1}}, "status")
         await world.ready()

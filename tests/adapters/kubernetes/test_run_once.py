@@ -69,6 +69,11 @@ async def test_a_pod_that_does_not_restart_runs_again_for_any_change_to_its_spec
         for image, args in (("a:1", []), ("a:2", []), ("a:2", ["again"])):
             spec = {"restartPolicy": "Never", "containers": [{"name": "main", "image": image, "args": args}]}
             await world.edit(components=[part("a", manifest("v1/Pod", "a", spec=spec))])
+            await world.exists(
+                "v1/Pod", "a", lambda pod: pod["metadata"]["uid"] not in uids and pod["status"]["phase"] == "Running"
+            )
+            await world.reports("WaitingForRolloutComplete", "a has not finished")
+            await world.patch("v1/Pod", "a", {"status": {"phase": "Succeeded"}}, "status")
             await world.ready()
             uids.add(await world.uid("v1/Pod", "a"))
     assert len(uids) == 3
