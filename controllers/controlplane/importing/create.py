@@ -9,12 +9,13 @@ from typing import Annotated
 import typer
 
 from controllers.controlplane.expressions.template import escape
-from controllers.controlplane.importing import namespaces, ordering, rbac, splitting
+from controllers.controlplane.importing import namespaces, ordering, rbac, sharing, splitting
 from controllers.controlplane.importing.kinds import Kinds, title
 from reconciler import Object, ReconcileError, read_manifests, to_yaml
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+_MOST_NAMED = 5
 
 
 def create_blueprint(
@@ -52,10 +53,13 @@ def create_blueprint(
     for group in groups:
         group.manifests = escape(group.manifests)
     if not allowed:
-        _confine(groups, manifests, kinds, may_rewrite=not is_folder)
+        _confine(groups, manifests, kinds, is_printed=not is_folder)
     elif (named := namespaces.named(manifests)) and not set(named) & set(allowed):
         remedy = f"if it is meant for {allowed[0]}, render it so, as with `helm template --namespace {allowed[0]}`"
         _warn(f"this stack's objects go in {', '.join(named)}, wherever its ControlPlane is; {remedy}")
+    if allowed and not is_folder and (values := list(sharing.secret_values(manifests))):
+        remedy = "if a chart made any at random, give it as a value, or the next import replaces it"
+        _warn(f"the Blueprint holds {_some(values)}, for every ControlPlane that it allows; {remedy}")
 
     selector = {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": allowed}]}
     printed = splitting.blueprints(
@@ -121,23 +125,45 @@ def _folders(directory: Path) -> dict[str, list[Object]]:
     return folders
 
 
-def _confine(groups: Sequence[ordering.Group], manifests: Sequence[Object], kinds: Kinds, *, may_rewrite: bool) -> None:
+def _confine(groups: Sequence[ordering.Group], manifests: Sequence[Object], kinds: Kinds, *, is_printed: bool) -> None:
     """With no cluster scope, make the stack fit any namespace, or say why it will not."""
     if need := namespaces.need_for_cluster_scope(manifests, kinds):
-        _warn(
-            f"this stack needs cluster scope: {need}; pass --allow-namespace NAMESPACE, or set spec.allowClusterScope"
-        )
-    elif not may_rewrite:
-        for each in (each for each in manifests if each["metadata"].get("namespace")):
-            remedy = "remove that to have it follow each ControlPlane, or set spec.allowClusterScope"
-            _warn(f"{title(each)} names the namespace {each['metadata']['namespace']}; {remedy}")
+        if is_printed:
+            # Objects that name no namespace go to each ControlPlane's, even here.
+            _refuse_sharing([each for each in manifests if not each["metadata"].get("namespace")], ())
+        _warn(f"this stack needs cluster scope: {need}; pass --allow-namespace NAMESPACE")
+    elif is_printed:
+        own = namespaces.own(manifests)
+        # Of several, there is no telling which is the stack's.
+        for group in groups if len(own) == 1 else ():
+            group.manifests = [namespaces.following(each, own[0]) for each in group.manifests]
+        _refuse_sharing([manifest for group in groups for manifest in group.manifests], own)
+        if own:
+            typer.echo(f"note: each ControlPlane's own namespace takes the place of {own[0]}", err=True)
     else:
-        for namespace in namespaces.named(manifests):
-            typer.echo(f"note: each ControlPlane's own namespace takes the place of {namespace}", err=True)
-            for group in groups:
-                group.manifests = namespaces.following(group.manifests, namespace)
-                for each in (each for each in group.manifests if namespaces.mentions(each, namespace)):
-                    _warn(f"{title(each)} still seems to refer to the namespace {namespace}")
+        for each in (each for each in manifests if each["metadata"].get("namespace")):
+            remedy = "remove that to have it follow each ControlPlane, or pass --allow-namespace"
+            _warn(f"{title(each)} names the namespace {each['metadata']['namespace']}; {remedy}")
+
+
+def _refuse_sharing(manifests: Sequence[Object], own: Sequence[str]) -> None:
+    faults = []
+    if values := list(sharing.secret_values(manifests)):
+        faults.append(f"every tenant would get the same secret value in {_some(values)}")
+    for namespace in own:
+        if fields := list(sharing.mentions(manifests, namespace)):
+            faults.append(f"every tenant would refer to the namespace {namespace} in {_some(fields)}")
+    if faults:
+        raise ReconcileError(
+            f"{'; and '.join(faults)}. To run the stack as it is in one namespace, pass --allow-namespace "
+            f"{own[0] if own else 'NAMESPACE'}. To give each tenant its own, import it from a folder, and in the "
+            "printed Blueprint write ${{ generated('password', 24) }} or ${{ metadata.namespace }} in those fields. "
+            "--chart, to render a chart for each tenant, is not available yet"
+        )
+
+
+def _some(fields: Sequence[str]) -> str:
+    return ", ".join(fields[:_MOST_NAMED]) + (f" and {len(fields) - _MOST_NAMED} more" if fields[_MOST_NAMED:] else "")
 
 
 def _warn(message: str) -> None:

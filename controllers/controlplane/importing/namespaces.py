@@ -1,17 +1,50 @@
 """Where an imported stack's objects go. Pure."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from controllers.controlplane.importing.kinds import Kinds, title
 from reconciler import Object
 
+Path = tuple[str | int, ...]
+
 _OWN = "${{ metadata.namespace }}"
+_NAME_LABEL = "kubernetes.io/metadata.name"
+_KUBERNETES_SETTING = re.compile(r"(.*(pod|watch|k8s|kube|kubernetes|release|operator).?)?namespaces?")
+_TOP_LEVEL_DOMAINS = ("com", "org", "net", "io", "dev", "local", "internal")
 
 
 def named(manifests: Sequence[Object]) -> list[str]:
     return sorted({str(each["metadata"]["namespace"]) for each in manifests if each["metadata"].get("namespace")})
+
+
+def own(manifests: Sequence[Object]) -> list[str]:
+    """The namespace that a stack was rendered for. Many charts give it only where they refer to their own objects."""
+    if found := named(manifests):
+        return found
+    accounts = names_of(manifests, "ServiceAccount")
+    lists = (each["subjects"] for each in manifests if isinstance(each.get("subjects"), list))
+    subjects = (each for each in chain(*lists) if isinstance(each, dict) and each.get("kind") == "ServiceAccount")
+    guesses = {str(each.get("namespace") or "") for each in subjects if each.get("name") in accounts}
+    for service in names_of(manifests, "Service"):
+        address = re.compile(rf"(?<![\w-]){re.escape(service)}\.([a-z0-9-]+)(?:\.svc\b|:\d)")
+        addressed = {each for manifest in manifests for _, text in texts(manifest) for each in address.findall(text)}
+        guesses |= addressed.difference(_TOP_LEVEL_DOMAINS)
+    return sorted(guesses - {""})
+
+
+def names_of(manifests: Sequence[Object], kind: str) -> list[str]:
+    return [each["metadata"]["name"] for each in manifests if each["kind"] == kind]
+
+
+def texts(tree: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(tree, str):
+        yield path, tree
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
+    for key, item in items:
+        yield from texts(item, (*path, key))
 
 
 def need_for_cluster_scope(manifests: Sequence[Object], kinds: Kinds) -> str:
@@ -21,25 +54,26 @@ def need_for_cluster_scope(manifests: Sequence[Object], kinds: Kinds) -> str:
     return f"it has objects in the namespaces {', '.join(spread)}" if (spread := named(manifests))[1:] else ""
 
 
-def following(tree: Any, namespace: str, key: str = "") -> Any:
-    """An escaped manifest, with each sure mention of the namespace made to follow the ControlPlane."""
+def following(tree: Any, namespace: str, path: Path = ()) -> Any:
+    """An escaped manifest, with each field that holds just the namespace made to follow the ControlPlane."""
     if isinstance(tree, dict):
-        # An environment variable says what it holds in its name.
-        return {k: following(v, namespace, str(tree.get("name")) if k == "value" else k) for k, v in tree.items()}
+        return {key: following(item, namespace, (*path, meaning(tree, key))) for key, item in tree.items()}
     if isinstance(tree, list):
-        return [following(item, namespace, key) for item in tree]
-    if not isinstance(tree, str):
-        return tree
-    if tree == namespace and key.lower().endswith(("namespace", "namespaces", "kubernetes.io/metadata.name")):
-        return _OWN
-    word = re.escape(namespace)
-    return re.sub(rf"(?<=\.){word}(?=\.svc\b)|(?<=namespace=){word}(?![\w.-])", _OWN, tree)
+        return [following(item, namespace, path) for item in tree]
+    return _OWN if tree == namespace and _is_namespace_field(path, namespace) else tree
 
 
-def mentions(tree: Any, namespace: str) -> bool:
-    """Whether something that reads as an address in the namespace is left, as `db.shop:5432` or `shop/db` does."""
-    if isinstance(tree, str):
-        word = re.escape(namespace)
-        return bool(re.search(rf"\w\.{word}(?![\w.-])|(?:^|[=\s]){word}/\w|(?i:namespace)\W{{1,4}}{word}\b", tree))
-    items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    return any(mentions(item, namespace) for item in items)
+def meaning(parent: Object, key: str) -> str:
+    """An environment variable says what it holds in its name, and a selector's expression in its key."""
+    return str(parent.get({"value": "name", "values": "key"}.get(key, ""), key))
+
+
+def _is_namespace_field(path: Path, namespace: str) -> bool:
+    parent, key = str(path[-2]) if path[1:] else "", str(path[-1]).lower()
+    if namespace == "default" and parent in ("env", "data"):
+        # An application may have namespaces of its own, and one of those is usually called `default` too.
+        return bool(_KUBERNETES_SETTING.fullmatch(key))
+    return key.endswith(("namespace", "namespaces", _NAME_LABEL)) or (parent, key) == (
+        "namespaceSelector",
+        "matchnames",
+    )

@@ -5,7 +5,7 @@ from controllers.controlplane.importing.create import create_blueprint
 from controllers.main import operator
 from reconciler import ReconcileError, to_yaml
 from reconciler.kube.files import FileError
-from tests.fixtures.widgets import CONFIG_MAP, config_map
+from tests.fixtures.widgets import CONFIG_MAP, SECRET, config_map, manifest
 
 PLAIN = to_yaml([config_map("a")])
 
@@ -32,6 +32,13 @@ def test_each_sub_folder_becomes_a_component_and_the_folder_gives_the_name(tmp_p
 def test_a_manifest_that_names_a_namespace_draws_a_warning(tmp_path, capsys):
     create_blueprint(folder(tmp_path / "shop", {"a/a.yaml": to_yaml([config_map("a", namespace="prod")])}))
     assert "ConfigMap a names the namespace prod" in capsys.readouterr().err
+
+
+def test_a_folder_keeps_its_secret_values_and_addresses(tmp_path, capsys):
+    secret = manifest(SECRET, "a", namespace="prod", stringData={"url": "db.prod.svc"})
+    create_blueprint(folder(tmp_path / "shop", {"a/a.yaml": to_yaml([secret])}))
+    [component] = yaml.safe_load(capsys.readouterr().out)["spec"]["components"]
+    assert component["resources"] == [{"manifest": secret}]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from reconciler import to_yaml
 from reconciler.testing import render
 from tests.controllers.controlplane.planes import order, running
 from tests.controllers.invoking import invoke_shipped
-from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, config_map, crd, manifest, workload
+from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, SECRET, config_map, crd, manifest, workload
 from tests.world import grant
 
 RBAC = "rbac.authorization.k8s.io"
@@ -72,16 +72,103 @@ def test_a_chart_gets_the_order_that_helm_would_give_it_and_what_is_not_for_inst
         assert text in ending.err
 
 
-def test_a_chart_for_one_namespace_follows_each_control_plane(create):
-    data = {"url": "http://db.demo.svc:80", "flag": "--namespace=demo", "word": "demo", "short": "db.demo:80"}
-    subjects = [{"kind": "ServiceAccount", "name": "demo", "namespace": "demo"}]
-    binding = manifest(f"{RBAC}/v1/RoleBinding", "b", namespace="demo", subjects=subjects)
-    [blueprint], ending = create([config_map("a", namespace="demo", **data), binding])
+def for_tenant(blueprint):
     plane = {"metadata": {"name": "w", "namespace": "acme"}, "spec": {"blueprint": "shop"}}
-    settings, binding = render(control_planes, plane, [blueprint])["config"]
-    assert settings["data"] == data | {"url": "http://db.acme.svc:80", "flag": "--namespace=acme"}
-    assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "demo", "namespace": "acme"}]
-    assert "ConfigMap a still seems to refer to the namespace demo" in ending.err
+    return {each["kind"]: each for part in render(control_planes, plane, [blueprint]).values() for each in part}
+
+
+def service(namespace=None):
+    return manifest("v1/Service", "db", **{"namespace": namespace} if namespace else {})
+
+
+@pytest.mark.parametrize("own", ["default", "shop"])
+def test_namespace_fields_follow_each_control_plane_and_text_stays_as_it_is(create, own):
+    data = {
+        "api": "https://kubernetes.default.svc:443",
+        "word": own,
+        "others": f"{own}-web www.{own}.com db.other.svc /var/lib/{own}/data {own}/web:1.0",
+    }
+    subjects = [{"kind": "ServiceAccount", "name": own, "namespace": each} for each in (own, "monitoring")]
+    selector = {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [own]}]}
+    container = {"image": f"{own}/web", "env": [{"name": "POD_NAMESPACE", "value": own}]}
+    stack = [
+        config_map("a", namespace=own, **data),
+        manifest(SECRET, "filled-in-later", data={"tls.key": ""}, stringData={"token": None}),
+        manifest(f"{RBAC}/v1/RoleBinding", "b", subjects=subjects),
+        manifest(
+            "networking.k8s.io/v1/NetworkPolicy", "p", spec={"ingress": [{"from": [{"namespaceSelector": selector}]}]}
+        ),
+        manifest("monitoring.coreos.com/v1/PodMonitor", "m", spec={"namespaceSelector": {"matchNames": [own]}}),
+        workload("web", container=container),
+    ]
+    [blueprint], _ = create(stack)
+    rendered = for_tenant(blueprint)
+    assert (rendered["ConfigMap"]["metadata"]["namespace"], rendered["ConfigMap"]["data"]) == ("acme", data)
+    assert rendered["RoleBinding"]["subjects"] == [subjects[0] | {"namespace": "acme"}, subjects[1]]
+    assert '"values": ["acme"]' in json.dumps(rendered["NetworkPolicy"])
+    assert rendered["PodMonitor"]["spec"]["namespaceSelector"] == {"matchNames": ["acme"]}
+    [web] = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert (web["image"], web["env"]) == (f"{own}/web", [{"name": "POD_NAMESPACE", "value": "acme"}])
+
+
+@pytest.mark.parametrize("own", ["default", "db", "first"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "db.NS:5432",
+        "db.NS",
+        "cache.NS:6379",
+        "redis://cache.NS/0",
+        "host = cache.NS.svc.cluster.local\n",
+        "search NS.svc.cluster.local",
+        "--namespace=NS",
+        "--watch-namespaces=other,NS",
+        "kubectl get pods -n NS",
+        'up{namespace="NS"}',
+        "--certificate=NS/tls",
+        "system:serviceaccount:NS:web",
+    ],
+)
+def test_text_that_refers_to_the_stacks_own_namespace_is_refused(create, own, text):
+    printed, ending = create([service(own), config_map("a", setting=text.replace("NS", own))])
+    assert (printed, ending.code) == ([], 1)
+    assert f"refer to the namespace {own} in data.setting of ConfigMap a." in ending.error
+
+
+@pytest.mark.parametrize(
+    ("stack", "field"),
+    [
+        ([service("first"), config_map("a", tenant="first")], "data.tenant"),
+        ([service(), config_map("a", url="db.first:5432")], "data.url"),
+        (
+            [service("first"), manifest(CONFIG_MAP, "a", binaryData={"a.bin": "ZGIuZmlyc3Q6MQ=="})],
+            'binaryData["a.bin"]',
+        ),
+        ([service("default"), workload("a", container={"args": ["-n", "default"]})], "containers[0].args[1]"),
+        ([service("default"), config_map("a", TEMPORAL_NAMESPACE="default")], "data.TEMPORAL_NAMESPACE"),
+    ],
+)
+def test_a_reference_is_found_wherever_it_is(create, stack, field):
+    assert f"{field} of " in create(stack)[1].error
+
+
+def test_a_stack_that_gives_its_namespace_only_for_its_own_account_follows_too(create):
+    subjects = [{"kind": "ServiceAccount", "name": "web", "namespace": "first"}]
+    stack = [manifest("v1/ServiceAccount", "web"), manifest(f"{RBAC}/v1/RoleBinding", "b", subjects=subjects)]
+    [blueprint], _ = create(stack)
+    assert for_tenant(blueprint)["RoleBinding"]["subjects"][0]["namespace"] == "acme"
+
+
+@pytest.mark.parametrize("beside", [[], [service("first")], [manifest(CLUSTER_ROLE, "a")]])
+def test_a_secret_value_is_refused_unless_the_namespaces_are_named(create, beside):
+    stack = [*beside, manifest(SECRET, "login", data={"key": "aHVudGVyMg=="}, stringData={"password": "hunter2"})]
+    printed, ending = create(stack)
+    assert (printed, ending.code) == ([], 1)
+    assert "the same secret value in data.key of Secret login, stringData.password of Secret login" in ending.error
+    assert all(way_on in ending.error for way_on in ("--allow-namespace", "--chart", "generated("))
+    printed, allowed = create(stack, "--allow-namespace=first")
+    assert "hunter2" in json.dumps(printed)
+    assert not any(value in ending.err + allowed.err for value in ("hunter2", "aHVudGVyMg"))
 
 
 def test_a_large_stack_is_split_into_blueprints_that_are_each_valid(create):
