@@ -55,6 +55,8 @@ def failing_as(message: str) -> Iterator[None]:
     """The errors of the library and of the parsers are of any type, and can quote a credential."""
     try:
         yield
+    except ConfigurationError:
+        raise
     except Exception as error:
         mark, reason = getattr(error, "problem_mark", None), getattr(error, "strerror", None)
         detail = f" (line {mark.line + 1})" if mark else f": {reason}" if reason else ""

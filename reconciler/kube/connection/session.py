@@ -12,10 +12,10 @@ from urllib.parse import quote, urlencode
 import aiohttp
 import anyio
 from kubernetes_asyncio.client import ApiClient, Configuration
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from yarl import URL
 
 from reconciler.kube.connection.kubeconfig import PEM_FIELDS, Fields, SocketFactory, failing_as
+from reconciler.kube.connection.oidc import VerifyingLoader
 from reconciler.kube.errors import ConfigurationError
 
 _CONNECT_SECONDS = 10.0
@@ -125,7 +125,7 @@ async def _configuration(fields: Fields, proxy: URL | None) -> Configuration:
     configuration = Configuration()
     with failing_as("its auth-provider gave no token; log in again, or use an exec plugin"):
         with anyio.fail_after(_PROVIDER_TIMEOUT):
-            await KubeConfigLoader(document, "only").load_and_set(configuration)
+            await VerifyingLoader(document, "only").load_and_set(configuration)
         if "auth-provider" in fields and not configuration.api_key:
             raise LookupError("the library ignores a provider that it does not know")
     # With trust_env, aiohttp would look for a proxy at every request, and knows no address ranges in NO_PROXY.
