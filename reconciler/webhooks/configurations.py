@@ -17,6 +17,11 @@ PORT, SERVICE_PORT = 9443, 443
 
 _TIMEOUT_SECONDS = 10
 _SCALABLE = ("Deployment.apps", "StatefulSet.apps", "ReplicaSet.apps", "ReplicationController")
+_CONTROL_PLANE = tuple(
+    f"system:{each}" for each in ("apiserver", "kube-controller-manager", "kube-scheduler", "cloud-controller-manager")
+)
+# The controller manager gives each of its controllers a service account in kube-system.
+_EXEMPT_GROUPS = ("system:nodes", "system:serviceaccounts:kube-system")
 _OUR_MARK = r"'(^|\\.)reconciler\\.dev/(journal|status|served|conversion)$'"
 
 
@@ -66,6 +71,8 @@ class Endpoint:
     namespace: str
     """Of the Service and the Secret."""
     url: str = ""
+    account: str = ""
+    """The user name of the service account under which the operator runs, if it runs under one."""
 
     def client_config(self, path: str) -> Object:
         service = {"namespace": self.namespace, "name": object_name(self.operator), "path": path, "port": SERVICE_PORT}
@@ -83,19 +90,20 @@ def webhooks(
     verb = "mutate" if kind == MUTATING else "validate"
     return [
         {
-            "name": f"{verb}.{name}.{endpoint.operator}.reconciler.dev",
+            "name": f"{verb}.{prefix}{name}.{endpoint.operator}.reconciler.dev",
             "clientConfig": endpoint.client_config(f"/{verb}/{hooks.resource}") | {"caBundle": bundle},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "matchPolicy": "Equivalent",
             "timeoutSeconds": _TIMEOUT_SECONDS,
             **({"reinvocationPolicy": "Never"} if kind == MUTATING else {}),
-            **_reach(hooks, endpoint, home, namespaces),
+            **reach,
             **target,
         }
         for hooks in served
         if (hooks.mutators if kind == MUTATING else hooks.validates)
         for name, target in _targets(hooks, scale=kind == VALIDATING and _has_scale(hooks))
+        for prefix, reach in _by_requester(hooks, endpoint, home, _reach(hooks, endpoint, home, namespaces))
     ]
 
 
@@ -131,10 +139,29 @@ def _reach(hooks: Hooks, endpoint: Endpoint, home: str, namespaces: Sequence[str
             else conditions
         )
     requirements = [{"key": "kubernetes.io/metadata.name", "operator": k, "values": v} for k, v in limits.items() if v]
-    # No selector spares a Node or a ClusterRole that the operator itself needs.
-    cannot_be_spared = existing and not kind.namespaced and kind.name.unversioned != "Namespace"
     return {
         "namespaceSelector": {"matchExpressions": requirements} if requirements else {},
         "matchConditions": conditions,
-        "failurePolicy": "Ignore" if cannot_be_spared else "Fail",
+        "failurePolicy": "Fail",
     }
+
+
+def exempts_requesters(hooks: Hooks) -> bool:
+    """No namespace selector spares a Node or a ClusterRole that the operator needs in order to start."""
+    return hooks.model.definition.existing and not hooks.kind.namespaced and hooks.kind.name.unversioned != "Namespace"
+
+
+def _by_requester(hooks: Hooks, endpoint: Endpoint, home: str, reach: Object) -> Iterator[tuple[str, Object]]:
+    """Those who bring the operator back get an entry of their own, which judges them only while a replica answers."""
+    if not exempts_requesters(hooks):
+        yield "", reach
+        return
+    name = endpoint.operator
+    users = sorted({*_CONTROL_PLANE, f"system:serviceaccount:{home}:{name}", endpoint.account} - {""})
+    exempt = f"request.userInfo.username in {json.dumps(users)}"
+    exempt += f" || request.userInfo.?groups.orValue([]).exists(group, group in {json.dumps(_EXEMPT_GROUPS)})"
+    if hooks.kind.name.group == "rbac.authorization.k8s.io":
+        exempt += f" || request.?name.orValue('') in {json.dumps([name, f'{name}-extensions', object_name(name)])}"
+    for prefix, expression, policy in (("", f"!({exempt})", "Fail"), ("system.", exempt, "Ignore")):
+        conditions = [*reach["matchConditions"], {"name": "requester", "expression": expression}]
+        yield prefix, reach | {"matchConditions": conditions, "failurePolicy": policy}

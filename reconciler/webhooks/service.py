@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 import anyio
 import structlog
@@ -71,6 +72,8 @@ async def serve_webhooks(served: Sequence[Hooks], leader: Client, term: Term) ->
         )
         for failures in itertools.count(1):
             try:
+                if any(map(configurations.exempts_requesters, served)):
+                    registration.endpoint = replace(endpoint, account=await _service_account(client))
                 await registration.renew(may_configure=True)
                 break
             except (ApiError, Unreachable) as error:
@@ -84,6 +87,13 @@ async def serve_webhooks(served: Sequence[Hooks], leader: Client, term: Term) ->
         yield
         await anyio.sleep(0 if url else _DRAIN_SECONDS)
         tasks.cancel_scope.cancel()
+
+
+async def _service_account(client: Client) -> str:
+    """Empty for a person, who is not exempt from the hooks merely for having started this process."""
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview", "metadata": {}}
+    user: str = (await client.create(review, dry_run=True))["status"]["userInfo"]["username"]
+    return user if user.startswith("system:serviceaccount:") else ""
 
 
 def _address(settings: Settings, in_cluster: bool, api_server: str) -> tuple[str, int]:

@@ -22,6 +22,7 @@ from reconciler import (
     Invalid,
     Model,
     Operator,
+    Rule,
     Status,
 )
 from reconciler.install.crds import gather_crds, install_crds
@@ -29,7 +30,7 @@ from reconciler.webhooks import admission, server
 from reconciler.webhooks.configurations import MUTATING, VALIDATING
 from tests.cli.invoking import invoke
 from tests.fixtures.widgets import DEPLOYMENT, SECRET, config_map, manifest, secret, workload
-from tests.world import condition, eventually, free_port, remove_owners
+from tests.world import condition, eventually, free_port, grant, remove_owners
 
 DISK = "admission.example.com/v1/Disk"
 
@@ -357,3 +358,41 @@ async def test_scaling_someone_elses_workload_is_judged_as_an_edit(admin, namesp
     await admin.create(body | {"metadata": body["metadata"] | {"namespace": namespace}})
     async with serving(Operator("capper", deployments), leader_election_namespace="kube-public"):
         await eventually(is_refused)
+
+
+async def test_a_hook_on_a_cluster_scoped_kind_fails_closed_but_for_those_who_bring_the_operator_back(
+    admin, cluster, namespace, serving
+):
+    class Node(ExistingResource, api_version="v1"):
+        pass
+
+    nodes = Controller(Node, selector=f"test={namespace}")
+
+    @nodes.validate
+    def named(node):
+        if node.metadata.name == "bad":
+            raise Invalid("metadata.name", "is bad")
+
+    def may_create(name, user="admin", *groups):
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"test": namespace}}}
+        who = (f"--as={user}", *(f"--as-group={each}" for each in ("system:masters", *groups)))
+        return bool(cluster.kubectl("create", "--dry-run=server", "-f-", *who, stdin=yaml.dump(node), check=False))
+
+    async def asking(*arguments):
+        return await anyio.to_thread.run_sync(may_create, *arguments)
+
+    async def refuses_bad():
+        return not await asking("bad")
+
+    kubelet, account = ("system:node:a", "system:nodes"), f"nodes-{namespace}"
+    kubeconfig = grant(cluster, account, [Rule("*", "*", ["*"])])
+    async with serving(Operator("nodes", nodes), kubeconfig=kubeconfig, leader_election_namespace=namespace):
+        await eventually(refuses_bad)
+        assert await asking("good")
+        assert not await asking("bad", *kubelet)
+    assert not may_create("good")
+    assert not may_create("good", "system:serviceaccount:default:other", "system:serviceaccounts:default")
+    assert may_create("good", *kubelet)
+    assert may_create("good", "system:kube-controller-manager")
+    assert may_create("good", "system:serviceaccount:kube-system:node-controller", "system:serviceaccounts:kube-system")
+    assert may_create("good", f"system:serviceaccount:default:{account}")
