@@ -33,7 +33,8 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
         leader_election_namespace: Annotated[
             str,
             typer.Option(
-                help="Where the Lease is. Default: the first --namespace by name, else the Pod's own, else default."
+                help="Where the Lease is. Default: where the operator is installed, else the first --namespace by "
+                "name, else the Pod's own, else default."
             ),
         ] = "",
         metrics_bind_address: Annotated[str, typer.Option(help="HOST:PORT for /metrics, or 0 for none.")] = "0",

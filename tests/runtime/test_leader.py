@@ -4,10 +4,12 @@ from contextlib import AsyncExitStack
 import anyio
 import pytest
 
-from reconciler import ObjectKey, Operator, Rule
+from reconciler import Client, ObjectKey, Operator, Rule, Settings
+from reconciler.install.rbac import binding, operator_role
 from reconciler.kube.errors import ConfigurationError
 from reconciler.runtime.process import leader
 from reconciler.runtime.process.leader import Election, LeadershipLost
+from reconciler.runtime.process.leases import LeaseFinder
 from reconciler.testing import DropRequest, FaultProxy, HoldRequest
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
 from tests.world import eventually
@@ -155,3 +157,31 @@ async def test_a_lease_expires_by_our_own_clock_whatever_time_is_written_on_it(w
     with anyio.fail_after(40):
         await election.acquire()
     election.check()
+
+
+async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, cluster, monkeypatch):
+    monkeypatch.setattr(leader, "RETRY_PERIOD", 0.2)
+    name = world.namespace
+    installed = Election(world.client, ObjectKey(world.namespace, name))
+    await installed.acquire()
+    role = operator_role(Operator(name, spelled_out()))
+
+    async def lease_for(client=world.client, controllers=(), **settings):
+        return await LeaseFinder(client, name, controllers, Settings(**settings)).find()
+
+    async with world.operator(spelled_out(), name=name, leader_elect=True, kubeconfig=cluster.kubeconfig):
+        await world.measures(1, "leader_election_master_status")
+        assert await lease_for() == ("default", name)
+        for each in (role, binding(role, name, world.namespace)):
+            await world.client.apply(each)
+        await world.measures(0, "leader_election_master_status")
+        await installed.release()
+        await world.measures(1, "leader_election_master_status")
+        assert (await world.get(LEASE, name))["spec"]["holderIdentity"]
+
+    await world.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    async with Client.connect(cluster.service_account_kubeconfig(world.namespace, name)) as own_rights:
+        assert await lease_for(own_rights) == installed.lease
+    assert await lease_for(controllers=["some"]) == installed.lease
+    assert await lease_for(leader_election_namespace="mine") == ("mine", name)
+    assert (await lease_for(namespace="shard")).namespace == "shard"

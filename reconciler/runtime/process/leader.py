@@ -9,6 +9,7 @@ Caveats: the clock does not count time for which the whole machine was suspended
 
 import secrets
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
@@ -19,12 +20,11 @@ import structlog
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ConfigurationError, Conflict, Forbidden, KubeError, NotFound
 from reconciler.kube.kinds import Object, ObjectKey
+from reconciler.runtime.process.leases import LEASE
 
 LEASE_SECONDS = 15
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
-
-_LEASE = "coordination.k8s.io/v1/Lease"
 
 log = structlog.get_logger()
 
@@ -35,9 +35,12 @@ class LeadershipLost(KubeError):
 
 
 class Election:
-    def __init__(self, client: Client, lease: ObjectKey) -> None:
+    def __init__(
+        self, client: Client, lease: ObjectKey, find: Callable[[], Awaitable[ObjectKey]] | None = None
+    ) -> None:
+        """`find` gives the Lease that counts now, if that can be another than `lease`."""
         self.lease = lease
-        self._client = client
+        self._client, self._find = client, find
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._renewed_at = float("-inf")
         self._seen: tuple[Object | None, float] = (None, 0.0)
@@ -79,7 +82,7 @@ class Election:
         if not self._claimed:
             return
         with anyio.move_on_after(RETRY_PERIOD, shield=True), suppress(KubeError):
-            lease = await self._client.get(_LEASE, self.lease.name, self.lease.namespace)
+            lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
             if lease and lease["spec"].get("holderIdentity") == self._identity:
                 await self._patch(lease, {"holderIdentity": None})
 
@@ -102,7 +105,12 @@ class Election:
         return True
 
     async def _claim(self) -> bool:
-        lease = await self._client.get(_LEASE, self.lease.name, self.lease.namespace)
+        if self._find and (found := await self._find()) != self.lease:
+            was_leading = self.is_held()
+            self.lease, self._renewed_at = found, float("-inf")
+            if was_leading:
+                return False
+        lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec: Object = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         if lease is None:
@@ -125,4 +133,4 @@ class Election:
 
     async def _patch(self, lease: Object, spec: Object) -> None:
         patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec}
-        await self._client.patch(_LEASE, self.lease.name, self.lease.namespace, patch)
+        await self._client.patch(LEASE, self.lease.name, self.lease.namespace, patch)

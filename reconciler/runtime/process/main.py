@@ -1,6 +1,5 @@
 """The life of an operator process: check the settings, connect, serve the endpoints, and run one term after another."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
@@ -13,15 +12,15 @@ from prometheus_client.metrics_core import Metric
 
 from reconciler.api.settings import Settings
 from reconciler.kube.client import Client
-from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigurationError, KubeError, RevisionsWentBackwards
-from reconciler.kube.kinds import ObjectKey, check_namespace
+from reconciler.kube.kinds import check_namespace
 from reconciler.kube.selectors import Selector
 from reconciler.kube.version import why_unsupported
 from reconciler.runtime.metrics import Metrics
 from reconciler.runtime.process import health
 from reconciler.runtime.process.endpoints import serve
 from reconciler.runtime.process.leader import Election, LeadershipLost
+from reconciler.runtime.process.leases import LeaseFinder
 from reconciler.runtime.process.term import Lifespan, Term
 from reconciler.runtime.workers import Reconciles
 
@@ -52,7 +51,9 @@ async def run_process(
         if settings.leader_elect:
             subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []
             # The election has a client of its own, since it alone may write without leading.
-            election = Election(Client(client.connection, name), _lease(name, subset, settings, client.connection))
+            elector = Client(client.connection, name)
+            finder = LeaseFinder(elector, name, subset, settings)
+            election = Election(elector, finder.usual, finder.find)
             client.before_write = election.check
             stack.push_async_callback(election.release)
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
@@ -94,15 +95,6 @@ def _checked(controllers: Sequence[Reconciles], settings: Settings) -> list[Reco
     if not served:
         raise ConfigurationError("--namespace leaves nothing to serve, since every owner is cluster-scoped")
     return served
-
-
-def _lease(name: str, controllers: Sequence[str], settings: Settings, connection: Connection) -> ObjectKey:
-    """Processes contend for one Lease exactly when they were given the same shard of the work."""
-    shard = (",".join(settings.namespaces), Selector.parse(settings.selector).canonical, ",".join(sorted(controllers)))
-    suffix = "-" + hashlib.sha256("\n".join(shard).encode()).hexdigest()[:10] if any(shard) else ""
-    # Two people's contexts may name different namespaces, and their processes must still meet at one Lease.
-    home = connection.namespace if connection.in_cluster else "default"
-    return ObjectKey(settings.leader_election_namespace or settings.namespaces[0] or home, name + suffix)
 
 
 def _count_requests(client: Client, metrics: Metrics) -> None:
