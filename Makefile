@@ -37,7 +37,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 test-oldest: $(READY)
-	RECONCILER_BINARIES=$$($(BIN)/python -c 'from reconciler.testing.cluster.binaries import find_binaries as find; print(find(version="1.29"))') \
+	RECONCILER_BINARIES=$$($(BIN)/python -c 'from reconciler.testing.cluster.binaries import find_binaries as find; print(find(version="1.30"))') \
 		$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 # With no binaries to be found, a test that starts a cluster and lacks the mark fails.

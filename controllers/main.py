@@ -12,17 +12,21 @@ from controllers.controlplane.rollout import commands as rollout
 from controllers.controlplane.rollout.controller import blueprints
 from controllers.crashtest import crashtest
 from controllers.demo.command import demo
+from controllers.nodepool.admission import admission_policy
 from controllers.nodepool.controller import node_pools
 from controllers.nodepool.create import create_node_pool
 from controllers.nodepool.destroy import destroy
 from controllers.nodepool.flags import install_flags, run_flags
 from controllers.nodepool.policy import print_iam_policy
+from controllers.nodepool.stranding import stranding_checks
 from controllers.scaffold.command import init
 from reconciler import Operator
 
 operator = Operator("reconciler", control_planes, blueprints, node_pools)
 operator.run_options(run_flags)
 operator.install_options(install_flags)
+operator.install_options(stranding_checks)
+operator.install_manifests(admission_policy)
 
 
 def _group(parent: typer.Typer, name: str, help: str, **commands: Callable[..., None]) -> typer.Typer:

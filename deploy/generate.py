@@ -53,6 +53,7 @@ def files() -> dict[str, str]:
     template = "\n---\n".join(documents[len(crds) + 1 :])
     template = template.replace(f": {_NAMESPACE}\n", ": {{ .Release.Namespace | quote }}\n")
     template = template.replace(f"={_NAMESPACE}\n", "={{ .Release.Namespace }}\n")
+    template = template.replace(f'["{_NAMESPACE}"]', '["{{ .Release.Namespace }}"]')
     for line, replacement in _VALUES.items():
         before, after = template.split(line)
         template = before + replacement + after

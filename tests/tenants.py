@@ -29,7 +29,9 @@ async def tenant_kubeconfig(cluster, namespace, *roles):
     async with Client.connect(cluster.kubeconfig, field_manager="reconciler-installer") as admin:
         for role in shipped:
             await admin.apply(role)
-        to_view = [rule for role in shipped if _TO_VIEW in role["metadata"]["labels"] for rule in role["rules"]]
+        to_view = [
+            rule for role in shipped if role["metadata"]["labels"].get(_TO_VIEW) == "true" for rule in role["rules"]
+        ]
 
         async def aggregated():
             rules = (await admin.get(f"{_RBAC}/v1/ClusterRole", VIEW))["rules"] or ()

@@ -2,6 +2,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: controlplanes.reconciler.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
 spec:
   group: reconciler.dev
   names:
@@ -222,6 +227,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: blueprints.reconciler.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
 spec:
   group: reconciler.dev
   names:
@@ -594,6 +604,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodepools.reconciler.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
 spec:
   group: reconciler.dev
   names:
@@ -1273,6 +1288,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: blueprintrevisions.reconciler.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
 spec:
   group: reconciler.dev
   names:
@@ -1341,6 +1361,11 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: reconciler-system
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -1349,6 +1374,155 @@ metadata:
   namespace: reconciler-system
   labels:
     app.kubernetes.io/name: reconciler
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reconciler-guard
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      resources:
+      - namespaces
+      operations:
+      - DELETE
+      scope: '*'
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - customresourcedefinitions
+      operations:
+      - DELETE
+      scope: '*'
+  matchConditions:
+  - name: guarded
+    expression: 'oldObject.metadata.name in (request.kind.kind == ''Namespace'' ? ["reconciler-system"] : ["blueprintrevisions.reconciler.dev", "blueprints.reconciler.dev", "controlplanes.reconciler.dev", "nodepools.reconciler.dev"]) || oldObject.metadata.?annotations[?''reconciler.dev/guarded-by''].orValue('''') == ''reconciler'''
+  validations:
+  - expression: has(oldObject.metadata.deletionTimestamp) || oldObject.metadata.?annotations[?'reconciler.dev/allow-deletion'].orValue('') == 'true'
+    reason: Forbidden
+    message: it is kept, because every object in it would be deleted too; if you want that, run the operator's `uninstall`, or annotate it with reconciler.dev/allow-deletion=true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconciler-guard
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  policyName: reconciler-guard
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reconciler-nodepool-rights
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - reconciler.dev
+      apiVersions:
+      - v1alpha1
+      resources:
+      - nodepools
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+  variables:
+  - name: newControl
+    expression: oldObject == null || object.?spec.?platform.?aws.?ami.orValue('') != oldObject.?spec.?platform.?aws.?ami.orValue('') || object.?spec.?userDataSecretRef.?name.orValue('') != oldObject.?spec.?userDataSecretRef.?name.orValue('') || object.?spec.?userDataSecretRef.?key.orValue('') != oldObject.?spec.?userDataSecretRef.?key.orValue('') || object.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1) > oldObject.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1)
+  - name: newCluster
+    expression: oldObject == null || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('')
+  - name: profileParts
+    expression: object.?spec.?platform.?aws.?instanceProfile.orValue('').split('/')
+  - name: profile
+    expression: variables.profileParts[size(variables.profileParts) - 1]
+  - name: labels
+    expression: object.?spec.?nodeLabels.orValue({}).filter(key, key.matches('^([^/]*[.])?(kubernetes|k8s)[.]io/') && !key.matches('^(([^/]*[.])?(kubelet|node)[.]kubernetes[.]io/|node-role[.]kubernetes[.]io/worker$)') && (variables.newControl || variables.newCluster || !(key in oldObject.?spec.?nodeLabels.orValue({})) || oldObject.?spec.?nodeLabels.orValue({})[key] != object.?spec.?nodeLabels.orValue({})[key]))
+  - name: isOperator
+    expression: authorizer.group('reconciler.dev').resource('controlplanes').namespace(request.namespace).subresource('status').check('patch').allowed()
+  - name: anyLabel
+    expression: authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).check('use').allowed()
+  validations:
+  - expression: object.?spec.?platform.?aws.?instanceProfile.orValue('') == '' || !(variables.newControl || object.?spec.?platform.?aws.?instanceProfile.orValue('') != oldObject.?spec.?platform.?aws.?instanceProfile.orValue('')) || authorizer.group('reconciler.dev').resource('instanceprofiles').namespace(request.namespace).name(variables.profile).check('use').allowed() || variables.isOperator
+    messageExpression: '''spec.platform.aws.instanceProfile: to choose what runs under '' + variables.profile + '', you need the verb use on instanceprofiles.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: object.?spec.?userDataSecretRef.?name.orValue('') == '' || !variables.newControl || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.?spec.?userDataSecretRef.?name.orValue('')).check('get').allowed()
+    messageExpression: '''spec.userDataSecretRef: to put the Secret '' + object.?spec.?userDataSecretRef.?name.orValue('''') + '' to a new use, you need the verb get on it'''
+    reason: Forbidden
+  - expression: object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') == '' || !variables.newCluster || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('')).check('get').allowed()
+    messageExpression: '''spec.nodeRegistration.kubeconfigSecretRef: to put the Secret '' + object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('''') + '' to a new use, you need the verb get on it'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 8 || variables.anyLabel || variables.isOperator
+    messageExpression: '''spec.nodeLabels: to set over 8 reserved labels, you need the verb use on nodelabels.reconciler.dev of every name'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 0 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 0)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 0)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 1 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 1)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 1)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 2 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 2)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 2)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 3 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 3)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 3)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 4 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 4)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 4)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 5 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 5)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 5)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 6 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 6)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 6)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+  - expression: size(variables.labels) <= 7 || variables.anyLabel || variables.isOperator || authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).name(variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 7)[0]).check('use').allowed()
+    messageExpression: '''spec.nodeLabels: to put '' + variables.labels.filter(key, size(variables.labels.filter(other, other < key)) == 7)[0] + '' on Nodes, you need the verb use on nodelabels.reconciler.dev of that name in this namespace'''
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconciler-nodepool-rights
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  policyName: reconciler-nodepool-rights
+  validationActions:
+  - Deny
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1524,6 +1698,14 @@ rules:
   - volumeattachments
   verbs:
   - list
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  resourceNames:
+  - reconciler
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1605,7 +1787,8 @@ metadata:
   name: reconciler-controlplane-viewer
   labels:
     app.kubernetes.io/name: reconciler
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-view: "false"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
 - apiGroups:
   - reconciler.dev

@@ -1,8 +1,11 @@
 """The `install`, `install render` and `uninstall` commands."""
 
+import inspect
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,13 +17,15 @@ from reconciler.controller.operator import BaseOperator
 from reconciler.install import installer
 from reconciler.install.crds import gather_crds
 from reconciler.install.handover import DEFAULT_SUFFIX
-from reconciler.install.options import Installation, InstallOptions, InstallScope
+from reconciler.install.options import Carry, Installation, InstallOptions, InstallScope
 from reconciler.install.rbac import installer_role
 from reconciler.install.resources import resources_for
 from reconciler.install.session import Session
 from reconciler.kube.client import Client
+from reconciler.kube.errors import Forbidden
 from reconciler.kube.files import to_yaml
 from reconciler.kube.kinds import DNS_LABEL
+from reconciler.runtime.process.leases import installed_namespace
 
 _TIMEOUT = 300.0
 
@@ -73,10 +78,7 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
 
     def from_flags(flags: dict[str, Any]) -> Installation:
         installation: Installation = call_hooks([describe], flags)[0]
-        options = installation.options
-        for each in filter(None, call_hooks(hooks, flags)):
-            options |= each
-        return replace(installation, options=options)
+        return replace(installation, options=installation.options | _options(hooks, flags))
 
     def install(
         invocation: typer.Context,
@@ -100,33 +102,48 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
                 "--allow-data-loss", help="Replace a CRD even if its objects lose fields or a served version."
             ),
         ] = False,
+        drop: Annotated[
+            list[str] | None,
+            _text_option(
+                r"[!-~]+",
+                "a setting's name, such as max-hosts",
+                "NAME",
+                "Do not keep this flag, variable, Secret or annotation of the installed operator. Repeatable.",
+            ),
+        ] = None,
         timeout: _Timeout = _TIMEOUT,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Ask the server, and change nothing.")] = False,
         kubeconfig: Kubeconfig = None,
         context: KubeContext = None,
         **flags: Any,
     ) -> None:
-        """Install or upgrade the operator: its CRDs, then its RBAC and Deployment.
+        """Install or upgrade the operator: its CRDs, then its RBAC and Deployment. Earlier flags are kept.
 
         Example: install --image example.com/operator:1.0 --wait-until-available
         """
         if invocation.invoked_subcommand:
             return _refuse_flags(invocation)
-        installation, suffixes = from_flags(flags), unmanaged_crd_suffix or ()
-        return in_session(
-            lambda session: installer.install(
+        given = {
+            name for name in flags if (source := invocation.get_parameter_source(name)) and source.name != "DEFAULT"
+        }
+        installation, carry = from_flags(flags), _carry(hooks, flags, given, drop or ())
+
+        async def act(session: Session) -> None:
+            wanted = installation
+            # Whoever installs only the CRDs need not be allowed to look.
+            with suppress(Forbidden):
+                if "namespace" not in given and (found := await installed_namespace(session.client, operator.name)):
+                    wanted = from_flags(flags | {"namespace": found}) if found != wanted.namespace else wanted
+            await installer.install(
                 session,
-                installation,
+                replace(wanted, carry=carry),
                 install_scope,
-                suffixes,
+                unmanaged_crd_suffix or (),
                 wait=wait_until_available,
                 allow_data_loss=allow_data_loss,
-            ),
-            kubeconfig,
-            context,
-            timeout=timeout,
-            dry_run=dry_run,
-        )
+            )
+
+        return in_session(act, kubeconfig, context, timeout=timeout, dry_run=dry_run)
 
     def render(
         *,
@@ -177,6 +194,28 @@ def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequen
     group.command()(with_flags_of([describe, *hooks], render))
     app.add_typer(group, name="install")
     app.command()(uninstall)
+
+
+def _options(hooks: Sequence[Hook], flags: dict[str, Any]) -> InstallOptions:
+    return reduce(InstallOptions.__or__, filter(None, call_hooks(hooks, flags)), InstallOptions())
+
+
+def _carry(hooks: Sequence[Hook], flags: dict[str, Any], given: Collection[str], drop: Sequence[str]) -> Carry:
+    """Each function is also called with its defaults, which shows what the flags that were given have changed."""
+    defaults, stated = InstallOptions(), InstallOptions()
+    for hook in hooks:
+        parameters = inspect.signature(hook).parameters
+        # `zone: str = typer.Option("a")` has its default inside the option.
+        unsaid = {n: getattr(p.default, "default", p.default) for n, p in parameters.items() if n in given}
+        options, bare = _options([hook], flags), None
+        if not any(value is inspect.Parameter.empty or value is ... for value in unsaid.values()):
+            # A function may insist on one of its flags.
+            with suppress(typer.BadParameter):
+                bare = _options([hook], flags | unsaid)
+        defaults |= bare or InstallOptions()
+        if not parameters or any(flags[name] == value for name, value in unsaid.items()):
+            stated |= options
+    return Carry(defaults=defaults, stated=stated, unset={"image", "replicas"}.difference(given), drop=drop)
 
 
 def _refuse_flags(invocation: typer.Context) -> None:

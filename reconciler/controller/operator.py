@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -13,10 +13,13 @@ from anyio.abc import TaskStatus
 from reconciler.api.settings import Settings
 from reconciler.controller.controller import Controller, registered
 from reconciler.controller.reconciler import Reconciler
+from reconciler.kube.kinds import Object
 from reconciler.runtime.process.main import run_process
 from reconciler.runtime.process.term import Lifespan
 from reconciler.webhooks.hooks import Hooks
 from reconciler.webhooks.service import serve_webhooks
+
+_Manifests = Callable[[str], Iterable[Object]]
 
 
 class BaseOperator:
@@ -29,6 +32,16 @@ class BaseOperator:
         self.name = name
         self.controllers = controllers
         self._lifespans: list[Lifespan] = []
+        self._manifests: list[_Manifests] = []
+
+    def install_manifests(self, function: _Manifests) -> _Manifests:
+        """Decorate a function that gets the operator's namespace, and returns further objects to install with it.
+
+        `install` applies them before the roles and the Deployment, `install render` prints them, and `uninstall`
+        removes them. Use it for admission policies, a NetworkPolicy or a ServiceMonitor.
+        """
+        self._manifests.append(function)
+        return function
 
     def lifespan(self, function: Callable[[], AsyncIterator[object]]) -> Callable[[], AsyncIterator[object]]:
         """Decorate an async generator that yields once. It runs around each time in which this process leads.
@@ -72,3 +85,7 @@ class BaseOperator:
 def hooks_of(operator: BaseOperator) -> list[Hooks]:
     """Of the controllers that have any."""
     return [hooks for each in operator.controllers if (hooks := registered(each).hooks)]
+
+
+def manifests_of(operator: BaseOperator, namespace: str) -> list[Object]:
+    return [manifest for function in operator._manifests for manifest in function(namespace)]

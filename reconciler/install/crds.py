@@ -9,6 +9,7 @@ from typing import Any
 from reconciler.api.resource import Column, CustomResource, OwnerModel
 from reconciler.controller.controller import Controller, registered
 from reconciler.controller.operator import BaseOperator
+from reconciler.install.guard import guarded
 from reconciler.install.schema import structural_schema
 from reconciler.install.session import Session, describe, refuse
 from reconciler.kube.client import Client
@@ -94,7 +95,7 @@ def gather_crds(operator: BaseOperator, paths: Sequence[Path] = (), namespace: s
     endpoint = Endpoint(operator.name, namespace or f"{operator.name}-system")
     own = [_crd_of(each, endpoint) for each in operator.controllers if not each.owner.definition.existing]
     own += (crd_for(kind, reconciled=False) for each in operator.controllers for kind in registered(each).crds)
-    found = {crd["metadata"]["name"]: (crd, "the operator's own") for crd in own}
+    found = {crd["metadata"]["name"]: (guarded(crd, operator.name), "the operator's own") for crd in own}
     for path in paths:
         if not (located := locate_manifests(path)):
             raise FileError(f"{path}: there is no CRD in it")

@@ -12,18 +12,20 @@ from functools import partial
 
 from reconciler.api.rbac import Rule
 from reconciler.controller.operator import hooks_of
-from reconciler.install import changed_settings
+from reconciler.install.carry_over import Carried, carry_over, flag_value, settings_of
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
+from reconciler.install.guard import ALLOW_DELETION, FINALIZER, is_guard
 from reconciler.install.handover import hand_over, matching
 from reconciler.install.options import Installation, InstallScope
-from reconciler.install.owners import list_owners, rules_for_pruning
-from reconciler.install.rbac import NAME_LABEL, binding, head, operator_role
+from reconciler.install.owners import list_others, list_owners, rules_for_pruning
+from reconciler.install.rbac import binding, head, operator_role
 from reconciler.install.resources import resources_for, webhook_resources
 from reconciler.install.session import InstallError, Session, describe, refuse
-from reconciler.kube.errors import ApiError, Forbidden
+from reconciler.kube.errors import ApiError, Forbidden, KindNotServed, NotFound
 from reconciler.kube.kinds import Object
 from reconciler.kube.version import why_unsupported
+from reconciler.runtime.process.leases import NAME_LABEL, installed_namespace
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, object_name
 
 _MOST_LISTED = 50
@@ -55,13 +57,22 @@ async def install(
         await apply_crds(session, crds)
     if scope.has_resources:
         # Journals are read only now: the hand-over can take minutes, and the old operator has been at work meanwhile.
-        namespace, *resources = resources_for(installation, await _kept_rules(session, installation))
+        (namespace, *resources), carried = await _resources(
+            session, installation, await _kept_rules(session, installation)
+        )
+        for verb, settings in (("keeps", carried.kept), ("drops", carried.dropped)):
+            if settings:
+                session.report(f"{installation.name} {verb} {', '.join(map(str, settings))}")
         # The server counts an apply that sets no field as a change, every time.
         if await session.live(namespace):
             session.report(f"{describe(namespace)} unchanged")
         else:
             await session.apply(namespace)
         for manifest in resources:
+            live = await session.live(manifest) if is_guard(manifest) and not session.dry_run else None
+            # An attempt to delete the manifests has left it so, and tools that wait for it would wait for ever.
+            if live and live["metadata"].get("deletionTimestamp"):
+                await _release(session, live)
             await session.apply(manifest)
         if not hooks_of(installation.operator) and not session.dry_run:
             await _remove_webhooks(session, installation)
@@ -73,7 +84,7 @@ async def install(
 
 async def uninstall(session: Session, installation: Installation) -> None:
     """The namespace stays. The installation's own is used only if the cluster does not say where the operator is."""
-    if owners := await list_owners(session, installation.operator):
+    if owners := [*await list_owners(session, installation.operator), *await list_others(session, installation)]:
         names = [describe(owner) for owner in owners[:_MOST_LISTED]]
         more = [f"and {len(owners) - len(names)} more"] if len(owners) > len(names) else []
         remedy = "delete them, and wait until they are gone"
@@ -85,6 +96,7 @@ async def uninstall(session: Session, installation: Installation) -> None:
     # CRDs go first, so that an owner created since the list above still has an operator to tear it down.
     for crd in installation.crds:
         if live := await session.live(crd):
+            await session.patch(live, {"annotations": {ALLOW_DELETION: "true"}})
             await session.delete(live)
     for crd in installation.crds:
         await session.wait(f"{describe(crd)} is not gone", partial(_remains, session, crd))
@@ -93,9 +105,27 @@ async def uninstall(session: Session, installation: Installation) -> None:
     # The binding that says where the operator is goes last, for a run that has to finish this one.
     signpost = _signpost(installation)
     for manifest in [*(each for each in reversed(resources) if each != signpost), signpost]:
-        if (live := await session.live(manifest)) and _is_ours(live, installation):
-            await session.delete(live)
+        with suppress(KindNotServed):
+            if (live := await session.live(manifest)) and _is_ours(live, installation):
+                await _release(session, live)
+                await session.delete(live)
     session.report(f"{installation.name} is not installed any more")
+
+
+async def _release(session: Session, live: Object) -> None:
+    if is_guard(live):
+        with suppress(NotFound):
+            await session.patch(live, {"finalizers": [f for f in live["metadata"]["finalizers"] if f != FINALIZER]})
+
+
+async def _resources(
+    session: Session, installation: Installation, further_rules: Sequence[Rule] = ()
+) -> tuple[list[Object], Carried]:
+    """With the settings that the running operator keeps."""
+    namespace, account, *others, deployment = resources_for(installation, further_rules)
+    live = await session.live(account), await session.live(deployment)
+    carried = carry_over(installation, (account, deployment), live, session.client.field_manager)
+    return [namespace, carried.account, *others, carried.deployment], carried
 
 
 async def _remove_webhooks(session: Session, installation: Installation) -> None:
@@ -126,7 +156,11 @@ async def _require_crds(session: Session, crds: Sequence[Object]) -> None:
 
 async def _objections(session: Session, installation: Installation) -> list[str]:
     """What is allowed, but may be a mistake, is reported on the way."""
-    resources, stored, warnings = resources_for(installation), dict[str, Object](), list[str]()
+    try:
+        resources, carried = await _resources(session, installation)
+    except ApiError as error:
+        return [str(error)]
+    stored = dict[str, Object]()
 
     async def keep(result: Object) -> list[str]:
         stored[describe(result)] = result
@@ -139,23 +173,52 @@ async def _objections(session: Session, installation: Installation) -> list[str]
             if (live := await session.live(manifest)) and not _is_ours(live, installation):
                 label = f"{NAME_LABEL}={installation.name}"
                 refusals.append(f"{describe(live)} is someone else's; to have it overwritten, label it {label}")
-            elif live:
-                warnings += changed_settings.dropped(live, stored.get(describe(live), live))
         # Two Deployments would each hold a Lease of their own, and both lead.
         if (home := await _home(session, installation)) != installation.namespace:
             refusals.append(
                 f"{installation.name} is installed in the namespace {home}; pass --namespace {home}, or to move it, "
                 f"first delete its Deployment there and {describe(_signpost(installation))}"
             )
-        sticky, deployment = installation.options.sticky_flags, resources[-1]
-        if sticky and await list_owners(session, installation.operator) and (live := await session.live(deployment)):
-            refusals += changed_settings.sticky_changed(live, deployment, sticky)
-            warnings += changed_settings.sticky_added(live, deployment, sticky)
+        pair = carried.account, carried.deployment
+        wanted, remaining = settings_of(*pair), settings_of(*(stored.get(describe(each)) for each in pair))
+        refusals += (
+            f"--drop cannot remove {each}, since another tool has set it; remove it there"
+            for each in carried.dropped
+            if each in remaining and each not in wanted
+        )
+        running = settings_of(*[await session.live(each) for each in pair])
+        for name in installation.carry.drop:
+            if not any(each.is_called(name) for each in running):
+                has = ", ".join(each.name for each in running) or "no settings"
+                session.report(f"warning: there is no {name} to drop; {installation.name} has {has}")
+        refusals += await _stranded(session, installation, carried.deployment)
     except ApiError as error:
         refusals.append(str(error))
-    for warning in warnings:
-        session.report(f"warning: {warning}")
     return refusals
+
+
+async def _stranded(session: Session, installation: Installation, deployment: Object) -> list[str]:
+    """A refusal for each sticky flag whose new value would cut an owner off from its resources."""
+    options, live, refusals = installation.options, await session.live(deployment), []
+    checks = dict.fromkeys(options.sticky_flags, _any_change) | dict(options.sticky_checks)
+    owners = await list_owners(session, installation.operator) if checks else []
+    for flag, check in checks.items():
+        running, wanted = flag_value(live or deployment, flag), flag_value(deployment, flag)
+        # One odd owner must not hold up an upgrade that leaves the flag alone.
+        if running == wanted and (live or not wanted):
+            continue
+        if found := [f"{describe(owner)} {why}" for owner in owners if (why := check(owner, running, wanted))]:
+            now, then = (f"with {flag}={value}" if value else f"without {flag}" for value in (running, wanted))
+            reason = f"running {then} would strand {len(found)} of the owners: {found[0]}"
+            if live:
+                reason = f"{describe(live)} runs {now}, and {reason}; leave the flag as it is or, if the new value is "
+                reason += "theirs, delete the Deployment and install with every flag"
+            refusals.append(reason)
+    return refusals
+
+
+def _any_change(owner: Object, running: str, wanted: str) -> str:
+    return "may have resources that depend on it" if running != wanted else ""
 
 
 def _is_ours(live: Object, installation: Installation) -> bool:
@@ -168,10 +231,7 @@ def _signpost(installation: Installation) -> Object:
 
 async def _home(session: Session, installation: Installation) -> str:
     """The namespace that the operator is installed in, or else the one that it is to be installed in."""
-    live = await session.live(_signpost(installation))
-    subjects = live.get("subjects", ()) if live and _is_ours(live, installation) else ()
-    accounts = (each for each in subjects if (each["kind"], each["name"]) == ("ServiceAccount", installation.name))
-    return next((account["namespace"] for account in accounts), installation.namespace)
+    return await installed_namespace(session.client, installation.name) or installation.namespace
 
 
 async def _kept_rules(session: Session, installation: Installation) -> list[Rule]:

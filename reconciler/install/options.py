@@ -1,6 +1,6 @@
 """What is to be installed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -31,9 +31,15 @@ class InstallOptions:
     env: Mapping[str, str] = field(default_factory=dict)
     service_account_annotations: Mapping[str, str] = field(default_factory=dict)
     sticky_flags: Sequence[str] = ()
-    """Flags that say where the owners' resources are. While owners exist, `install` will not change or drop one."""
+    """Flags that say where the owners' resources are. While owners exist, none can be added, changed or dropped."""
     env_from_secrets: Sequence[str] = ()
     """Secrets in the operator's namespace, each key of which becomes a variable."""
+    sticky_checks: Mapping[str, Callable[[Object, str, str], str]] = field(default_factory=dict)
+    """By sticky flag, a function that knows which owners depend on it, where not all do.
+
+    It gets an owner, the flag's running value and its new one, each empty if there is none. With no Deployment, both
+    are the new one. It returns why the owner would be stranded, such as "has machines in eu-west-1", or empty text.
+    """
 
     def __or__(self, other: "InstallOptions") -> "InstallOptions":
         return InstallOptions(
@@ -42,7 +48,22 @@ class InstallOptions:
             service_account_annotations={**self.service_account_annotations, **other.service_account_annotations},
             sticky_flags=[*self.sticky_flags, *other.sticky_flags],
             env_from_secrets=[*self.env_from_secrets, *other.env_from_secrets],
+            sticky_checks={**self.sticky_checks, **other.sticky_checks},
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Carry:
+    """What the command line left unsaid, and so stays as the running operator has it."""
+
+    defaults: InstallOptions = field(default_factory=InstallOptions)
+    """The options when no flag is given. Whatever differs from these was asked for."""
+    stated: InstallOptions = field(default_factory=InstallOptions)
+    """Options that count as asked for although they equal the defaults."""
+    unset: Collection[str] = ()
+    """Those of `image` and `replicas` that were not given."""
+    drop: Sequence[str] = ()
+    """Names of the settings that are not to be kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +75,7 @@ class Installation:
     image: str
     replicas: int
     options: InstallOptions = field(default_factory=InstallOptions)
+    carry: Carry = field(default_factory=Carry)
 
     @property
     def name(self) -> str:

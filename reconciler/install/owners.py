@@ -9,6 +9,7 @@ from reconciler.api.rbac import Rule
 from reconciler.components.journal import ANNOTATION, Journal
 from reconciler.controller.operator import BaseOperator
 from reconciler.install.crds import crd_for
+from reconciler.install.options import Installation
 from reconciler.install.rbac import allows
 from reconciler.install.session import InstallError, Session, describe
 from reconciler.kube.client import Client
@@ -28,19 +29,37 @@ async def list_owners(session: Session, operator: BaseOperator) -> list[Object]:
             with suppress(KindNotServed):
                 owners += await session.client.list(str(definition.kind.name), selector=served_by_us)
             continue
-        if not (crd := await session.live(crd_for(controller.owner))):
-            continue
-        # The installed CRD may be another release's, with other versions.
-        served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]
-        # A list in another version than the stored one needs the conversion webhook, which may not be running yet.
-        stored = crd.get("status", {}).get("storedVersions") or []
-        served.sort(key=lambda name: name not in stored[:1])
-        if not served:
-            raise InstallError(f"{describe(crd)} serves no version, so its objects cannot be listed; serve one")
-        kind = controller.owner.definition.kind
-        with suppress(KindNotServed):
-            owners += await session.client.list(Kind(kind.name._replace(version=served[0]), kind.plural, False))
+        owners += await _objects_of(session, crd_for(controller.owner))
     return owners
+
+
+async def list_others(session: Session, installation: Installation) -> list[Object]:
+    """What people have made of the kinds that the operator defines and does not reconcile."""
+    reconciled = {
+        crd_for(each.owner)["metadata"]["name"]
+        for each in installation.operator.controllers
+        if not each.owner.definition.existing
+    }
+    crds = (crd for crd in installation.crds if crd["metadata"]["name"] not in reconciled)
+    return [
+        each for crd in crds for each in await _objects_of(session, crd) if not each["metadata"].get("ownerReferences")
+    ]
+
+
+async def _objects_of(session: Session, wanted: Object) -> list[Object]:
+    if not (crd := await session.live(wanted)):
+        return []
+    # The installed CRD may be another release's, with other versions.
+    served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]
+    # A list in another version than the stored one needs the conversion webhook, which may not be running yet.
+    stored = crd.get("status", {}).get("storedVersions") or []
+    served.sort(key=lambda name: name not in stored[:1])
+    if not served:
+        raise InstallError(f"{describe(crd)} serves no version, so its objects cannot be listed; serve one")
+    group, names = crd["spec"]["group"], crd["spec"]["names"]
+    with suppress(KindNotServed):
+        return await session.client.list(Kind(KindName(group, served[0], names["kind"]), names["plural"], False))
+    return []
 
 
 async def rules_for_pruning(

@@ -1,16 +1,18 @@
 """Roles: those that the operator runs under, and the one that installing it needs."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from reconciler.api.rbac import READ, Rule
+from reconciler.api.resource import OwnerModel
 from reconciler.controller.operator import BaseOperator, hooks_of
 from reconciler.install.handover import CLUSTER_API, SINGLETON
 from reconciler.install.options import Installation, InstallScope
+from reconciler.install.schema import structural_schema
 from reconciler.kube.kinds import KindName, Object, guess_plural
+from reconciler.runtime.process.leases import NAME_LABEL
 from reconciler.webhooks.configurations import object_name
-
-NAME_LABEL = "app.kubernetes.io/name"
 
 _GROUP = "rbac.authorization.k8s.io"
 _VERB_ORDER = ("get", "list", "watch", "create", "update", "patch", "delete")
@@ -52,7 +54,9 @@ def allows(rules: Iterable[Object], group: str, resource: str, verb: str) -> boo
 
 def operator_role(operator: BaseOperator, further: Iterable[Rule] = ()) -> Object:
     rules = [*(rule for controller in operator.controllers for rule in controller.rules()), *further]
-    return head(f"{_GROUP}/v1/ClusterRole", operator.name, operator.name) | {"rules": policy_rules(rules)}
+    # A process that is started by hand finds the installed operator's Lease by this binding.
+    granted = [*policy_rules(rules), _by_name(_GROUP, "clusterrolebindings", [operator.name], ["get"])]
+    return head(f"{_GROUP}/v1/ClusterRole", operator.name, operator.name) | {"rules": granted}
 
 
 def roles_and_bindings(operator: BaseOperator, namespace: str, further: Iterable[Rule] = ()) -> list[Object]:
@@ -69,19 +73,29 @@ def roles_and_bindings(operator: BaseOperator, namespace: str, further: Iterable
 
 
 def user_roles(operator: BaseOperator) -> list[Object]:
-    """`view` gets to read, and `edit` and `admin` through it. Writing spends the operator's rights, so it is opt-in."""
+    """The built-in roles get to read. Writing spends the operator's rights, so it is opt-in."""
     roles = []
-    for definition in (each.owner.definition for each in operator.controllers if each.owner.definition.user_roles):
-        kind = definition.kind
+    for owner in (each.owner for each in operator.controllers if each.owner.definition.user_roles):
+        definition, kind = owner.definition, owner.definition.kind
         name, resource = f"{operator.name}-{kind.name.kind.lower()}", (kind.name.group, kind.plural)
         viewer, editor = (
             head(f"{_GROUP}/v1/ClusterRole", f"{name}-{who}", operator.name) for who in ("viewer", "editor")
         )
-        viewer["metadata"]["labels"][f"{_GROUP}/aggregate-to-view"] = "true"
+        # `edit` and `admin` read Secrets anyway. "false" is written out, since an apply would not remove a "true" that
+        # another tool had set.
+        readers = {"view": "false", "edit": "true"} if _may_hold_secrets(owner) else {"view": "true"}
+        viewer["metadata"]["labels"] |= {f"{_GROUP}/aggregate-to-{role}": value for role, value in readers.items()}
         scale = Rule(kind.name.group, f"{kind.plural}/scale", ("get", "update", "patch") if definition.scale else ())
         roles.append(viewer | {"rules": policy_rules([Rule(*resource, READ)])})
         roles.append(editor | {"rules": policy_rules([Rule(*resource, _VERB_ORDER), scale])})
     return roles
+
+
+def _may_hold_secrets(owner: type[OwnerModel]) -> bool:
+    """Whether the kind has a secret field, or a part of its spec that may hold anything."""
+    fields = structural_schema(owner)["properties"]
+    is_free_form = '"x-kubernetes-preserve-unknown-fields": true' in json.dumps(fields.get("spec"))
+    return is_free_form or '"format": "password"' in json.dumps(owner.model_json_schema())
 
 
 def webhook_roles(operator: BaseOperator, namespace: str) -> list[Object]:

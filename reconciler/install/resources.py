@@ -5,14 +5,22 @@ import json
 from collections.abc import Iterable
 
 from reconciler.api.rbac import Rule
-from reconciler.controller.operator import hooks_of
-from reconciler.install.options import Installation
-from reconciler.install.rbac import NAME_LABEL, head, roles_and_bindings, user_roles, webhook_roles
+from reconciler.controller.operator import hooks_of, manifests_of
+from reconciler.install.guard import guard, guarded
+from reconciler.install.options import Installation, InstallOptions
+from reconciler.install.rbac import head, roles_and_bindings, user_roles, webhook_roles
+from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object
+from reconciler.runtime.process.leases import NAME_LABEL
 from reconciler.runtime.process.term import SHUTDOWN_SECONDS
 from reconciler.webhooks import configurations
 
 CONTAINER = "operator"
+OWN_FLAGS = (
+    "--leader-election-namespace",
+    *(f"--{each}-bind-address" for each in ("metrics", "health-probe", "webhook")),
+)
+"""The flags of `run` that the Deployment always gets from here."""
 
 _METRICS_PORT, _HEALTH_PORT = 8080, 8081
 
@@ -25,22 +33,53 @@ def resources_for(installation: Installation, further_rules: Iterable[Rule] = ()
         account["metadata"]["annotations"] = dict(annotations)
     selector = {"matchLabels": {NAME_LABEL: name, "app.kubernetes.io/component": "operator"}}
     budget = {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
-    deployment = {
+    spec = {
         "replicas": installation.replicas,
         "selector": selector,
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "template": _pod(installation, selector),
     }
+    deployment = head("apps/v1/Deployment", name, name, namespace) | {"spec": spec}
+    stamp_account(deployment, account)
+    further = (*guard(name, namespace, installation.crds), *manifests_of(installation.operator, namespace))
     return [
         # It carries no label of ours, Pod Security's included, since it may be shared.
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
+        guarded({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}, name),
         account,
+        # Policies come before the roles that they limit.
+        *(_labelled(each, name) for each in further),
         *roles_and_bindings(installation.operator, namespace, further_rules),
         *user_roles(installation.operator),
         *(webhook_resources(installation, selector) if hooks_of(installation.operator) else ()),
         head("policy/v1/PodDisruptionBudget", name, name, namespace) | {"spec": budget},
-        head("apps/v1/Deployment", name, name, namespace) | {"spec": deployment},
+        deployment,
     ]
+
+
+def stamp_account(deployment: Object, account: Object) -> None:
+    """Cloud identity webhooks read its annotations only when a Pod is created, so a change must replace the Pods."""
+    metadata = deployment["spec"]["template"]["metadata"]
+    metadata.pop("annotations", None)
+    if annotations := account["metadata"].get("annotations"):
+        digest = hashlib.sha256(json.dumps(annotations, sort_keys=True).encode()).hexdigest()[:16]
+        metadata["annotations"] = {"reconciler.dev/service-account-hash": digest}
+
+
+def container_settings(options: InstallOptions) -> Object:
+    """The fields of the container that these options stand for."""
+    fields = {
+        "args": [*map(_literal, options.args)],
+        "env": [{"name": name, "value": _literal(value)} for name, value in options.env.items()],
+        "envFrom": [{"secretRef": {"name": name}} for name in options.env_from_secrets],
+    }
+    return {name: items for name, items in fields.items() if items}
+
+
+def _labelled(manifest: Object, operator: str) -> Object:
+    if not (manifest.get("apiVersion") and manifest.get("kind") and manifest.get("metadata", {}).get("name")):
+        raise ConfigurationError("each object from install_manifests needs an apiVersion, a kind and a metadata.name")
+    labels = {**(manifest["metadata"].get("labels") or {}), NAME_LABEL: operator}
+    return manifest | {"metadata": manifest["metadata"] | {"labels": labels}}
 
 
 def webhook_resources(installation: Installation, selector: Object) -> list[Object]:
@@ -54,10 +93,6 @@ def webhook_resources(installation: Installation, selector: Object) -> list[Obje
 
 def _pod(installation: Installation, selector: Object) -> Object:
     metadata = {"labels": selector["matchLabels"]}
-    if annotations := installation.options.service_account_annotations:
-        # Cloud identity webhooks read these only when a Pod is created, so a change must replace the Pods.
-        digest = hashlib.sha256(json.dumps(dict(annotations), sort_keys=True).encode()).hexdigest()[:16]
-        metadata["annotations"] = {"reconciler.dev/service-account-hash": digest}
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {
         "serviceAccountName": installation.name,
@@ -74,28 +109,25 @@ def _pod(installation: Installation, selector: Object) -> Object:
 
 
 def _container(installation: Installation) -> Object:
-    has_webhooks = bool(hooks_of(installation.operator))
+    has_webhooks, settings = bool(hooks_of(installation.operator)), container_settings(installation.options)
     args = [
         "run",
         f"--leader-election-namespace={installation.namespace}",
         f"--metrics-bind-address=:{_METRICS_PORT}",
         f"--health-probe-bind-address=:{_HEALTH_PORT}",
         *([f"--webhook-bind-address=:{configurations.PORT}"] if has_webhooks else ()),
-        *map(_literal, installation.options.args),
+        *settings.pop("args", ()),
     ]
     ports = {
         "metrics": _METRICS_PORT,
         "health": _HEALTH_PORT,
         **({"webhooks": configurations.PORT} if has_webhooks else {}),
     }
-    env = [{"name": name, "value": _literal(value)} for name, value in installation.options.env.items()]
-    secrets = [{"secretRef": {"name": name}} for name in installation.options.env_from_secrets]
     return {
         "name": CONTAINER,
         "image": installation.image,
         "args": args,
-        **({"env": env} if env else {}),
-        **({"envFrom": secrets} if secrets else {}),
+        **settings,
         "ports": [{"name": name, "containerPort": port, "protocol": "TCP"} for name, port in ports.items()],
         "startupProbe": _probe("/healthz", period=2, failures=60),
         "livenessProbe": _probe("/healthz", period=20, failures=3),

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
 
+from reconciler.install.guard import is_guard
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable
+from reconciler.kube.errors import ApiError, Conflict, KindNotServed, KubeError, NotFound, Unreachable
 from reconciler.kube.kinds import Object, ObjectKey
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
@@ -56,11 +57,11 @@ class Session:
         for manifest in manifests:
             try:
                 result = await self._apply(manifest, dry_run=True)
-            except ApiError as error:
+            except (ApiError, KindNotServed, ValueError) as error:
                 refusals.append(str(error))
                 continue
             # The apply would succeed, and the object would go all the same.
-            if result and result["metadata"].get("deletionTimestamp"):
+            if result and result["metadata"].get("deletionTimestamp") and not is_guard(manifest):
                 refusals.append(f"{describe(manifest)} is being deleted; wait until it is gone")
             elif result and review:
                 refusals += await review(result)
@@ -76,6 +77,9 @@ class Session:
     async def delete(self, live: Object) -> None:
         await self.client.delete(*_address(live), uid=live["metadata"]["uid"])
         self.report(f"{describe(live)} deleted")
+
+    async def patch(self, live: Object, metadata: Object) -> None:
+        await self.client.patch(*_address(live), {"metadata": {"uid": live["metadata"]["uid"], **metadata}})
 
     async def wait(self, failure: str, obstacle: Callable[[], Awaitable[str]]) -> None:
         """Return once `obstacle` names none. At the deadline, raise `failure` with the last one that it named."""

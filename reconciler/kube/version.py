@@ -5,7 +5,7 @@ import re
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError
 
-OLDEST = (1, 29)
+OLDEST = (1, 30)
 
 
 async def why_unsupported(connection: Connection) -> str:

@@ -6,12 +6,26 @@ import anyio
 
 from reconciler import Client, to_yaml
 from reconciler.install import installer
+from reconciler.install.guard import ALLOW_DELETION
 from reconciler.install.options import InstallScope
 from reconciler.install.resources import resources_for
 from reconciler.install.session import Session, describe
 from reconciler.testing import Process
 from tests.cli.invoking import invoke
 from tests.install import sites
+
+
+async def delete_crd(admin, name):
+    await admin.patch(sites.CRD, name, "", {"metadata": {"annotations": {ALLOW_DELETION: "true"}}})
+    await admin.delete(sites.CRD, name)
+
+
+async def remove_policies(admin, operator):
+    """So that they judge no other test."""
+    for kind in (f"admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy{end}" for end in ("Binding", "")):
+        for each in await admin.list(kind, selector=f"app.kubernetes.io/name={operator}"):
+            await admin.patch(kind, each["metadata"]["name"], "", {"metadata": {"finalizers": None}})
+            await admin.delete(kind, each["metadata"]["name"])
 
 
 class Bench:
@@ -26,9 +40,9 @@ class Bench:
             wanted = sites.installation(self.name, **fields)
             await installer.install(session, wanted, InstallScope(scope), suffixes, wait=wait)
 
-    async def uninstall(self):
+    async def uninstall(self, **fields):
         async with self._connect() as client:
-            await installer.uninstall(Session(client), sites.installation(self.name))
+            await installer.uninstall(Session(client), sites.installation(self.name, **fields))
 
     def argv(self, *arguments):
         """The operator's own command."""

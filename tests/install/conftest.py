@@ -5,7 +5,7 @@ import pytest
 from reconciler import Client
 from reconciler.install.crds import install_crds
 from reconciler.testing import FaultProxy
-from tests.install.bench import Bench
+from tests.install.bench import Bench, delete_crd, remove_policies
 from tests.install.cluster_api import DEFINITION, CapiOperator
 from tests.install.sites import CRD, DEPLOYMENT
 from tests.world import eventually
@@ -23,9 +23,11 @@ async def bench(cluster, admin, tmp_path):
         made = Bench(f"sites-{secrets.token_hex(4)}", admin, proxy, tmp_path)
         yield made
     # Every CRD and Pod left behind would slow the cluster for later tests.
-    for each in (await made.installed()).values():
+    installed = (await made.installed()).values()
+    for each in installed:
         if each["kind"] == "CustomResourceDefinition":
-            await admin.delete(CRD, each["metadata"]["name"])
+            await delete_crd(admin, each["metadata"]["name"])
+    await remove_policies(admin, made.name)
     await admin.delete(DEPLOYMENT, made.name, made.namespace)
 
 

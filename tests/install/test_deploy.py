@@ -35,7 +35,7 @@ def test_the_generated_files_are_up_to_date():
 
 @pytest.mark.slow
 def test_a_server_that_is_too_old_is_told_in_one_line(tmp_path):
-    line = "this cluster runs Kubernetes 1.25, and 1.29 is the oldest supported"
+    line = "this cluster runs Kubernetes 1.25, and 1.30 is the oldest supported"
     with LocalCluster(tmp_path, kubernetes_version="1.25") as cluster:
         env = os.environ | cluster.environment()
         refused = subprocess.run([*RECONCILER, "install"], capture_output=True, text=True, env=env)

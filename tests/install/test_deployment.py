@@ -8,6 +8,7 @@ import anyio
 
 from reconciler import read_manifests
 from reconciler.testing import FaultProxy, Process
+from tests.install.bench import remove_policies
 from tests.install.sites import DEPLOYMENT
 from tests.world import ROOT, condition, eventually, free_port
 
@@ -22,6 +23,7 @@ async def test_the_deployments_own_arguments_and_token_carry_owners_from_creatio
     await anyio.run_process([*RECONCILER, "install", *flags], stderr=None)
     pod = (await admin.get(DEPLOYMENT, "reconciler", HOME))["spec"]["template"]["spec"]
     await admin.delete(DEPLOYMENT, "reconciler", HOME)
+    await remove_policies(admin, "reconciler")
     cluster.refresh_garbage_collector()
     (container,) = pod["containers"]
     ec2_account.configure(register_nodes=True)

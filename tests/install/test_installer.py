@@ -3,14 +3,17 @@ import pytest
 
 from reconciler import InstallOptions, KubeError, Settings
 from reconciler.components.journal import ANNOTATION
+from reconciler.install.options import Carry
 from reconciler.install.rbac import allows
 from reconciler.install.session import InstallError
 from reconciler.testing import HoldReply, Respond
+from tests.cli.invoking import invoke
+from tests.fixtures.widgets import config_map
 from tests.install.sites import CLUSTER_ROLE, CRD, DEPLOYMENT, crd, site, sites
 from tests.world import condition, eventually, grant
 
-OBJECTS = 11
-"""One CRD, and ten resources."""
+OBJECTS = 13
+"""One CRD, and twelve resources."""
 
 
 def versions(objects):
@@ -58,7 +61,8 @@ async def test_a_second_install_changes_nothing(bench):
 
     async def at_rest():
         budget = await bench.admin.get("policy/v1/PodDisruptionBudget", bench.name, bench.namespace)
-        return budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] == 2
+        policy = (await bench.installed())[f"ValidatingAdmissionPolicy {bench.name}-guard"]
+        return policy["status"] and budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] == 2
 
     await eventually(at_rest)
     before = versions(await bench.installed())
@@ -224,30 +228,86 @@ async def test_a_sticky_flag_can_change_only_while_there_is_no_owner(bench, name
     await bench.install(options=options("--zone=a"))
     await bench.install(options=options("--zone=b", "--other=1"))
     await bench.admin.apply(site(bench.name, namespace))
-    await bench.install(options=options("--zone=b"))
-    for changed in (options(), options("--zone=c")):
+    await bench.install(options=options())
+    for change in ({"options": options(), "carry": Carry(drop=["zone"])}, {"options": options("--zone=c")}):
         with pytest.raises(InstallError, match="runs with --zone=b"):
-            await bench.install(options=changed)
+            await bench.install(**change)
+    with pytest.raises(InstallError, match="runs without --late, and running with --late=1 would strand 1 "):
+        await bench.install(options=InstallOptions(args=["--late=1"], sticky_flags=["--late"]))
 
 
-async def test_an_install_warns_of_each_setting_that_it_drops_and_of_a_sticky_flag_that_comes_late(bench, namespace):
-    async def warnings(**options):
-        bench.said.clear()
-        await bench.install(options=InstallOptions(**options, sticky_flags=["--zone"]), dry_run=True)
-        return [line.partition(";")[0] for line in bench.said if line.startswith("warning: ")]
+async def test_an_install_keeps_earlier_flags_and_drops_one_only_on_request(cluster, bench, namespace):
+    async def install(*flags, zone="a", fixed="1"):
+        operator = sites(bench.name)
 
-    full = {"env": {"A": "1"}, "env_from_secrets": ["keys"], "service_account_annotations": {"role": "r"}}
-    await bench.install(options=InstallOptions(args=["--most=2"], **full))
-    await bench.admin.patch("v1/ServiceAccount", bench.name, bench.namespace, {"metadata": {"annotations": {"x": "y"}}})
-    where = f"{bench.namespace}/{bench.name}"
-    assert await warnings(args=["--most=3", "--zone=a"], **full) == []
-    assert await warnings() == [
-        f"warning: ServiceAccount {where} loses the annotation role",
-        f"warning: Deployment {where} loses --most, the variable A, the Secret keys",
-    ]
-    await bench.admin.apply(site(bench.name, namespace))
-    late = await warnings(args=["--most=2", "--zone=a"], **full)
-    assert late == [f"warning: Deployment {where} gains --zone=a while owners exist"]
+        @operator.install_options
+        def own(zone: str = zone, most: int | None = None, role: str = "", quiet: bool = True):
+            return InstallOptions(
+                args=[*([f"--most={most}"] if most is not None else ()), *(["--quiet"] if quiet else ())],
+                env={"ZONE": zone, "FIXED": fixed},
+                service_account_annotations={"role": role} if role else {},
+            )
+
+        arguments = ("install", *flags, "--kubeconfig", cluster.kubeconfig)
+        ending = await anyio.to_thread.run_sync(invoke, operator, *arguments)
+        return ending.out + ending.err
+
+    async def running():
+        account = await bench.admin.get("v1/ServiceAccount", bench.name, namespace)
+        spec = (await bench.admin.get(DEPLOYMENT, bench.name, namespace))["spec"]
+        (container,) = spec["template"]["spec"]["containers"]
+        return [
+            container["image"],
+            spec["replicas"],
+            *container["args"][4:],
+            *(f"{each['name']}={each['value']}" for each in container["env"]),
+            *(each["secretRef"]["name"] for each in container.get("envFrom", ())),
+            *account["metadata"].get("annotations", ()),
+        ]
+
+    flags = ("--image=i:1", "--replicas=1", "--most=0", "--role=r", "--zone=$b", "--no-quiet", "--env-from-secret=keys")
+    await install(f"--namespace={namespace}", *flags)
+    await bench.admin.patch("v1/ServiceAccount", bench.name, namespace, {"metadata": {"annotations": {"x": "y"}}})
+    said = await install()
+    assert f"Deployment {namespace}/{bench.name} unchanged" in said
+    assert "keeps --most, the variable ZONE, the Secret keys, the annotation role, --image=i:1, --replicas=1" in said
+    assert await running() == ["i:1", 1, "--most=0", "ZONE=$$b", "FIXED=1", "keys", "role", "x"]
+
+    # A default follows the code, and a value that was chosen does not.
+    await install("--image=i:2", "--env-from-secret=more", zone="z", fixed="2")
+    assert await running() == ["i:2", 1, "--most=0", "ZONE=$$b", "FIXED=2", "keys", "more", "role", "x"]
+
+    assert "cannot remove the annotation x" in await install("--drop=x")
+    said = await install("--drop=most", "--drop=role", "--drop=keys", "--drop=ZONE", "--drop=quiet", "--drop=typo")
+    assert "warning: there is no typo to drop" in said
+    assert await running() == ["i:2", 1, "--quiet", "ZONE=a", "FIXED=1", "more", "x"]
+    await install("--zone=c")
+    await install("--zone=a")
+    assert "ZONE=a" in await running()
+    await bench.admin.delete(DEPLOYMENT, bench.name, namespace)
+
+
+async def test_an_operators_own_manifests_come_and_go_with_it(cluster, bench):
+    operator = sites(bench.name)
+    operator.install_manifests(lambda namespace: [config_map("shipped", namespace=namespace)])
+
+    async def command(name):
+        return await anyio.to_thread.run_sync(invoke, operator, name, "--kubeconfig", cluster.kubeconfig)
+
+    for name, exists in (("install", True), ("uninstall", False)):
+        assert (await command(name)).code == 0
+        assert bool(await bench.admin.get("v1/ConfigMap", "shipped", bench.namespace)) == exists
+    operator.install_manifests(lambda namespace: [config_map("homeless")])
+    assert "ConfigMap homeless: it needs a namespace" in (await command("install")).err
+
+
+async def test_uninstall_keeps_a_kind_that_is_not_reconciled_while_people_have_objects_of_it(bench, namespace):
+    plans = crd(f"plans.{bench.name}.example.com", kind="Plan")
+    await bench.install("crds", further=[plans])
+    await bench.admin.apply(site(bench.name, namespace) | {"kind": "Plan"})
+    with pytest.raises(InstallError, match=f"Plan {namespace}/a"):
+        await bench.uninstall(further=[plans])
+    await bench.admin.delete(CRD, plans["metadata"]["name"])
 
 
 async def test_uninstall_refuses_while_owners_exist_and_then_leaves_only_the_namespace(bench, namespace):
@@ -267,7 +327,7 @@ async def test_uninstall_refuses_while_owners_exist_and_then_leaves_only_the_nam
         await bench.uninstall()
     await bench.uninstall()
     assert failing.hits == 1
-    assert [each.resource for each in bench.proxy.writes][:2] == ["customresourcedefinitions", "deployments"]
+    assert [each.resource for each in bench.proxy.writes][:3] == [*["customresourcedefinitions"] * 2, "deployments"]
     assert [*await bench.installed(namespace=namespace)] == [f"Namespace {namespace}"]
 
 

@@ -3,4 +3,4 @@ name: reconciler
 description: The operator for Blueprints, ControlPlanes and EC2 NodePools
 version: 0.2.0
 appVersion: 0.2.0
-kubeVersion: ">=1.29.0-0"
+kubeVersion: ">=1.30.0-0"
