@@ -11,6 +11,8 @@ from adapters.aws.pool.adapter import AwsSettings
 from controllers.nodepool.controller import ec2
 from reconciler import InstallOptions, duration_option
 
+_ROLE_ANNOTATION = "eks.amazonaws.com/role-arn"
+
 Region = Annotated[str, typer.Option("--aws-region", help="Default: $AWS_REGION, then the AWS profile's.")]
 
 
@@ -104,6 +106,7 @@ def install_flags(
             *(f"{flag}={value}" for flag, value in {**flags, **limits}.items() if value is not None),
             *(f"--allow-kubeconfig-address={each}" for each in allow_kubeconfig_address or ()),
         ],
-        service_account_annotations={"eks.amazonaws.com/role-arn": aws_role_arn} if aws_role_arn else {},
+        service_account_annotations={_ROLE_ANNOTATION: aws_role_arn} if aws_role_arn else {},
+        setting_names={"--aws-role-arn": _ROLE_ANNOTATION},
         sticky_flags=list(flags),
     )

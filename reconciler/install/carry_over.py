@@ -33,8 +33,11 @@ class Setting(NamedTuple):
         """By name alone, since an author's flag or variable may hold a password."""
         return _TITLES[self.field] + self.name
 
-    def is_called(self, name: str) -> bool:
-        return self.name in (name, f"--{name}")
+    def is_called(self, name: str, options: InstallOptions) -> bool:
+        """By its own name, or by the flag that sets it, with or without the dashes."""
+        flag = f"--{name.removeprefix('--')}"
+        is_any_secret = (self.field, flag) == (_SOURCE, "--env-from-secret")
+        return is_any_secret or self.name in (name, flag, options.setting_names.get(flag))
 
 
 Settings = dict[Setting, list[Any]]
@@ -63,7 +66,7 @@ def carry_over(
         items, before = asked.get(setting), running.get(setting)
         is_stated = setting in stated or items != defaults.get(setting)
         was_chosen = _digest(before) != recorded.get(" ".join(setting))
-        if any(map(setting.is_called, carry.drop)) and not is_stated:
+        if any(setting.is_called(name, installation.options) for name in carry.drop) and not is_stated:
             dropped += [setting] if before != items else []
         elif was_chosen and not is_stated and before != items and (items or setting not in others):
             kept += [str(setting)] if before else []

@@ -188,7 +188,7 @@ async def _objections(session: Session, installation: Installation) -> list[str]
         )
         running = settings_of(*[await session.live(each) for each in pair])
         for name in installation.carry.drop:
-            if not any(each.is_called(name) for each in running):
+            if not any(each.is_called(name, installation.options) for each in running):
                 has = ", ".join(each.name for each in running) or "no settings"
                 session.report(f"warning: there is no {name} to drop; {installation.name} has {has}")
         refusals += await _stranded(session, installation, carried.deployment)

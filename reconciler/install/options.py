@@ -40,6 +40,8 @@ class InstallOptions:
     It gets an owner, the flag's running value and its new one, each empty if there is none. With no Deployment, both
     are the new one. It returns why the owner would be stranded, such as "has machines in eu-west-1", or empty text.
     """
+    setting_names: Mapping[str, str] = field(default_factory=dict)
+    """By flag of `install`, the variable or annotation that it sets, so that `--drop` knows it by the flag too."""
 
     def __or__(self, other: "InstallOptions") -> "InstallOptions":
         return InstallOptions(
@@ -49,6 +51,7 @@ class InstallOptions:
             sticky_flags=[*self.sticky_flags, *other.sticky_flags],
             env_from_secrets=[*self.env_from_secrets, *other.env_from_secrets],
             sticky_checks={**self.sticky_checks, **other.sticky_checks},
+            setting_names={**self.setting_names, **other.setting_names},
         )
 
 

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from controllers.main import operator
+from controllers.nodepool.flags import install_flags
 from reconciler import InstallOptions, Rule, read_manifests, to_yaml
+from reconciler.install.carry_over import carry_over, container_of
+from reconciler.install.options import Carry, Installation
 from reconciler.install.rbac import allows, policy_rules
 from reconciler.kube.files import FileError
 from tests.install.sites import crd, sites
@@ -155,3 +158,31 @@ def test_a_document_that_is_no_usable_crd_is_named_with_its_line(render, tmp_pat
 def test_a_path_without_any_crd_is_an_error(render, tmp_path):
     with pytest.raises(FileError, match="there is no CRD in it"):
         render("--crds", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("drop", "gone"),
+    [("aws-role-arn", "role-arn"), ("--max-hosts", "max-hosts"), ("env-from-secret", "keys"), ("keys", "keys")],
+)
+def test_a_setting_is_dropped_by_the_flag_that_gave_it_and_the_others_stay(render, drop, gone):
+    def pair(manifests):
+        return one("ServiceAccount", manifests), one("Deployment", manifests)
+
+    ranges = [f"--allow-kubeconfig-address=127.0.0.{each}" for each in (1, 2)]
+    live = pair(render("--aws-role-arn=arn:aws:iam::123456789012:role/a", "--env-from-secret=keys", *ranges))
+    fields = {"f:metadata": {"f:annotations": {"f:eks.amazonaws.com/role-arn": {}}}}
+    live[0]["metadata"]["managedFields"] = [{"manager": "installer", "fieldsV1": fields}]
+    container_of(live[1])["args"] += ["--max-hosts", "3"]
+    wanted = Installation(
+        operator=operator,
+        crds=[],
+        namespace="a",
+        image="i",
+        replicas=2,
+        options=install_flags(),
+        carry=Carry(drop=[drop]),
+    )
+    carried = carry_over(wanted, pair(render()), live, "installer")
+    text = json.dumps([carried.account, carried.deployment])
+    assert [each for each in ("role-arn", "max-hosts", "keys", *ranges) if each not in text] == [gone]
+    assert (container_of(carried.deployment)["args"][-2:] == ["--max-hosts", "3"]) == (gone != "max-hosts")
