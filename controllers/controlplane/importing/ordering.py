@@ -15,6 +15,11 @@ _CONFIGURATION = {
     *("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim", "LimitRange", "ResourceQuota", "Service"),
     *("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "PriorityClass", "StorageClass", "NetworkPolicy"),
 }
+_KEEP_MARKS = {
+    "helm.sh/resource-policy": {"keep"},
+    "argocd.argoproj.io/sync-options": {"prune=false", "delete=false"},
+    "kustomize.toolkit.fluxcd.io/prune": {"disabled"},
+}
 
 
 @dataclass
@@ -87,7 +92,7 @@ def _sort_out_hooks(manifests: Iterable[Object], warn: Warn) -> tuple[list[Objec
     """What comes before, with, and after the stack itself."""
     before, plain, after = list[Object](), list[Object](), list[Object]()
     for each in manifests:
-        if annotations(each).get("helm.sh/resource-policy") == "keep":
+        if _is_marked_to_stay(each):
             each = _annotated(each, {"reconciler.dev/prune": "disabled"})
         hooks = _hooks(each)
         is_foundation = each["kind"] in (CRD, "Namespace") and hooks & {"pre-install", "post-install", "crd-install"}
@@ -100,6 +105,14 @@ def _sort_out_hooks(manifests: Iterable[Object], warn: Warn) -> tuple[list[Objec
         else:
             warn(f"{title(each)} is left out: it is a {', '.join(sorted(hooks))} hook, and does not run at install")
     return before, plain, after
+
+
+def _is_marked_to_stay(manifest: Object) -> bool:
+    """By the tool that has been applying it."""
+    return any(
+        marks.intersection(str(annotations(manifest).get(name, "")).lower().replace(",", " ").split())
+        for name, marks in _KEEP_MARKS.items()
+    )
 
 
 def _chain(name: str, hooks: Sequence[Object], depends_on: list[str]) -> list[Group]:

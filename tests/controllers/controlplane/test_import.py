@@ -72,6 +72,20 @@ def test_a_chart_gets_the_order_that_helm_would_give_it_and_what_is_not_for_inst
         assert text in ending.err
 
 
+@pytest.mark.parametrize(
+    ("marks", "is_kept"),
+    [
+        ({"helm.sh/resource-policy": " Keep"}, True),
+        ({"argocd.argoproj.io/sync-options": "Validate=false,Prune=false"}, True),
+        ({"kustomize.toolkit.fluxcd.io/prune": "disabled"}, True),
+        ({"argocd.argoproj.io/sync-options": "Validate=false"}, False),
+    ],
+)
+def test_what_another_tool_was_told_to_keep_is_kept(create, marks, is_kept):
+    [blueprint], _ = create([config_map("a", marks)])
+    assert ('"reconciler.dev/prune": "disabled"' in json.dumps(blueprint)) == is_kept
+
+
 def for_tenant(blueprint):
     plane = {"metadata": {"name": "w", "namespace": "acme"}, "spec": {"blueprint": "shop"}}
     return {each["kind"]: each for part in render(control_planes, plane, [blueprint]).values() for each in part}
