@@ -1,6 +1,7 @@
 """What steps would do to objects, found out by dry runs."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from reconciler import ApiError, Effect, Object, Refused, Scope, Step
 
 RESTART = "restart"
 
+_SHORTEST_SECRET = 4
 _LABELS = {marks.OWNER_KIND, marks.OWNER, marks.COMPONENT, marks.SHARD}
 _ANNOTATIONS = {
     *(marks.OWNERSHIP, marks.OWNED_BY, marks.REFERENCED, marks.DIGEST, marks.ORIGIN, config_hash.ANNOTATION),
@@ -27,6 +29,10 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
     if not isinstance(step.target.data, Change):
         return Effect()
     (body, live, _), client = step.target.data, scope.reader.client
+    if live and marks.annotations(live).get(marks.OWNED_BY) not in (None, marks.annotations(body).get(marks.OWNED_BY)):
+        # No render of this owner's can tell which of another owner's values are secret.
+        for text in _replaced_texts(body, live, client.field_manager):
+            scope.redactor.conceal(text)
     if step.verb in (planner.RECREATE, planner.RETAIN):
         return _without_the_server(body, live, client.field_manager, "")
     try:
@@ -38,7 +44,11 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
         if live and await takeover.remedy(client, error, body, live):
             return _without_the_server(body, live, client.field_manager, "what stands in its way is removed first")
         if error.code not in (403, 404):
-            return Refused(await takeover.explain(client, error, str(step), body, live))
+            message = await takeover.explain(client, error, str(step), body, live)
+            # Admission may quote the value that is being replaced, which may be a secret that nothing knows any more.
+            for text in _replaced_texts(body, live, client.field_manager) if live else ():
+                message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "***", message)
+            return Refused(message)
         # The operator has other rights than whoever asks, and an earlier step may create what is missing.
         return _without_the_server(body, live, client.field_manager, f"not checked by the server: {error.message}")
     if live is None:
@@ -103,6 +113,20 @@ def _without_the_server(body: Object, live: Object | None, field_manager: str, n
         "metadata": ours.get("metadata", {}) | names,
     }
     return Effect(before=_plain(before), after=_plain(body), note=note)
+
+
+def _replaced_texts(body: Object, live: Object, field_manager: str) -> list[str]:
+    """The strings that we applied and that the body no longer has, longest first."""
+    applied = _without_the_server(body, live, field_manager, "").before
+    replaced = {*_texts(applied)} - {*_texts(body)}
+    return sorted((text for text in replaced if len(text) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts(item)
 
 
 def _within(value: Any, fields: Object) -> Any:

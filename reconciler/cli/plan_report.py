@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
-from reconciler.api.plan import Step
+from reconciler.api.plan import Resource, Step
 from reconciler.components.adapter import Effect
 from reconciler.components.order import ComponentState
 from reconciler.components.snapshot import Action
 from reconciler.kube.kinds import Kind, Object, ObjectKey
-from reconciler.preview.differences import masked, masked_differences
+from reconciler.preview.differences import Difference, masked, masked_differences
+from reconciler.preview.old_values import lines_of, without_unexplained
 from reconciler.preview.previewer import Preview
 from reconciler.preview.proposal import Proposed
+
+_HIDDEN = "old text that no render accounts for is hidden, since it may have come from a Secret"
 
 
 def plan_report(proposed: Sequence[Proposed], previews: Sequence[Preview], warnings: Sequence[str]) -> Object:
@@ -91,7 +94,50 @@ def _step(preview: Preview, step: Step, effect: Effect, when: str, held_by: str)
         "note": mask(effect.note),
     }
     if effect.before and effect.after:
-        entry["fields"] = [each._asdict() for each in masked_differences(effect.before, effect.after, mask)]
+        fields = list(masked_differences(effect.before, effect.after, mask))
+        shown = _accounted_for(preview, step.target, effect.after, fields)
+        entry["fields"] = [each._asdict() for each in shown]
+        if shown != fields:
+            entry["note"] = "; ".join(filter(None, (entry["note"], _HIDDEN)))
     elif effect.after:
         entry["object"] = masked(effect.after, mask)
     return entry
+
+
+def _accounted_for(preview: Preview, target: Resource, after: Object, fields: list[Difference]) -> list[Difference]:
+    """The fields, less the old text that may be a secret which the redactor no longer knows."""
+    baseline, rendered = preview.baseline or preview, [after]
+    # Someone else's object holds nothing that a render gave it.
+    only_others_wrote = not _find(preview, target)
+    if found := _find(baseline, target):
+        component, resource = found
+        actions = [
+            action
+            for each in baseline.decision.components
+            for action in each.outstanding
+            if _is_same(action.step.target, target)
+        ]
+        is_rendered = component.enabled and not component.unknown
+        if is_rendered and not actions:
+            return fields
+        rendered += filter(None, (baseline.effects.get(each.key, Effect()).after for each in actions))
+        only_others_wrote = is_rendered and all(
+            resource.digest and each.target.digest == resource.digest and not each.prunes
+            for each in (action.step for action in actions)
+        )
+    shown = [masked(each, preview.redactor.mask) for each in rendered]
+    # What another writer put in an object with secrets may be an earlier one, as after `kubectl rollout undo`.
+    if only_others_wrote and shown == rendered:
+        return fields
+    lines = set(lines_of(shown))
+    return [without_unexplained(each, lines) for each in fields]
+
+
+def _find(preview: Preview, target: Resource) -> tuple[ComponentState, Resource] | None:
+    held = ((component, each) for component in preview.decision.components for each in component.resources)
+    return next(((component, each) for component, each in held if _is_same(each, target)), None)
+
+
+def _is_same(one: Resource, other: Resource) -> bool:
+    """Whichever component has it."""
+    return (one.kind, one.namespace, one.name) == (other.kind, other.namespace, other.name)

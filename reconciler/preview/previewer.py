@@ -49,6 +49,8 @@ class Preview:
     later: Sequence[Step] = ()
     descriptions: Mapping[Resource, Description] = field(default_factory=dict)
     adoptions: Sequence[Step] = ()
+    baseline: "Preview | None" = None
+    """Of the same owner as the cluster has it, without the files. It tells which old values are safe to show."""
 
 
 class Previewer:
@@ -76,7 +78,10 @@ class Previewer:
 
         async def work() -> None:
             for position, (controller, obj) in pending:
-                previews[position] = await self._one(controller, obj, overlay)
+                preview = await self._one(controller, obj, overlay, Redactor())
+                if any(each.before for each in preview.effects.values()):
+                    preview = replace(preview, baseline=await self._baseline(controller, preview, overlay))
+                previews[position] = preview
 
         async with anyio.create_task_group() as tasks:
             for _ in range(self.runtime.settings.workers):
@@ -90,11 +95,20 @@ class Previewer:
         controller = next(each for each in self.controllers if each.kind == kind)
         return (await self.preview([(controller, obj)], {}))[0] if obj else None
 
-    async def _one(self, controller: Reconciler, obj: Object, overlay: Overlay) -> Preview:
+    async def _baseline(self, controller: Reconciler, preview: Preview, overlay: Overlay) -> Preview | None:
+        """It shares the redactor, which so learns the secrets that the files stop using."""
+        key = preview.owner.key
+        if (controller.kind.name.unversioned, key) in overlay:
+            live = await self.runtime.client.get(controller.kind, key.name, key.namespace)
+        else:
+            live = preview.owner.object if preview.used_overlay else None
+        return await self._one(controller, live, {}, preview.redactor) if live else None
+
+    async def _one(self, controller: Reconciler, obj: Object, overlay: Overlay, redactor: Redactor) -> Preview:
         serving, timeout = controller.serving(self.runtime.client.field_manager), self.runtime.settings.pass_timeout
         owner = Owner(self.runtime.cache, controller.kind, obj, serving=serving)
         reader = DirectReader(self.runtime.cache, owner.key.namespace, overlay)
-        current = Pass(self.runtime, owner, reader, self._hints.setdefault(owner.uid, {}))
+        current = Pass(self.runtime, owner, reader, self._hints.setdefault(owner.uid, {}), redactor=redactor)
         blank = Preview(owner, current.redactor, "reconcile" in controller.registered.functions)
         preview = replace(blank, errors=[f"the pass took over {timeout:g}s"])
         with anyio.move_on_after(timeout):

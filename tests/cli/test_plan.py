@@ -11,7 +11,20 @@ from reconciler.preview.readonly import read_only_runtime
 from reconciler.testing import Respond
 from tests.cli.invoking import Commands, steps
 from tests.fixtures import widgets
-from tests.fixtures.widgets import CONFIG_MAP, JOB, WIDGET, claim, config_map, manifest, part, secret, service, workload
+from tests.fixtures.widgets import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    JOB,
+    SECRET,
+    WIDGET,
+    claim,
+    config_map,
+    manifest,
+    part,
+    secret,
+    service,
+    workload,
+)
 from tests.world import ROOT, grant
 
 
@@ -111,6 +124,62 @@ async def test_secret_values_are_masked_in_every_form(world, commands):
             assert value not in ending.out + ending.err
             assert base64.b64encode(value.encode()).decode() not in ending.out + ending.err
     assert "987654" not in (await commands.plan(secret("given", pin=987654))).error
+
+
+async def test_an_earlier_secret_stays_hidden_whatever_the_code_and_the_cluster_have_become(world, tmp_path):
+    def program(version, token=None, concealed=None):
+        controller = widgets.bare()
+
+        @controller.component()
+        async def app(owner, context):
+            value = token or base64.b64decode((await context.get(SECRET, "api"))["data"]["token"]).decode()
+            context.conceal(concealed or "")
+            variables = {"TOKEN": value, "KEY": concealed, "BASIC": base64.b64encode(f"app:{value}".encode()).decode()}
+            env = [{"name": name, "value": text} for name, text in variables.items() if text]
+            container = {"image": f"example.com/app:{version}", "args": [f"--token={value}"], "env": env}
+            return [workload("app", container=container), config_map("plain", text="as rendered")]
+
+        return controller
+
+    async def plan(controller, *others):
+        commands = Commands(Operator("widgets", controller), world, tmp_path, kubeconfig=world.cluster.kubeconfig)
+        text, ending = [await commands.plan(*others or [widget(world)], output=each) for each in ("text", "json")]
+        for value in ("first-7f3a", "second-91bc", "vault-55d0"):
+            for form in (value[-4:], base64.b64encode(f"app:{value}".encode()).decode()[4:-4]):
+                assert form not in text.out + text.err + ending.out + ending.err
+        fields = (each for step in steps(ending).values() for each in step.get("fields", ()))
+        return {
+            each["path"].removeprefix("spec.template.spec.containers[name=main]."): each["before"] for each in fields
+        }
+
+    await world.apply(secret("api", token="first-7f3a"))
+    apply(world, widget(world))
+    async with world.operator(program("stable", concealed="vault-55d0")):
+        await world.ready()
+    hidden = {"args[0]": "--token=***", "env[name=TOKEN].value": "***", "env[name=BASIC].value": "***"}
+    assert await plan(program("stable", concealed="vault-55d0"), secret("api", token="second-91bc")) == hidden
+
+    await world.apply(secret("api", token="second-91bc"))
+    await world.patch(CONFIG_MAP, "plain", {"data": {"text": "edited by hand"}})
+    hidden |= {"data.text": "edited by hand"}
+    assert await plan(program("stable", concealed="vault-55d0")) == hidden
+
+    await world.delete(SECRET, "api")
+    dropped = {"image": "example.com/app:stable", "env[name=KEY]": {"name": "KEY", "value": "***"}}
+    assert await plan(program("next", token="none")) == hidden | dropped
+
+    # Another owner, which takes the Deployment over.
+    await world.patch(DEPLOYMENT, "app", {"metadata": {"annotations": {"reconciler.dev/adopt": "true"}}})
+    taken = await plan(program("stable", token="none"), manifest(WIDGET, "rival", spec={}))
+    assert taken["env[name=TOKEN].value"] == "***"
+
+
+async def test_a_refusal_does_not_quote_the_value_that_is_being_replaced(world, commands):
+    await converge(world, widget(world, part("app", config_map("a", token="first-7f3a"))))
+    refusal = Respond(422, message='token may not change from "first-7f3a" to "none"')
+    world.proxy.inject(lambda request: request.dry_run and request.resource == "configmaps", refusal)
+    ending = await commands.plan(widget(world, part("app", config_map("a", token="none"))))
+    assert 'from "***" to "none"' in ending.json["owners"][0]["errors"][0]
 
 
 async def test_a_failed_render_is_an_error_and_withholds_prunes(world, commands):
