@@ -109,7 +109,7 @@ class _Volume(CelModel):
     throughput: Annotated[int, Field(ge=125)] | None = None
     """In MiB/s, for gp3."""
     encrypted: bool | None = None
-    """Encrypt with kmsKey, or with the account's default key."""
+    """Unless this is false, the volume is encrypted with kmsKey, or with the account's default key."""
     kms_key: Annotated[str, Field(pattern=_KMS_KEY, max_length=2048)] | None = None
     """The id, alias/NAME or ARN of the KMS key to encrypt with."""
 
@@ -169,7 +169,7 @@ class MetadataOptions(Model):
     """The instance metadata service. IMDSv2 is always required."""
 
     hop_limit: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Pods that are not on the host's network need 2 to reach it. By default, the account's or the AMI's."""
+    """Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1."""
 
 
 class DedicatedHost(Model):
@@ -223,7 +223,7 @@ class AwsPlatform(Model):
     instance_profile: Annotated[str, Field(min_length=1)] | None = None
     """The name or ARN of an IAM instance profile."""
     root_volume: RootVolume | None = None
-    """By default, as in the AMI."""
+    """By default, as in the AMI, but encrypted."""
     data_volumes: Annotated[list[DataVolume], _keyed_by("deviceName")] = Field(default_factory=list, max_length=20)
     """Further EBS volumes for each instance."""
     resource_tags: Annotated[list[ResourceTag], _keyed_by("key")] = Field(
@@ -250,8 +250,8 @@ class AwsPlatform(Model):
         return value
 
     @property
-    def encrypts_with_own_key(self) -> bool:
-        return any(volume and volume.kms_key for volume in (self.root_volume, *self.data_volumes))
+    def encrypts(self) -> bool:
+        return any(not volume or volume.encrypted is not False for volume in (self.root_volume, *self.data_volumes))
 
     @property
     def dynamic_hosts(self) -> bool:

@@ -40,6 +40,7 @@ class Instance:
     """The ids of the root volume and first interface, which are launched with the instance and carry its tags."""
     other_volumes: tuple[tuple[str, str], ...] = ()
     """The device and id of each other volume that ends with the instance."""
+    hop_limit: int | None = None
     health: Health = Health()  # noqa: RUF009 - immutable
     failure_reason: str = ""
     """Why EC2 terminated the instance. Empty if the instance is alive, or if a user asked for its termination."""
@@ -69,6 +70,7 @@ class Instance:
             tags=_tags(described),
             attachments=(*([root["VolumeId"]] if root else []), *interfaces),
             other_volumes=tuple((at, ebs["VolumeId"]) for at, ebs in volumes.items() if ebs.get("DeleteOnTermination")),
+            hop_limit=(described.get("MetadataOptions") or {}).get("HttpPutResponseHopLimit"),
             failure_reason=(reason.get("Message") or reason["Code"]) if died else "",
         )
 
@@ -189,10 +191,12 @@ class Node:
     drain_started: datetime | None = None
     drained_for: str = ""
     """The digest of the owner that started the drain."""
+    uncordoned: bool = False
+    """Someone has made the Node schedulable again during its drain."""
     pods: tuple[Pod, ...] = ()
     """The Pods that a drain must wait for. Filled in only while the Node is being drained."""
-    volumes: int = 0
-    """How many volumes have yet to detach. Filled in only once those Pods have gone."""
+    volumes: tuple[str, ...] = ()
+    """The PersistentVolumes that have yet to detach. Filled in only once those Pods have gone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -235,6 +239,8 @@ class ObservedPool(Observation):
     """By instance id."""
     nodes_error: Verdict | None = None
     """Why Nodes in another cluster are not known: false if the kubeconfig is at fault, unknown if the cluster is."""
+    kubeconfig_unusable: bool = False
+    """The pool's own Secret is missing or unusable, so a deletion has no drain to wait for."""
     health_error: str = ""
     """Why status checks and scheduled events are not known."""
     instance_headroom: Headroom | None = None
@@ -244,9 +250,13 @@ class ObservedPool(Observation):
     """The ids of instances that have the pool's tags, and that it did not launch."""
     keep: bool = False
     """The pool is being deleted, and its machines are to stay."""
+    other_cluster: str = ""
+    """For a pool that has yet to start, another cluster id under which a pool of its name has machines."""
     failures: Sequence[CreateFailure] = ()
     drain_timeout: float = 0.0
-    """Seconds; 0 for no limit."""
+    """Seconds that a drain may take in a deletion or a repair; 0 for no limit."""
+    ready_drain_timeout: float = 0.0
+    """The same for any other drain of a Ready Node."""
     seconds_since_write: float = 0.0
     """Since the pool's last write to EC2, or its first pass in this process. It only paces calls."""
     terminate_singly: bool = False
@@ -283,6 +293,7 @@ class ObserveOptions(NamedTuple):
     """What observing needs from the spec. It is read from the raw owner, since teardown never renders."""
 
     drain_timeout: float
+    ready_drain_timeout: float = 0.0
     auto_repair: bool = False
     kubeconfig: tuple[str, str] | None = None
     """The Secret's name and key, if the Nodes are in another cluster."""
@@ -302,8 +313,10 @@ class ResolvedRefs:
     """The position of each subnet reference in the spec, with the id of each subnet that it stands for."""
     security_groups: Sequence[str] = ()
     root_device: str = ""
+    image_devices: Sequence[str] = ()
+    """The AMI's volumes besides the root."""
     lasting_devices: Sequence[str] = ()
-    """The AMI's other volumes that it would have outlive the instance."""
+    """Those of them that the AMI would have outlive the instance."""
     supplied_hosts: Sequence[Host] = ()
 
 

@@ -9,10 +9,12 @@ PREFIX = "reconciler.dev/"
 CLUSTER = f"{PREFIX}cluster"
 OWNER = f"{PREFIX}owner"
 LAUNCH = f"{PREFIX}launch"
-"""A digest of the settings that an instance was launched with, then `SIGNED`, then `+node` if it is to register.
+"""A digest of the settings that an instance was launched with, `ENCRYPTED`, `SIGNED`, and `+node` if it is to register.
 
 If a change to the user data is to replace nothing, a second digest stands first: one that leaves its content out.
 """
+ENCRYPTED = "+encrypted"
+"""The instance's volumes are encrypted unless its spec said otherwise. Earlier releases left that to the account."""
 SIGNED = "+signed"
 """The instance's client token starts with its owner's digest. Those of the first release are random throughout."""
 KEPT = "kept:"
@@ -37,6 +39,11 @@ def dropped_keys(live: Mapping[str, str], wanted: Iterable[str]) -> tuple[str, .
     ours = {recorded[start : start + _WIDTH] for start in range(0, len(recorded), _WIDTH)}
     others = (key for key in live.keys() - set(wanted) if not key.startswith((PREFIX, "aws:")))
     return tuple(sorted(key for key in others if _key_digest(key) in ours))
+
+
+def with_first_digest(launch: str, digest: str) -> str:
+    """The launch tag with this as its digest that leaves out the user data's content."""
+    return f"{digest}+" + re.sub(r"^[0-9a-f]{16}\+(?=[0-9a-f]{16})", "", launch)
 
 
 def is_our_token(token: str, identity: str = "") -> bool:

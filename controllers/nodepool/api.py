@@ -169,7 +169,9 @@ class NodePoolSpec(CelModel):
     taints: list[Taint] = Field(default_factory=list, max_length=50)
     """Kept on the Nodes in place."""
     node_drain_timeout: Duration = DEFAULT_DRAIN_TIMEOUT
-    """How long a Node's drain may take before its instance is terminated anyway. 0s is no limit."""
+    """How long a drain may take when the pool is deleted, or the Node is unready or repaired. 0s is no limit."""
+    ready_node_drain_timeout: Duration | None = None
+    """How long a Ready Node's drain may take in a roll or a scale-down. By default, and with 0s, there is no limit."""
     management: Management = Field(default_factory=Management)
     """How instances are replaced."""
     paused_until: PausedUntil | None = None

@@ -15,6 +15,7 @@ def observe_options(pool: Object) -> ObserveOptions:
     secret = spec.get("nodeRegistration", {}).get("kubeconfigSecretRef")
     return ObserveOptions(
         parse_duration(spec.get("nodeDrainTimeout", DEFAULT_DRAIN_TIMEOUT)),
+        parse_duration(spec.get("readyNodeDrainTimeout", "0s")),
         auto_repair=spec.get("management", {}).get("autoRepair", False),
         kubeconfig=(secret["name"], secret.get("key", "value")) if secret else None,
     )

@@ -1,19 +1,28 @@
 """`iam-policy`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
+import anyio
 import typer
 
 from adapters.aws.ec2.policy import iam_policy
+from adapters.aws.pool.ownership import default_cluster_id
 from controllers.nodepool.flags import checked_cluster_id
+from reconciler import Client, KubeError, ReconcileError
+
+_OPERATOR = "reconciler"
 
 
 def print_iam_policy(
     cluster_id: Annotated[
         str | None,
-        typer.Option(callback=checked_cluster_id, help="Allow only this cluster's machines, not any cluster's."),
+        typer.Option(callback=checked_cluster_id, help="Whose machines to allow. Default: the current cluster's id."),
     ] = None,
+    any_cluster: Annotated[
+        bool, typer.Option("--any-cluster", help="Allow every cluster's machines, for a role that clusters share.")
+    ] = False,
     dynamic_hosts: Annotated[
         bool, typer.Option("--dynamic-hosts", help="Allow allocating and releasing Dedicated Hosts.")
     ] = False,
@@ -25,10 +34,12 @@ def print_iam_policy(
         list[str] | None,
         typer.Option(metavar="ARN", help="A KMS key that volumes or AMIs are encrypted with. Repeat it for more."),
     ] = None,
+    kubeconfig: Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG.")] = None,
+    context: Annotated[str | None, typer.Option(help="Context in the kubeconfig.")] = None,
 ) -> None:
     """Print the least IAM policy for the operator and for `destroy aws`.
 
-    Example: iam-policy --dynamic-hosts --instance-role arn:aws:iam::123456789012:role/workers
+    Example: iam-policy --cluster-id prod --instance-role arn:aws:iam::123456789012:role/workers
     """
     for role in instance_role or ():
         if not role.startswith("arn:") or ":role/" not in role:
@@ -37,6 +48,11 @@ def print_iam_policy(
         # IAM does not match a key by its alias.
         if not key.startswith("arn:") or ":key/" not in key:
             raise typer.BadParameter(f"{key!r} is not the ARN of a key, which has :key/ in it", param_hint="--kms-key")
+    if any_cluster and cluster_id:
+        raise typer.BadParameter("give this or --cluster-id, not both", param_hint="--any-cluster")
+    if not any_cluster and not cluster_id:
+        cluster_id = anyio.run(_current_cluster_id, kubeconfig, context)
+        typer.echo(f"This policy is for the cluster id {cluster_id}.", err=True)
     if "${" in (cluster_id or ""):
         raise typer.BadParameter("IAM would read ${ as a policy variable", param_hint="--cluster-id")
     policy = iam_policy(
@@ -46,3 +62,28 @@ def print_iam_policy(
         kms_keys=kms_key or (),
     )
     typer.echo(json.dumps(policy, indent=2))
+
+
+async def _current_cluster_id(kubeconfig: Path | None, context: str | None) -> str:
+    try:
+        async with Client.connect(kubeconfig, context) as client:
+            return await _installed_cluster_id(client) or await default_cluster_id(client)
+    except KubeError as error:
+        advice = "pass --cluster-id, or --any-cluster for a policy that can terminate every cluster's machines"
+        raise ReconcileError(f"the cluster id cannot be read ({error}); {advice}") from None
+
+
+async def _installed_cluster_id(client: Client) -> str:
+    """The operator is found by its ClusterRoleBinding, since any tenant could make a Deployment of its name."""
+    binding = await client.get("rbac.authorization.k8s.io/v1/ClusterRoleBinding", _OPERATOR) or {}
+    for subject in binding.get("subjects") or ():
+        if subject["kind"] == "ServiceAccount" and (
+            deployment := await client.get("apps/v1/Deployment", _OPERATOR, subject["namespace"])
+        ):
+            arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", [])
+            for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+                flag, equals, value = argument.partition("=")
+                if flag == "--cluster-id":
+                    # In a container's arguments, $$ stands for $.
+                    return str(value if equals else following).replace("$$", "$")
+    return ""

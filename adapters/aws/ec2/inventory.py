@@ -69,6 +69,17 @@ async def read_hosts(ec2: Ec2, cluster: str) -> list[Host]:
     return [each for each in hosts if each.tags.get(tags.CLUSTER) == cluster]
 
 
+async def clusters_of(ec2: Ec2, identity: str) -> set[str]:
+    """The cluster ids under which an owner of this name has machines, kept ones included."""
+    names = (identity, tags.KEPT + identity)
+    filters = {f"tag:{tags.OWNER}": [literal(each) for each in names], **_NOT_TERMINATED}
+    instances = [Instance.parse(each) async for each in ec2.instances(filters)]
+    machines: list[Instance | Host] = [each for each in instances if not each.is_copy]
+    machines += map(Host.parse, await ec2.hosts({"tag-key": [tags.CLUSTER]}))
+    live = (each.tags for each in machines if not each.terminating)
+    return {each[tags.CLUSTER] for each in live if each.get(tags.OWNER) in names and each.get(tags.CLUSTER)}
+
+
 class Inventory:
     def __init__(
         self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None], health_period: float = 60

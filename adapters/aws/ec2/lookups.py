@@ -44,16 +44,17 @@ async def look_up(ec2: Ec2, pool: Pool) -> LookupResult:
             ec2.security_groups, aws.security_groups, "securityGroups", "group-id", {"vpc-id": vpcs}
         )
         errors += (f"{problem} in {vpcs[0]}, the subnets' VPC" for problem in missing)
+    volumes = {
+        each["DeviceName"]: each["Ebs"]
+        for each in image.get("BlockDeviceMappings", ())
+        if "Ebs" in each and each["DeviceName"] != image.get("RootDeviceName")
+    }
     refs = ResolvedRefs(
         subnets=list(dict.fromkeys(Subnet(each["SubnetId"], each["AvailabilityZone"]) for each in subnets)),
         matches=[(index, each["SubnetId"]) for index, each in matches],
         security_groups=sorted({each["GroupId"] for _, each in groups}),
-        lasting_devices=[
-            each["DeviceName"]
-            for each in image.get("BlockDeviceMappings", ())
-            if "Ebs" in each and not each["Ebs"].get("DeleteOnTermination")
-            if each["DeviceName"] != image.get("RootDeviceName")
-        ],
+        image_devices=list(volumes),
+        lasting_devices=[device for device, ebs in volumes.items() if not ebs.get("DeleteOnTermination")],
         root_device=image.get("RootDeviceName", "") if image.get("RootDeviceType", "ebs") == "ebs" else "",
     )
     return LookupResult(None if unmatched else refs, [*errors, *unmatched])

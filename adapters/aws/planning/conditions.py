@@ -1,7 +1,9 @@
 """What a plan says about the pool: its readiness, `Degraded`, and the conditions that only call for a look."""
 
+import shlex
 from collections.abc import Sequence
 
+from adapters.aws.planning import notes
 from adapters.aws.planning.creates import Creates
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.removals import Removals, name_of
@@ -65,6 +67,15 @@ def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Mem
         "HostsUnusable": unusable and f"{PATH}.hostPlacement.dedicatedHost: {', '.join(unusable[:5])}",
     }
     return {name: Verdict(True, name, str(message)) if message else None for name, message in messages.items()}
+
+
+def in_other_cluster(observed: ObservedPool) -> str:
+    ours, theirs = observed.account.partition("/")[2], shlex.quote(observed.other_cluster)
+    return (
+        f"a pool of this name has machines under the cluster id {theirs}, so nothing is launched. If this cluster"
+        f" replaces that one, run the operator with --cluster-id={theirs} to take them back. To launch others beside"
+        f" them, run it with --cluster-id={ours}, or annotate the pool with {notes.HAND_OVER}={observed.account}"
+    )
 
 
 def readiness(

@@ -43,8 +43,11 @@ def failure_after_launch(observed: ObservedPool, pool: Pool, settings: str) -> C
     delay = min(_FIRST_DELAY * 2.0 ** min(len({each.token for each in dead}) - 1, 16), _MAX_DELAY)
     message = f"instance {last.id} died: {last.failure_reason}"
     # DryRun does not check a key, and this is all that EC2 says of one that cannot be used.
-    if pool.aws.encrypts_with_own_key and last.failure_reason.startswith(("Client.InternalError", "Client.InvalidKMS")):
-        message += " (check that kmsKey exists and is enabled, and that the policy has it: iam-policy --kms-key)"
+    if pool.aws.encrypts and last.failure_reason.startswith(("Client.InternalError", "Client.InvalidKMS")):
+        message += (
+            " (check that kmsKey, or else the account's default EBS key, exists and is enabled,"
+            " and that the policy has it: iam-policy --kms-key)"
+        )
     return CreateFailure("", message, last.launched + timedelta(seconds=delay))
 
 
@@ -86,7 +89,11 @@ def plan_creates(
     builder = _Builder(pool, refs, observed, pending)
     allocations = (builder.allocate(each.zone, each.intent.name) for each in placement.replay)
     still_wanted = _launches_still_wanted(constraints, pool, unavailable)
-    launches = (builder.launch(each.launch, each.intent.name) for each in still_wanted)
+    launches = (
+        builder.launch(each.launch, each.intent.name, secure_defaults=secure_defaults)
+        for each in still_wanted
+        for secure_defaults in (True, False)
+    )
     # A pending create is sent again only if the request is identical, since EC2 ties a token to its parameters.
     sent = [(each.intent.name, each.intent.parameters) for each in (*pending.launches, *pending.allocations)]
     replays = [step for step in (*launches, *allocations) if (step.target.name, step.intent) in sent]
@@ -120,8 +127,9 @@ class _Builder:
         numbers = map(str, itertools.count(len(observed.instances) + len(observed.hosts) + 1))
         self._numbers = (number for number in numbers if number not in taken)
 
-    def launch(self, launch: Launch, name: str = "") -> Step:
-        request = requests.launch_request(self._pool, self._refs, self._observed.owner_tags, launch)
+    def launch(self, launch: Launch, name: str = "", *, secure_defaults: bool = True) -> Step:
+        owner_tags = self._observed.owner_tags
+        request = requests.launch_request(self._pool, self._refs, owner_tags, launch, secure_defaults=secure_defaults)
         name = name or f"{launch.host or launch.subnet.id}#{next(self._numbers)}"
         target = Resource(COMPONENT, INSTANCES, name, place=self._observed.place, data=request)
         reason = f"the pool needs {launch.size} more"

@@ -40,8 +40,12 @@ class Member:
 
     @property
     def draining(self) -> bool:
-        """A drain is never undone, so a draining instance is as good as removed."""
+        """A draining instance counts as removed, unless its drain is called off."""
         return bool(self.node and self.node.drain_started)
+
+    @property
+    def has_ready_node(self) -> bool:
+        return bool(self.node and self.node.ready)
 
     @property
     def stopped(self) -> bool:
@@ -60,14 +64,14 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     unmatched = elsewhere & {id for _, id in notes.matched_subnets(observed, desired)}
     supplied, removed = pool.aws.supplied_hosts, elsewhere - unmatched
     # Settings that differ only in whether a change to the user data counts are the same settings.
-    digests = {settings} if pool.user_data_error else {settings, requests.settings_digest(pool, exact=True)}
+    spellings = [] if pool.user_data_error else [requests.Spellings(pool), requests.Spellings(pool, exact=True)]
     outdated = {
         each.id: "EC2 is about to retire it" for each in instances if pool.auto_repair and each.health.retires_at
     }
     outdated |= {
         each.id: "its launch settings are out of date"
         for each in instances
-        if not any(map(each.launched_with, digests))
+        if not (each.launched_with(settings) or any(spelling.match(each) for spelling in spellings))
         or each.subnet in removed
         or (supplied and each.host not in supplied)
     }

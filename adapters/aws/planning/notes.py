@@ -1,6 +1,6 @@
 """What a pool keeps in its journal because neither EC2 nor the cluster could tell it again. This is a stored format.
 
-    account ACCOUNT/CLUSTER-ID          where the machines are
+    account ACCOUNT/CLUSTER-ID          where the machines are; a pool that has this has started there
     subnets known                       the subnets have been looked up since the journal was begun
     subnet FILTER SUBNET                a filter of the spec has matched this subnet
     nodeless UID TIME INSTANCE...       these instances have had no Node since then
@@ -19,6 +19,8 @@ from typing import NamedTuple
 from adapters.aws.planning import requests
 from adapters.aws.state import ObservedPool, ResolvedPool
 
+HAND_OVER = "reconciler.dev/aws-account"
+"""The annotation with which a person says what the account note is to be."""
 UNJOINED, UNUSED = "unjoined", "unused"
 _SUBNETS_KNOWN = "subnets known"
 

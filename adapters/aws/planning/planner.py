@@ -10,7 +10,7 @@ from adapters.aws.planning.creates import Creates, failure_after_launch, plan_cr
 from adapters.aws.planning.members import assess_members, target_settings
 from adapters.aws.planning.node_marks import plan_marks
 from adapters.aws.planning.pending import PendingCreates, read_pending
-from adapters.aws.planning.removals import RELEASE, Removals, plan_removals
+from adapters.aws.planning.removals import RELEASE, Removals, call_off_drain, plan_removals
 from adapters.aws.planning.retagging import plan_keeping, plan_retagging
 from adapters.aws.planning.retirement import retiring_hosts, with_retirements
 from adapters.aws.planning.room import with_room_checked
@@ -29,7 +29,9 @@ def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence
         return Plan(conditions=denied, readiness={COMPONENT: Readiness(error=next(iter(observed.unknown.values())))})
     pending = read_pending(intents, observed)
     if observed.keep:
-        return Plan(list(plan_keeping(observed)), seen=pending.seen, notes=notes.of_account(observed))
+        return _let_go(observed, pending)
+    if observed.other_cluster:
+        return _hold_back(observed)
     if observed.nodes_error and (waiting := _wait_for_nodes(observed.nodes_error, observed, pending, now)):
         return waiting
     if desired is None:
@@ -37,12 +39,29 @@ def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence
     return _converge(*with_retirements(desired, observed, now), pending, now)
 
 
+def _let_go(observed: ObservedPool, pending: PendingCreates) -> Plan:
+    """Nothing would finish a drain, so each is called off. An open intent holds the finalizer meanwhile."""
+    nodes = (observed.nodes.get(each.id) for each in observed.instances if not each.terminating)
+    steps = [call_off_drain(observed, node, "it outlives the pool") for node in nodes if node and node.drain_started]
+    return Plan([*steps, *plan_keeping(observed)], seen=pending.seen, notes=notes.of_account(observed))
+
+
+def _hold_back(observed: ObservedPool) -> Plan:
+    """No account is noted, since that note is what says that the pool has started."""
+    message = conditions.in_other_cluster(observed)
+    return Plan(
+        readiness={COMPONENT: Readiness(error=message)},
+        conditions={VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, message)},
+        recheck_after=_REQUEUE_STUCK,
+    )
+
+
 def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan | None:
     """Unknown Nodes are not missing, so nothing changes. Only a deletion goes on, once no drain can be hoped for."""
     message = error.message
     if observed.deleted:
         timed_out = observed.drain_timeout and observed.deleted + timedelta(seconds=observed.drain_timeout) <= now
-        if error.holds is False or timed_out or all(each.terminating for each in observed.instances):
+        if observed.kubeconfig_unusable or timed_out or all(each.terminating for each in observed.instances):
             return None
         when = "after nodeDrainTimeout" if observed.drain_timeout else "only if nodeDrainTimeout is set above 0s"
         message += f"; the instances are terminated without a drain {when}"
@@ -97,7 +116,12 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     if validation.holds is None and decision.missing and pool.aws.dynamic_hosts:
         # Validation has no answer yet, and these hosts will be needed as soon as it has.
         keep |= {host.id for host in observed.hosts if host.fits(pool.aws.instance_type)}
-    removals = plan_removals(observed, members, decision.to_remove, pending, keep, now)
+    uncordons = [
+        call_off_drain(observed, each.node, "the pool needs it again") for each in decision.to_keep if each.node
+    ]
+    called_off = {each.id for each in decision.to_keep}
+    others = [each for each in members if each.id not in called_off]
+    removals = plan_removals(observed, others, decision.to_remove, pending, keep, now)
 
     staying = [each for each in members if not each.draining and each.id not in decision.to_remove]
     in_use = {each.instance.host for each in staying} | creates.needed_hosts
@@ -126,7 +150,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     if any(each.no_room for each in members if each.outdated or each.unhealthy):
         waits.append(_REQUEUE_STUCK)
     return Plan(
-        [*plan_marks(observed, staying, pool.node_marks), *creates.steps, *retagging, *removals.steps],
+        [*uncordons, *plan_marks(observed, staying, pool.node_marks), *creates.steps, *retagging, *removals.steps],
         readiness={COMPONENT: conditions.readiness(pool, members, validation, degraded, removals)},
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),

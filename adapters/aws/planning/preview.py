@@ -6,7 +6,7 @@ from adapters.aws.planning import packing, requests
 from adapters.aws.planning.creates import LAUNCH
 from adapters.aws.planning.members import Member, assess_members
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
-from adapters.aws.planning.removals import CORDON, RELEASE, TERMINATE
+from adapters.aws.planning.removals import CORDON, RELEASE, TERMINATE, UNCORDON
 from adapters.aws.planning.retirement import with_retirements
 from adapters.aws.state import COMPONENT, Host, ObservedPool, Pool, ResolvedPool
 from reconciler import Description, Object, Plan, ReconcileError, Resource, Step
@@ -21,6 +21,8 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
         raise ReconcileError(f"it is not known yet whether this pool can launch: {desired.validation.message}")
     if desired is None or observed.unknown or not desired.validation.holds:
         return []
+    if observed.other_cluster:
+        return []
     if observed.nodes_error:
         raise ReconcileError(observed.nodes_error.message)
     desired, observed = with_retirements(desired, observed, now)
@@ -29,6 +31,7 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     terminated = {each.id for step in plan.steps if step.verb == TERMINATE for each in step.target.data}
     drained = {step.target.data.id for step in plan.steps if step.verb == CORDON}
     drained |= {each.id for each in members if each.draining} - terminated
+    drained -= {step.target.data.instance for step in plan.steps if step.verb == UNCORDON}
     staying = [each for each in members if each.id not in terminated | drained]
     outdated = [each for each in staying if each.outdated and pool.rolling]
 

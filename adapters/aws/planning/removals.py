@@ -5,14 +5,16 @@ Each step is decided from what the previous step left in the cluster or in EC2, 
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from adapters.aws.planning import drains
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
 from adapters.aws.state import COMPONENT, Host, Node, ObservedPool
 from reconciler import Resource, Step
 
 CORDON, EVICT, TERMINATE, REMOVE, RELEASE = "cordon", "evict", "terminate", "remove", "release"
+UNCORDON = "uncordon"
 
 _MAX_BATCH = 200
 
@@ -43,18 +45,19 @@ def plan_removals(
         node = member.node
         if node and not member.draining:
             add(CORDON, "Node", node.name, member, to_remove[member.id], "Draining")
-        elif node and not member.stopped and (pods := _blocking(node)) and not _drain_expired(observed, node, now):
+            continue
+        obstacle = drains.obstacle(node) if node and not member.stopped else ""
+        if node and obstacle and not (limit := drains.limit_of(member, observed)).has_passed(now):
             removals.draining = True
-            removals.waits.append(f"draining Node {node.name}, which has {pods} Pod{'s' * (pods > 1)} left")
+            removals.waits.append(f"{obstacle}, {limit}")
+            if node.uncordoned:
+                # The evicted Pods would come straight back.
+                add(CORDON, "Node", node.name, member, "it was uncordoned during its drain", "Draining")
+                continue
             for pod in (each for each in node.pods if not each.terminating):
                 add(EVICT, "Pod", f"{pod.namespace}/{pod.name}", pod, f"Node {node.name} is being drained")
-        elif node and not member.stopped and node.volumes and not _drain_expired(observed, node, now):
-            removals.draining = True
-            removals.waits.append(f"waiting for volumes to detach from Node {node.name}")
         else:
-            drained = (
-                "its Node's drain timed out" if node and (_blocking(node) or node.volumes) else "its Node is drained"
-            )
+            drained = "its Node's drain timed out" if obstacle else "its Node is drained"
             by_reason.setdefault(to_remove.get(member.id, drained), []).append(member)
     for reason, group in by_reason.items():
         size = 1 if observed.terminate_singly else _MAX_BATCH
@@ -75,6 +78,11 @@ def plan_removals(
     return removals
 
 
+def call_off_drain(observed: ObservedPool, node: Node, reason: str) -> Step:
+    target = Resource(COMPONENT, "Node", node.name, place=observed.place, data=node)
+    return Step(UNCORDON, target, reason, prunes=observed.keep, releases=observed.keep, event="DrainCalledOff")
+
+
 def name_of(ids: Sequence[str]) -> str:
     return f"{ids[0]} and {len(ids) - 1} more" if ids[1:] else ids[0]
 
@@ -84,13 +92,3 @@ def _unused_hosts(observed: ObservedPool, pending: PendingCreates, keep: Collect
     in_use = {each.host for each in observed.instances if not each.gone}
     in_use |= {each.launch.host for each in pending.launches}
     return [host for host in observed.hosts if not host.gone and host.id not in in_use and host.id not in keep]
-
-
-def _blocking(node: Node) -> int:
-    """How many Pods hold up the drain. Evicted Pods on an unready Node do not: no kubelet would finish them."""
-    return sum(node.ready or not pod.terminating for pod in node.pods)
-
-
-def _drain_expired(observed: ObservedPool, node: Node, now: datetime) -> bool:
-    assert node.drain_started
-    return bool(observed.drain_timeout) and now >= node.drain_started + timedelta(seconds=observed.drain_timeout)

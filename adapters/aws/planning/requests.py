@@ -4,14 +4,17 @@ Validation's dry run and the real launch both come from here.
 """
 
 import hashlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from adapters.aws import tags
 from adapters.aws.spec import DataVolume, RootVolume
-from adapters.aws.state import Launch, Pool, ResolvedRefs
+from adapters.aws.state import Instance, Launch, Pool, ResolvedRefs
 from reconciler import Object
+
+_HOP_LIMIT = 1
 
 
 def digest(value: object) -> str:
@@ -24,8 +27,52 @@ def settings_digest(pool: Pool, *, exact: bool = False) -> str:
     This is a stored format: changing the digest would replace every instance. Unset settings are left out, so that a
     release can add optional ones. Subnets and hosts are left out too, so that adding one to a pool replaces nothing.
     """
+    return _digest_of(_settings(pool, exact=exact))
+
+
+class Spellings:
+    """The digests of other specs that gave an instance just what this spec asks for.
+
+    With them, an edit that only spells out a default, or keeps what an earlier default gave, replaces nothing.
+    """
+
+    def __init__(self, pool: Pool, *, exact: bool = False) -> None:
+        self._settings = _settings(pool, exact=exact)
+        self._by_defaults: dict[tuple[bool, bool], set[str]] = {}
+
+    def match(self, instance: Instance) -> bool:
+        launch_tag, hop_limit = instance.tags.get(tags.LAUNCH, ""), self._settings["hopLimit"] or _HOP_LIMIT
+        defaults = tags.ENCRYPTED in launch_tag, instance.hop_limit == hop_limit
+        if defaults not in self._by_defaults:
+            self._by_defaults[defaults] = self._digests(*defaults)
+        return not self._by_defaults[defaults].isdisjoint(launch_tag.split("+"))
+
+    def _digests(self, encrypted_by_default: bool, has_hop_limit: bool) -> set[str]:
+        def explicit(volume: Object) -> Object:
+            return {"encrypted": True} | volume
+
+        def implicit(volume: Object) -> Object:
+            is_default = "kmsKey" in volume or volume.get("encrypted") is encrypted_by_default
+            return {name: value for name, value in volume.items() if not (is_default and name == "encrypted")}
+
+        settings = self._settings
+        ways: list[Callable[[Object], Object]] = [dict, explicit, implicit]
+        hop_limits = {settings["hopLimit"], settings["hopLimit"] or _HOP_LIMIT, *([None] if has_hop_limit else [])}
+        digests = set()
+        for hop_limit, root, data in itertools.product(hop_limits, ways, ways):
+            volumes = {device: data(volume) for device, volume in settings["dataVolumes"].items()}
+            respelt = {"hopLimit": hop_limit, "volume": root(settings["volume"] or {}), "dataVolumes": volumes}
+            digests.add(_digest_of(settings | respelt))
+        return digests
+
+
+def _digest_of(settings: Object) -> str:
+    return digest({name: value for name, value in settings.items() if value})
+
+
+def _settings(pool: Pool, *, exact: bool) -> Object:
     aws = pool.aws
-    settings = {
+    return {
         "type": aws.instance_type,
         "ami": aws.ami,
         "groups": sorted(digest(each.model_dump(exclude_none=True)) for each in aws.security_groups),
@@ -37,7 +84,6 @@ def settings_digest(pool: Pool, *, exact: bool = False) -> str:
         "dataVolumes": {each.device_name: each.model_dump(exclude_none=True) for each in aws.data_volumes},
         "hopLimit": aws.hop_limit,
     }
-    return digest({name: value for name, value in settings.items() if value})
 
 
 def wanted_tags(pool: Pool) -> dict[str, str]:
@@ -45,13 +91,21 @@ def wanted_tags(pool: Pool) -> dict[str, str]:
     return tags.with_keys({"Name": pool.name} | {tag.key: tag.value for tag in pool.aws.resource_tags})
 
 
-def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str], launch: Launch) -> Object:
+def launch_request(
+    pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str], launch: Launch, *, secure_defaults: bool = True
+) -> Object:
+    """Without `secure_defaults`, this is the request as earlier releases made it, whose intents may still be open."""
     aws, digests = pool.aws, dict.fromkeys([settings_digest(pool), settings_digest(pool, exact=True)])
-    launch_tag = "+".join(digests) + tags.SIGNED + ("" if pool.registration_timeout is None else "+node")
+    launch_tag = "+".join(digests) + (tags.ENCRYPTED if secure_defaults else "") + tags.SIGNED
+    launch_tag += "" if pool.registration_timeout is None else "+node"
     all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: launch_tag}
-    profile = aws.instance_profile
-    disks = {refs.root_device: _ebs(aws.root_volume or RootVolume()), **{name: {} for name in refs.lasting_devices}}
-    disks |= {each.device_name: _ebs(each) for each in aws.data_volumes}
+    profile, root = aws.instance_profile, aws.root_volume or RootVolume()
+    hop_limit = aws.hop_limit or (_HOP_LIMIT if secure_defaults else None)
+    encrypted = {"Encrypted": True} if secure_defaults else {}
+    disks = {refs.root_device: encrypted | _ebs(root), **{name: {} for name in refs.lasting_devices}}
+    if secure_defaults and root.encrypted is not False:
+        disks |= dict.fromkeys(refs.image_devices, encrypted)
+    disks |= {each.device_name: encrypted | _ebs(each) for each in aws.data_volumes}
     # An account may show tags in the metadata by default, and a key with a slash, as ours have, then fails the launch.
     metadata = {"HttpEndpoint": "enabled", "HttpTokens": "required", "InstanceMetadataTags": "disabled"}
     request = {
@@ -61,7 +115,7 @@ def launch_request(pool: Pool, refs: ResolvedRefs, owner_tags: Mapping[str, str]
         "MinCount": 1,
         "MaxCount": launch.size,
         "SubnetId": launch.subnet.id,
-        "MetadataOptions": metadata | ({"HttpPutResponseHopLimit": aws.hop_limit} if aws.hop_limit else {}),
+        "MetadataOptions": metadata | ({"HttpPutResponseHopLimit": hop_limit} if hop_limit else {}),
         "TagSpecifications": [_tagged(kind, all_tags) for kind in ("instance", "volume", "network-interface")],
         "BlockDeviceMappings": [
             {"DeviceName": name, "Ebs": {**ebs, "DeleteOnTermination": True}} for name, ebs in disks.items() if name

@@ -1,6 +1,7 @@
 """Bringing tags up to date in place."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from adapters.aws import tags
@@ -31,15 +32,18 @@ class Retag(NamedTuple):
 def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], pool: Pool) -> Iterator[Step]:
     """Keys are deleted first, because setting the new tags overwrites the record of which keys the operator set."""
     wanted = {**requests.wanted_tags(pool), **observed.owner_tags}
-    settings, exact = requests.settings_digest(pool), requests.settings_digest(pool, exact=True)
+    settings = requests.settings_digest(pool)
+    spellings, exact_spellings = requests.Spellings(pool), requests.Spellings(pool, exact=True)
     devices = tuple(each.device_name for each in pool.aws.data_volumes)
     groups: dict[tuple[tuple[str, ...], str, tuple[str, ...]], list[Instance | Host]] = {}
     # A pending instance does not show its volumes yet.
     for machine in (each for each in machines if each.state != "pending"):
         launch_tag, current = "", isinstance(machine, Instance) and machine.launched_with(settings)
-        if not current and not pool.user_data_error and isinstance(machine, Instance) and machine.launched_with(exact):
-            # It has the present user data, and must still count as up to date once that has changed.
-            launch_tag = f"{settings}+{exact}{machine.tags[tags.LAUNCH].partition(exact)[2]}"
+        if not current and not pool.user_data_error and isinstance(machine, Instance):
+            current = spellings.match(machine)
+            if not current and exact_spellings.match(machine):
+                # It has the present user data, and must still count as up to date once that has changed.
+                launch_tag = tags.with_first_digest(machine.tags[tags.LAUNCH], settings)
         if launch_tag or not wanted.items() <= machine.tags.items():
             own_devices = devices if current or launch_tag else ()
             groups.setdefault((tags.dropped_keys(machine.tags, wanted), launch_tag, own_devices), []).append(machine)
@@ -51,7 +55,8 @@ def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], 
 def plan_keeping(observed: ObservedPool) -> Iterator[Step]:
     """Let go of the machines by changing their owner tag, so that the sweeper leaves them too."""
     kept = {tags.OWNER: tags.KEPT + observed.owner_tags[tags.OWNER]}
-    return _steps(observed, Retag([each.data for each in observed.resources], kept), "they outlive the pool")
+    tagging = _steps(observed, Retag([each.data for each in observed.resources], kept), "they outlive the pool")
+    return (replace(step, prunes=True, releases=True) for step in tagging)
 
 
 def _steps(observed: ObservedPool, retag: Retag, reason: str) -> Iterator[Step]:

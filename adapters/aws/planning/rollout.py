@@ -3,6 +3,7 @@
 Guarantees: launches never take the pool past `replicas + max_surge`, counting pending and draining instances.
 A ready instance is removed for being outdated only while `replicas - max_unavailable` others are ready.
 While replacements fail, repair goes on replacing those, and takes no further instance.
+A drain that disruption budgets hold up stops no repair, and is called off if the pool needs that instance again.
 Assumptions: `max_surge + max_unavailable` is at least 1.
 Caveats: a pool that cannot launch treats `max_unavailable` as 0 and repairs nothing, but still scales down.
 The same holds for each instance whose replacement would have no room.
@@ -25,6 +26,8 @@ class RolloutDecision:
     """How many may be launched now."""
     missing: int
     """How many remain to be launched in all."""
+    to_keep: Sequence[Member] = ()
+    """Those whose drains are to be called off."""
 
 
 def decide(
@@ -45,8 +48,19 @@ def decide(
         to_remove |= {each.id: f"it {each.unhealthy}" for each in _to_repair(pool, rest, in_flight)}
 
     missing = max(pool.replicas - len(kept) - on_the_way, 0)
+    # While validation has no answer, it is not known which instances are up to date.
+    to_keep = [each for each in members if can_launch and _stands_by(pool, each)][:missing]
+    missing -= len(to_keep)
     room = pool.replicas + pool.max_surge - len(members) - in_flight
-    return RolloutDecision(to_remove, max(min(missing, room), 0), missing)
+    return RolloutDecision(to_remove, max(min(missing, room), 0), missing, to_keep)
+
+
+def _is_held_up(member: Member) -> bool:
+    return member.draining and member.ready and member.has_ready_node
+
+
+def _stands_by(pool: Pool, member: Member) -> bool:
+    return _is_held_up(member) and (member.current or not pool.rolling)
 
 
 def _replaceable(
@@ -64,9 +78,14 @@ def _replaceable(
 def _to_repair(pool: Pool, members: Sequence[Member], in_flight: int) -> list[Member]:
     """Every stopped instance, but only a few with unready Nodes, since the cause of that may be the cluster."""
     unhealthy = [each for each in members if each.unhealthy and each.repairable and not (each.draining or each.no_room)]
-    recovering = in_flight + sum(each.draining or not (each.ready or each.unhealthy) for each in members)
-    short = max(pool.replicas - len(members) - in_flight, 0)
-    allowance = max(max(pool.max_unavailable, 1) - recovering - short, 0)
+    others = [each for each in members if not _is_held_up(each)]
+    recovering = in_flight + sum(each.draining or not (each.ready or each.unhealthy) for each in others)
+    # Drains that will not be called off use up the surge, and past that a replacement could not be launched.
+    leaving = sum(_is_held_up(each) and not _stands_by(pool, each) for each in members)
+    size = len(others) + leaving + in_flight
+    short = max(pool.replicas + min(leaving, pool.max_surge) - size, 0)
+    has_room = size <= pool.replicas + pool.max_surge or not leaving
+    allowance = max(max(pool.max_unavailable, 1) - recovering - short, 0) if has_room else 0
     # The newest go first, so a replacement that has not joined uses up the allowance again.
     unhealthy.sort(key=lambda each: (each.instance.launched, each.id), reverse=True)
     return [each for each in unhealthy if each.stopped] + [each for each in unhealthy if not each.stopped][:allowance]
@@ -90,7 +109,7 @@ def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) ->
         # Replacements are packed beside up-to-date instances, so an outdated instance there frees a useful slot.
         beside_new = 0 if member.current else current_on_host[host]
         by_host = (-beside_new, on_host[host], host) if host else (0, 0, "")
-        serving = bool(member.node and member.node.ready)
-        return (not member.unhealthy, member.ready, serving, member.current, *by_host, -rank[member.id], member.id)
+        state = (not member.unhealthy, member.ready, member.has_ready_node, member.current)
+        return (*state, *by_host, -rank[member.id], member.id)
 
     return sorted(candidates, key=key)

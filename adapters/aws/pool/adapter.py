@@ -13,16 +13,17 @@ from adapters.aws import tags
 from adapters.aws.cleanup.sweeper import Sweeper, key_of
 from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error
-from adapters.aws.ec2.inventory import Inventory, OwnedMachines
+from adapters.aws.ec2.inventory import Inventory, OwnedMachines, clusters_of
 from adapters.aws.planning import planner, preview
 from adapters.aws.planning.conditions import DEGRADED
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
-from adapters.aws.pool.clusters import Clusters
+from adapters.aws.pool.clusters import Clusters, Unreadable, read_nodes
 from adapters.aws.pool.executor import Executor
 from adapters.aws.pool.limits import Limits
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ObserveOptions, Pool, ResolvedPool
+from adapters.kubernetes.objects.marks import is_kept
 from reconciler import (
     Adapter,
     Description,
@@ -39,14 +40,12 @@ from reconciler import (
     Runtime,
     Scope,
     Step,
-    Verdict,
 )
 
 # A pass reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is more,
 # unless the pool has written to EC2 since.
 _MAX_LISTING_AGE = 1.0
 _RECONNECT_SECONDS = 5.0
-_PRUNE = "reconciler.dev/prune"
 
 log = structlog.get_logger()
 
@@ -87,7 +86,9 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         self._connecting, self._reconnect_at, self._account = anyio.Lock(), 0.0, ""
         self._starting, self._observed = anyio.Lock(), set[str]()
         async with AsyncExitStack() as self._connections, anyio.create_task_group() as tasks:
-            self._clusters = Clusters(runtime, tasks, self._node_changed, self._wake_owner)
+            self._clusters = Clusters(
+                runtime, tasks, self._node_changed, self._wake_owner, self.settings.allowed_addresses
+            )
             # The operator's other controllers do not need AWS.
             with suppress(NotConfigured):
                 await self._client()
@@ -138,13 +139,18 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         (inventory.health_wanted.add if options.auto_repair else inventory.health_wanted.discard)(owner.identity)
         owned = await self._owned_machines(scope, inventory, cache)
         ownership.check_account(scope, self._account, owned)
-        keep = owner.deleting and owner.annotations.get(_PRUNE) == "disabled"
+        other_clusters = set[str]()
+        # A cluster that is rebuilt gets another default id, and would launch a second set of machines.
+        if not (self.settings.cluster_id or owner.deleting or ownership.has_started(scope, self._account, owned)):
+            other_clusters = await clusters_of(ec2, owner.identity) - {inventory.cluster}
+        keep = owner.deleting and (scope.orphaning or is_kept(owner.object))
         let_go = {tags.KEPT + owner.identity} if keep else ()
         held = [
             each for each in owned.live if each.tags.get(tags.OWNER) not in let_go and not (keep and each.terminating)
         ]
         cluster = scope.scratch[nodes.Nodes] = await self._clusters.nodes_for(scope, options.kubeconfig)
         ids, deleted = (each.id for each in owned.instances), owner.object["metadata"].get("deletionTimestamp")
+        found = cluster if isinstance(cluster, Unreadable) else await read_nodes(cluster, ids, owner.digest)
         conditions = {each.get("type"): each.get("status") for each in owner.status.get("conditions") or ()}
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
         return ObservedPool(
@@ -158,16 +164,19 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             notes=scope.notes,
             instances=owned.instances,
             hosts=owned.hosts,
-            nodes={} if isinstance(cluster, Verdict) else await cluster.of(ids, owner.digest),
-            nodes_error=cluster if isinstance(cluster, Verdict) else None,
+            nodes={} if isinstance(found, Unreadable) else found,
+            nodes_error=found.verdict if isinstance(found, Unreadable) else None,
+            kubeconfig_unusable=isinstance(found, Unreadable) and found.unusable,
             health_error=inventory.health_error if options.auto_repair else "",
             instance_headroom=self._limits.headroom(INSTANCES),
             host_headroom=self._limits.headroom(HOST),
             deleted=datetime.fromisoformat(deleted) if deleted else None,
             copies=[each.id for each in owned.copies if not each.terminating],
             keep=keep,
+            other_cluster=min(other_clusters, default=""),
             failures=cache.failures,
             drain_timeout=options.drain_timeout,
+            ready_drain_timeout=options.ready_drain_timeout,
             seconds_since_write=anyio.current_time() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
             was_degraded=conditions.get(DEGRADED) == "True",
@@ -259,18 +268,12 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     async def _start_inventory(self, ec2: Ec2) -> Inventory:
         settings, window = self.settings, self._runtime.settings.settle_window
-        cluster = settings.cluster_id or await self._default_cluster_id()
+        cluster = settings.cluster_id or await ownership.default_cluster_id(self._runtime.client)
         inventory = Inventory(ec2, cluster, window, self._wake_owner, health_period=1.9 * settings.poll_interval)
         self._limits = Limits({INSTANCES: settings.max_instances, HOST: settings.max_hosts}, inventory, window)
         for namespace in self._runtime.settings.namespaces if self._limits else ():
             self._limits.inherit(await self._runtime.client.list(self._owner_kind, namespace), self.name)
         return inventory
-
-    async def _default_cluster_id(self) -> str:
-        namespace = await self._runtime.client.get("v1/Namespace", "kube-system")
-        if namespace is None:
-            raise ReconcileError("there is no kube-system namespace to take a cluster id from; pass --cluster-id")
-        return str(namespace["metadata"]["uid"])
 
     def _wake_owner(self, identity: str) -> None:
         if key := key_of(identity.removeprefix(tags.KEPT), self._owner_kind):

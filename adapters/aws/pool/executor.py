@@ -10,7 +10,7 @@ from adapters.aws.ec2.errors import Ec2Error, ErrorKind
 from adapters.aws.ec2.inventory import Inventory
 from adapters.aws.planning import creates, node_marks, removals, retagging
 from adapters.aws.planning.members import Member
-from adapters.aws.pool import nodes, removability
+from adapters.aws.pool import nodes, removability, replies
 from adapters.aws.pool.cache import Backoff, PoolCache
 from adapters.aws.pool.limits import Limits
 from adapters.aws.pool.validation import with_field_path
@@ -31,7 +31,7 @@ class Executor:
     cache: PoolCache
 
     async def execute(self, step: Step, token: str) -> Outcome:
-        if step.verb in (removals.CORDON, removals.EVICT, removals.REMOVE, node_marks.LABEL):
+        if step.verb in (removals.CORDON, removals.UNCORDON, removals.EVICT, removals.REMOVE, node_marks.LABEL):
             return await self._in_cluster(step)
         try:
             return await (self._create(step, token) if step.intent else self._change(step))
@@ -133,11 +133,14 @@ class Executor:
         return Refused(message, retry_after=_RETRY_SOON if error.kind is ErrorKind.NOT_FOUND else None)
 
     async def _in_cluster(self, step: Step) -> Outcome:
-        client, data = self.scope.scratch[nodes.Nodes].client, step.target.data
+        cluster: nodes.Nodes = self.scope.scratch[nodes.Nodes]
+        client, data = cluster.client, step.target.data
         try:
             if step.verb == removals.CORDON:
                 await nodes.cordon(client, data.node, self.scope.owner.digest)
                 self._record_if_unhealthy(data)
+            elif step.verb == removals.UNCORDON:
+                await nodes.uncordon(client, data)
             elif step.verb == node_marks.LABEL:
                 await nodes.mark(client, *data)
             elif step.verb == removals.EVICT:
@@ -145,10 +148,20 @@ class Executor:
             else:
                 await client.delete(nodes.NODE, data.name, uid=data.uid)
         except ApiError as error:
+            message = f"cannot {step}: {replies.in_own_words(error)}" if cluster.remote else str(error)
+            if budget := replies.blocking_budget(error):
+                message = f"cannot {step}: the disruption budget {budget} does not allow it"
             # A disruption budget answers 429. 404 and 409 mean that the object has gone or changed.
             if error.code in (404, 409, 429):
-                return Refused(str(error), retry_after=_RETRY_SOON)
-            return Refused(str(error)) if error.refused else Unknown(str(error))
+                return Refused(message, retry_after=_RETRY_SOON)
+            if cluster.remote:
+                replies.log_in_full(error)
+            return Refused(message) if error.refused else Unknown(message)
+        except Exception as error:
+            if not cluster.remote:
+                raise
+            replies.log_in_full(error)
+            return Unknown(f"cannot {step}: {replies.in_own_words(error)}")
         return Done()
 
     def _record_if_unhealthy(self, member: Member) -> None:

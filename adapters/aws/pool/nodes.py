@@ -4,12 +4,13 @@ import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 import anyio
 
 from adapters.aws.planning import node_marks
 from adapters.aws.state import Node, NodeMarks, Pod, Taint
-from reconciler import Client, Object, Rule, Runtime
+from reconciler import ApiError, Client, Object, Rule, Runtime
 
 # The label finds a Node after EC2 has stopped listing its instance. The label and annotations are a stored format.
 DRAINED_FOR = "reconciler.dev/drained-for"
@@ -24,14 +25,17 @@ RULES = (
     Rule("storage.k8s.io", "volumeattachments", ("list",)),
 )
 NODE = "v1/Node"
+_JSON = {"Content-Type": "application/json"}
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class Nodes:
     """The Node watch, started by the first pool. Heartbeats change no field that is kept here, so wake no pool."""
 
-    def __init__(self, runtime: Runtime, changed: Callable[[str], None]) -> None:
+    def __init__(self, runtime: Runtime, changed: Callable[[str], None], *, remote: bool = False) -> None:
         """`changed` is called with the instance id of each Node that changes."""
+        self.remote = remote
+        """Whether a pool's kubeconfig, and so a tenant, chose the server."""
         self._runtime = runtime
         self._changed = changed
         self._by_name: dict[str, Node] = {}
@@ -53,8 +57,8 @@ class Nodes:
         for rule, verb in ((each, verb) for each in RULES for verb in each.verbs):
             resource, _, subresource = rule.resource.partition("/")
             asked = {"group": rule.group, "resource": resource, "subresource": subresource, "verb": verb}
-            body, headers = json.dumps({"spec": {"resourceAttributes": asked}}), {"Content-Type": "application/json"}
-            answer = await self.client.connection.request("review access", "POST", path, None, body.encode(), headers)
+            body = json.dumps({"spec": {"resourceAttributes": asked}})
+            answer = await self.client.connection.request("review access", "POST", path, None, body.encode(), _JSON)
             missing += [] if json.loads(answer)["status"]["allowed"] else [f"{verb} {rule.resource}"]
         return missing
 
@@ -76,13 +80,13 @@ class Nodes:
     async def _with_drain_progress(self, node: Node) -> Node:
         pods = await self._runtime.client.list("v1/Pod", fields=f"spec.nodeName={node.name}")
         running = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
-        leaving = tuple(
-            Pod(meta["namespace"], meta["name"], meta["uid"], "deletionTimestamp" in meta)
-            for meta in (pod["metadata"] for pod in running if _must_move(pod))
-        )
+        evictable = [pod for pod in running if _is_evictable(pod)]
+        leaving = [_pod(pod) for pod in evictable if not _tolerates_cordon(pod)]
+        # A Pod that would come straight back ends with the instance, but not while its disruption budget forbids that.
+        leaving = leaving or [pod for pod in map(_pod, evictable) if await self._is_protected(pod)]
         # With no kubelet to unmount them, volumes detach sooner if the instance is terminated.
         if leaving or not node.ready:
-            return replace(node, pods=leaving)
+            return replace(node, pods=tuple(leaving))
         attachments = await self._runtime.client.list("storage.k8s.io/v1/VolumeAttachment")
         sources = (each["spec"]["source"] for each in attachments if each["spec"]["nodeName"] == node.name)
         attached = {each.get("persistentVolumeName") for each in sources}
@@ -90,7 +94,29 @@ class Nodes:
         for namespace, name in {claim for pod in running for claim in _claims(pod)} if attached else ():
             if claim := await self._runtime.client.get("v1/PersistentVolumeClaim", name, namespace):
                 attached.discard(claim["spec"].get("volumeName"))
-        return replace(node, volumes=len(attached - {None}))
+        return replace(node, volumes=tuple(sorted(attached - {None})))
+
+    async def _is_protected(self, pod: Pod) -> bool:
+        """Whether an eviction would be refused now. It is asked for as a dry run."""
+        path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}/eviction"
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"dryRun": ["All"]},
+        }
+        try:
+            await self.client.connection.request(
+                f"evict Pod {pod.namespace}/{pod.name}",
+                "POST",
+                path,
+                {"dryRun": "All"},
+                json.dumps(eviction).encode(),
+                _JSON,
+            )
+        except ApiError as error:
+            return error.code != 404
+        return False
 
     def _update(self, obj: Object, exists: bool) -> None:
         name, new = obj["metadata"]["name"], _parse(obj) if exists else None
@@ -104,9 +130,14 @@ class Nodes:
 
 async def cordon(client: Client, node: Node, owner_digest: str) -> None:
     """The same write records when the drain started, so that the drain timeout holds across restarts."""
-    started = datetime.now(UTC).isoformat(timespec="seconds")
+    started = (node.drain_started or datetime.now(UTC)).isoformat(timespec="seconds")
     metadata = {"uid": node.uid, "labels": {DRAINED_FOR: owner_digest}, "annotations": {DRAIN_STARTED: started}}
     await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": True}})
+
+
+async def uncordon(client: Client, node: Node) -> None:
+    metadata = {"uid": node.uid, "labels": {DRAINED_FOR: None}, "annotations": {DRAIN_STARTED: None}}
+    await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": None}})
 
 
 async def mark(client: Client, seen: Node, wanted: NodeMarks) -> None:
@@ -129,19 +160,27 @@ def _taint(taint: Object) -> Taint:
     return Taint(taint["key"], taint["effect"], taint.get("value", ""))
 
 
-def _must_move(pod: Object) -> bool:
-    """A static Pod cannot be evicted. A DaemonSet's Pod, or any that tolerates the cordon, would come straight back."""
+def _pod(pod: Object) -> Pod:
+    metadata = pod["metadata"]
+    return Pod(metadata["namespace"], metadata["name"], metadata["uid"], "deletionTimestamp" in metadata)
+
+
+def _is_evictable(pod: Object) -> bool:
+    """A static Pod and a DaemonSet's Pod belong to their Node."""
     metadata = pod["metadata"]
     return not (
         "kubernetes.io/config.mirror" in metadata.get("annotations", {})
         or any(each["kind"] == "DaemonSet" and each.get("controller") for each in metadata.get("ownerReferences", ()))
-        or any(map(_tolerates_cordon, pod["spec"].get("tolerations", ())))
     )
 
 
-def _tolerates_cordon(toleration: Object) -> bool:
-    applies = toleration.get("key", _CORDON_TAINT) == _CORDON_TAINT and not toleration.get("value")
-    return bool(applies and toleration.get("effect", "NoSchedule") == "NoSchedule")
+def _tolerates_cordon(pod: Object) -> bool:
+    return any(
+        each.get("key", _CORDON_TAINT) == _CORDON_TAINT
+        and not each.get("value")
+        and each.get("effect", "NoSchedule") == "NoSchedule"
+        for each in pod["spec"].get("tolerations", ())
+    )
 
 
 def _claims(pod: Object) -> Iterator[tuple[str, str]]:
@@ -173,4 +212,5 @@ def _parse(obj: Object) -> Node | None:
         managed=metadata.get("annotations", {}).get(MANAGED, ""),
         drain_started=started,
         drained_for=metadata.get("labels", {}).get(DRAINED_FOR, ""),
+        uncordoned=bool(started) and not obj["spec"].get("unschedulable"),
     )

@@ -2,10 +2,16 @@
 
 from adapters.aws.ec2.inventory import OwnedMachines
 from adapters.aws.planning import notes
+from adapters.aws.planning.notes import HAND_OVER
 from adapters.aws.state import COMPONENT
-from reconciler import ReconcileError, Resource, Scope
+from reconciler import Client, ReconcileError, Resource, Scope
 
-HAND_OVER = "reconciler.dev/aws-account"
+
+async def default_cluster_id(client: Client) -> str:
+    namespace = await client.get("v1/Namespace", "kube-system")
+    if namespace is None:
+        raise ReconcileError("there is no kube-system namespace to take a cluster id from; pass --cluster-id")
+    return str(namespace["metadata"]["uid"])
 
 
 def last_reported(scope: Scope) -> list[Resource]:
@@ -21,6 +27,12 @@ def check_region(scope: Scope, place: str) -> None:
     for entry in sorted(scope.kinds - {place}):
         there, here = entry.removeprefix("ec2/"), place.removeprefix("ec2/")
         raise ReconcileError(f"this pool has machines in {there}, and the operator runs in {here}")
+
+
+def has_started(scope: Scope, account: str, found: OwnedMachines) -> bool:
+    """Whether the pool is known to belong under this `ACCOUNT/CLUSTER-ID`, whatever other clusters have."""
+    named = account in (*notes.accounts(scope.notes), scope.owner.annotations.get(HAND_OVER))
+    return named or bool(scope.kinds or scope.intents or found.instances or found.hosts)
 
 
 def check_account(scope: Scope, account: str, found: OwnedMachines) -> None:

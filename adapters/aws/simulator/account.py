@@ -111,10 +111,13 @@ class Account:
         state: str = "available",
         volumes: Mapping[str, bool] | None = None,
         licensed: bool = False,
+        hop_limit: int = 1,
     ) -> str:
         """`volumes` has the DeleteOnTermination of each volume besides the root, by device."""
         image = {"architecture": architecture, "root_device": root_device, "root_size": root_size, "state": state}
-        return str(self._send("add_image", **image, volumes=dict(volumes or {}), licensed=licensed))
+        return str(
+            self._send("add_image", **image, volumes=dict(volumes or {}), licensed=licensed, hop_limit=hop_limit)
+        )
 
     def add_subnet(self, zone: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
         return str(self._send("add_subnet", zone=zone, vpc=vpc, tags=dict(tags or {})))

@@ -93,5 +93,7 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Register a Ready Node for each running instance, in the cluster that the simulator was given."""
     node_delay: _Seconds = 0
     """How long an instance runs before its Node appears."""
+    default_ebs_key: str | None = None
+    """A KMS key of the account's own, for encrypted volumes that name none. By default AWS's, which needs no rights."""
     tags_in_metadata: bool = False
     """The account shows instance tags in the metadata unless a launch says not to, which restricts their keys."""

@@ -180,6 +180,13 @@ class Model:
         node = step.target.data.node
         self.take_out(lambda: self.nodes.update({node.instance: replace(node, drain_started=self.now)}), wanted)
 
+    def uncordon(self, step, wanted):
+        node = step.target.data
+        self.nodes[node.instance] = replace(node, drain_started=None)
+
+    def evict(self, step, wanted):
+        """A disruption budget refuses it."""
+
     def remove(self, step, wanted):
         assert self.instances[step.target.data.instance].gone
         del self.nodes[step.target.data.instance]

@@ -60,7 +60,8 @@ def ids(records):
 
 
 def enforce(cloud, *flags):
-    ending = invoke_shipped("iam-policy", *flags)
+    scoped = any(flag.startswith(("--cluster-id", "--any-cluster")) for flag in flags)
+    ending = invoke_shipped("iam-policy", *flags, *([] if scoped else [f"--cluster-id={CLUSTER}"]))
     assert ending.code == 0, ending.err
     cloud.configure(policy=ending.out)
     return {action for statement in ending.json["Statement"] for action in statement["Action"]}

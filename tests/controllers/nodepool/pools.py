@@ -41,7 +41,8 @@ class Cloud:
 
     @asynccontextmanager
     async def operator(self, aws_settings=None, **settings):
-        controller.ec2.settings = AwsSettings(**{"cluster_id": CLUSTER, "poll_interval": 0.3} | (aws_settings or {}))
+        defaults = {"cluster_id": CLUSTER, "poll_interval": 0.3, "allowed_addresses": ["127.0.0.1"]}
+        controller.ec2.settings = AwsSettings(**defaults | (aws_settings or {}))
         async with self.world.operator(controller.node_pools, name="reconciler", **settings):
             yield
 

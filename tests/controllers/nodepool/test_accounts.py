@@ -5,8 +5,8 @@ from botocore.exceptions import ClientError
 
 from adapters.aws.ec2.client import _as_ec2_error
 from tests.controllers.invoking import invoke_shipped
-from tests.controllers.nodepool.commands import enforce
-from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, ZONES, spec, supplied
+from tests.controllers.nodepool.commands import enforce, ids
+from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, ZONES, aws, spec, supplied
 
 FLAGS = ("--dynamic-hosts", f"--cluster-id={CLUSTER}")
 
@@ -24,6 +24,26 @@ async def test_a_licensed_ami_launches_with_tags_in_the_metadata_by_default_and_
     [instance] = cloud.instances()
     assert [each["delete_on_termination"] for each in instance["volumes"]] == [True] * 3
     assert instance["parameters"]["MetadataOptions"]["HttpPutResponseHopLimit"] == 2
+
+
+async def test_by_default_every_volume_is_encrypted_and_the_hop_limit_is_1_whatever_the_ami_says(world, cloud):
+    key = "arn:aws:kms:us-east-1:123456789012:key/11111111-2222-3333-4444-555555555555"
+    enforce(cloud, *FLAGS)
+    cloud.configure(default_ebs_key=key)
+    ami = cloud.add_image(volumes={"/dev/sdb": False, "/dev/sdc": True}, hop_limit=2)
+    data = [{"deviceName": "/dev/sdf", "size": 9}, {"deviceName": "/dev/sdg", "size": 9, "encrypted": False}]
+    async with cloud.operator():
+        await world.create(**spec(1, ami=ami, dataVolumes=data))
+        await world.reports("LaunchesFailing", "the account's default EBS key", type="Degraded")
+        enforce(cloud, *FLAGS, "--kms-key", key)
+        cloud.advance_clock(60)
+        await world.ready()
+        [instance] = cloud.live_instances()
+        await world.edit(**aws(rootVolume={"encrypted": True}, metadataOptions={"hopLimit": 1}))
+        await world.ready()
+    assert ids(cloud.live_instances()) == {instance["id"]}
+    assert [each["device"] for each in instance["volumes"] if not each["encrypted"]] == ["/dev/sdg"]
+    assert instance["parameters"]["MetadataOptions"]["HttpPutResponseHopLimit"] == 1
 
 
 async def test_what_one_zone_lacks_is_looked_for_in_the_next(world, cloud):

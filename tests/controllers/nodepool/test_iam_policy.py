@@ -12,7 +12,9 @@ from adapters.aws.state import Pool
 from tests.controllers.invoking import invoke_shipped
 from tests.controllers.nodepool.commands import enforce, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
+from tests.fixtures.widgets import manifest, workload
 
+BINDING = "rbac.authorization.k8s.io/v1/ClusterRoleBinding"
 ROLE = "arn:aws:iam::123456789012:role/workers"
 EVERYTHING = ("--dynamic-hosts", f"--instance-role={ROLE}", f"--cluster-id={CLUSTER}")
 
@@ -64,7 +66,7 @@ async def test_supplied_hosts_need_no_feature(world, cloud):
 
 @pytest.mark.parametrize(
     ("flags", "foreign"),
-    [(EVERYTHING, owner_tags(cluster="other")), (EVERYTHING, {}), (("--dynamic-hosts",), {})],
+    [(EVERYTHING, owner_tags(cluster="other")), (EVERYTHING, {}), (("--dynamic-hosts", "--any-cluster"), {})],
     ids=["another cluster's", "untagged", "untagged, with no cluster id"],
 )
 async def test_it_cannot_make_touch_or_claim_machines_that_are_not_ours(cloud, flags, foreign):
@@ -92,6 +94,33 @@ async def test_only_the_named_roles_can_be_passed(world, cloud):
         await world.create(**spec(1, instanceProfile="admin"))
         await world.reports("ValidationFailed", "iam:PassRole is denied", type="ValidationSucceeded")
     assert cloud.counts() == (0, 0)
+
+
+async def test_with_no_flag_the_policy_is_for_the_current_cluster_alone(world):
+    async def allowed_ids():
+        ending = await anyio.to_thread.run_sync(invoke_shipped, "iam-policy", "--kubeconfig", world.cluster.kubeconfig)
+        changing = (each for each in ending.json["Statement"] if each["Sid"].endswith(("Ours", "Tagged")))
+        return {id for each in changing for id in each["Condition"]["StringEquals"].values()}
+
+    deployment = workload("reconciler")
+    deployment["spec"]["replicas"] = 0
+    deployment["spec"]["template"]["spec"]["containers"][0]["args"] = ["run", "--cluster-id=prod"]
+    await world.apply(deployment)
+    assert await allowed_ids() == {await world.uid("v1/Namespace", "kube-system")}
+
+    subjects = [{"kind": "ServiceAccount", "name": "reconciler", "namespace": world.namespace}]
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "none"}
+    await world.client.create(manifest(BINDING, "reconciler", subjects=subjects, roleRef=role))
+    try:
+        assert await allowed_ids() == {"prod"}
+    finally:
+        await world.client.delete(BINDING, "reconciler")
+
+
+def test_with_no_cluster_to_ask_no_policy_is_printed():
+    ending = invoke_shipped("iam-policy")
+    assert (ending.code, ending.out) == (1, "")
+    assert "pass --cluster-id, or --any-cluster" in ending.error
 
 
 @pytest.mark.parametrize(("flag", "value"), [("--instance-role", "workers"), ("--cluster-id", "${aws:userid}")])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.controllers.nodepool.commands import enforce, ids
-from tests.controllers.nodepool.pools import aws, spec
+from tests.controllers.nodepool.pools import NODE_POOL, aws, spec
 from tests.fixtures.widgets import CLAIM, DAEMON_SET, manifest, workload
 from tests.world import condition, eventually
 
@@ -103,6 +103,28 @@ async def test_a_drain_that_outlasts_its_timeout_does_not_hold_up_deletion(world
         await world.reports("Deleting", "draining Node")
         await world.removed()
     assert (await world.get(NODE, node), cloud.counts()) == (None, (0, 0))
+
+
+async def test_a_budget_holds_a_roll_past_the_drain_timeout_and_a_kept_pool_gives_its_node_back(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(1), **REGISTERS, nodeDrainTimeout="1ms")
+        await world.ready()
+        node = cloud.instances()[0]["node_name"]
+        await occupy(world, node, protected=True, tolerations=[{"operator": "Exists"}])
+        await world.edit(**aws(instanceType="m5.large"))
+        owner = await world.reports("WaitingForRolloutComplete", "the disruption budget b does not allow it")
+        assert f"({world.namespace}/tenant), with no time limit" in condition(owner)["message"]
+
+        await world.patch(NODE, node, {"spec": {"unschedulable": False}})
+        await world.exists(NODE, node, lambda found: found["spec"].get("unschedulable"))
+        await world.patch(NODE_POOL, "w", {"metadata": {"annotations": {"reconciler.dev/prune": "Disabled"}}})
+        await world.remove()
+        await world.removed()
+        assert ("unschedulable" in (await world.get(NODE, node))["spec"], cloud.counts()) == (False, (2, 0))
+
+        await world.create(**spec(1, instanceType="m5.large"), **REGISTERS, readyNodeDrainTimeout="1s")
+        await world.ready()
+    assert (await world.get(NODE, node), cloud.counts()) == (None, (1, 0))
 
 
 async def test_a_node_is_removed_even_after_ec2_has_forgotten_its_instance(world, cloud):

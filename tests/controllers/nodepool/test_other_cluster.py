@@ -86,8 +86,9 @@ async def test_an_outage_there_replaces_nothing_and_holds_a_deletion_only_for_th
         await world.create(**spec(2), nodeDrainTimeout="2s", **ELSEWHERE | {"management": {"autoRepair": True}})
         await world.ready()
         before = ids(cloud.live_instances())
-        outage = proxy.inject(lambda request: True, Respond(503))
-        await world.reports("ReconciliationError", "kubeconfigSecretRef: the Nodes cannot be read")
+        outage = proxy.inject(lambda request: True, Respond(503, "hunter2", "hunter2"))
+        owner = await world.reports("ReconciliationError", "the Nodes cannot be read: the server answered 503")
+        assert "hunter2" not in json.dumps([owner, await world.events()])
         await world.edit(replicas=1, **aws(instanceType="m5.large"))
         await world.settle()
         assert ids(cloud.live_instances()) == before
@@ -101,6 +102,27 @@ async def test_an_outage_there_replaces_nothing_and_holds_a_deletion_only_for_th
         await world.reports("Deleting", "without a drain after nodeDrainTimeout")
         await world.removed()
     assert cloud.counts() == (0, 0)
+
+
+async def test_an_address_that_is_not_allowed_is_never_called_and_costs_a_running_pool_no_machine(world, cloud, guest):
+    async with FaultProxy.for_kubeconfig(guest.kubeconfig) as proxy:
+        await store(world, guest, proxy.kubeconfig)
+        async with cloud.operator():
+            await world.create(**spec(1), **ELSEWHERE | {"management": {"autoRepair": True}})
+            await world.ready()
+            # What the server says to a single request must stay out of status too.
+            proxy.inject(lambda request: request.verb == "patch", Respond(403, "hunter2", "hunter2"))
+            await world.edit(nodeLabels={"tier": "gold"})
+            owner = await world.reports("ReconciliationError", "the server answered 403")
+            assert "hunter2" not in json.dumps([owner, await world.events()])
+        before = len(proxy.requests)
+        async with cloud.operator({"allowed_addresses": ()}):
+            await world.edit(replicas=0)
+            await world.reports("ValidationFailed", "--allow-kubeconfig-address", type="ValidationSucceeded")
+            await world.remove()
+            await world.reports("Deleting", "without a drain after nodeDrainTimeout")
+            await world.settle()
+        assert (len(proxy.requests), cloud.counts()) == (before, (1, 0))
 
 
 async def test_without_its_secret_a_pool_launches_nothing_and_can_still_be_deleted(world, cloud, guest):

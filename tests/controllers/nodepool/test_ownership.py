@@ -6,11 +6,11 @@ import pytest
 
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
-from tests.controllers.nodepool.commands import enforce, ids, leave_behind
-from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, NODE_POOL, spec
+from tests.controllers.nodepool.commands import enforce, ids, leave_behind, owner_tags
+from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, NODE_POOL, aws, spec
 from tests.world import condition, eventually
 
-JOURNAL = "reconciler.dev/journal"
+JOURNAL, PRUNE = "reconciler.dev/journal", "reconciler.dev/prune"
 SWEEPING = {"sweep_orphans": True, "orphan_grace_period": 0.01}
 
 
@@ -74,6 +74,45 @@ async def test_the_annotation_that_status_names_hands_the_pool_to_another_accoun
     assert len(other.instances()) == len(cloud.live_instances()) == 1
 
 
+async def test_a_rebuilt_cluster_launches_no_second_set_until_someone_chooses_a_way_out(world, cloud):
+    enforce(cloud, "--dynamic-hosts", "--any-cluster")
+    names, default_id = ("w", "shared", "running"), {"cluster_id": ""}
+    async with cloud.operator(default_id):
+        await world.create("running", **spec(0))
+        await world.ready("running")
+    old = {name: await leave_behind(owner_tags(world.namespace, name)) for name in names}
+    async with cloud.operator(default_id):
+        for name in ("w", "shared"):
+            await world.create(name, **spec(1, hostPlacement=DYNAMIC))
+            owner = await world.reports("ReconciliationError", f"--cluster-id={CLUSTER} to take them back", name)
+        await world.edit(userDataSecretRef={"name": "missing"})
+        await world.settle()
+        await world.edit(userDataSecretRef=None, **aws(hostPlacement=None))
+        await world.reports("ValidationFailed", f"under the cluster id {CLUSTER}", type="ValidationSucceeded")
+        assert cloud.counts() == (3, 0)
+
+        key, value = condition(owner)["message"].split()[-1].split("=")
+        await world.patch(NODE_POOL, "shared", {"metadata": {"annotations": {key: value}}})
+        await world.edit("running", replicas=1)
+        for name in ("shared", "running"):
+            await world.ready(name)
+            await world.remove(name)
+        for name in ("shared", "running"):
+            await world.removed(name)
+    async with cloud.operator():
+        await world.ready()
+    assert (ids(cloud.live_instances()), len(cloud.instances())) == ({id for [id] in old.values()}, 5)
+
+
+async def test_with_an_explicit_cluster_id_another_clusters_pool_of_that_name_is_no_obstacle(world, cloud):
+    enforce(cloud, "--any-cluster")
+    await leave_behind(owner_tags(world.namespace, cluster="other"))
+    async with cloud.operator():
+        await world.create(**spec(1))
+        await world.ready()
+    assert cloud.counts() == (2, 0)
+
+
 async def test_an_instance_with_copied_tags_is_reported_and_never_counted_terminated_or_swept(world, cloud):
     async with cloud.operator(SWEEPING):
         await world.create(**spec(1))
@@ -116,12 +155,15 @@ async def test_an_instance_that_loses_its_cluster_tag_is_not_replaced_and_status
     assert len(cloud.instances()) == 1
 
 
-async def test_with_pruning_disabled_the_machines_outlive_the_pool_and_the_sweeper_until_it_is_back(world, cloud):
+@pytest.mark.parametrize("marks", [{"annotations": {PRUNE: "disabled"}}, {"labels": {PRUNE: "false"}}], ids=str)
+async def test_with_pruning_disabled_the_machines_outlive_the_pool_and_the_sweeper_until_it_is_back(
+    world, cloud, marks
+):
     async with cloud.operator(SWEEPING):
         await world.create(**spec(2, hostPlacement=DYNAMIC))
-        await world.patch(NODE_POOL, "w", {"metadata": {"annotations": {"reconciler.dev/prune": "disabled"}}})
+        await world.patch(NODE_POOL, "w", {"metadata": marks})
         await world.ready()
-        await world.remove(propagation="Orphan")
+        await world.remove()
         await world.removed()
         await polls(cloud)
         assert cloud.counts() == (2, 1)
@@ -134,6 +176,19 @@ async def test_with_pruning_disabled_the_machines_outlive_the_pool_and_the_sweep
         await world.remove()
         await world.removed()
     assert (cloud.counts(), len(cloud.instances())) == ((0, 0), 2)
+
+
+async def test_a_launch_that_ec2_does_not_list_yet_is_waited_for_and_kept_too(world, cloud):
+    cloud.configure(read_lag=3600)
+    async with cloud.operator(SWEEPING):
+        await world.create(**spec(1))
+        await cloud.reaches(1)
+        await world.patch(NODE_POOL, "w", {"metadata": {"labels": {PRUNE: "disabled"}}})
+        await world.remove()
+        await world.reports("Deleting")
+        cloud.configure(read_lag=0)
+        await world.removed()
+    assert [each["tags"][tags.OWNER][:5] for each in cloud.live_instances()] == [tags.KEPT]
 
 
 async def test_polls_leave_out_terminated_instances_and_a_launch_that_dies_unseen_is_still_noticed(world, cloud):

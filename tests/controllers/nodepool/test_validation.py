@@ -75,7 +75,7 @@ async def test_the_dry_run_is_the_real_request_so_a_policy_on_its_details_is_met
     cloud.configure(policy=policy(deny("ec2:RunInstances", **unencrypted)))
     await world.apply(secret("bootstrap", value="data"))
     async with cloud.operator():
-        await world.create(**spec(3), userDataSecretRef={"name": "bootstrap"})
+        await world.create(**spec(3, rootVolume={"encrypted": False}), userDataSecretRef={"name": "bootstrap"})
         await fails(world, "ec2:RunInstances is denied")
         await world.edit(**aws(rootVolume={"encrypted": True}))
         await world.ready()

@@ -35,7 +35,6 @@ _REASONS = {
 }
 _METADATA_DEFAULTS = {
     "HttpTokens": "optional",
-    "HttpPutResponseHopLimit": 1,
     "HttpEndpoint": "enabled",
     "HttpProtocolIpv6": "disabled",
     "InstanceMetadataTags": "disabled",
@@ -195,6 +194,7 @@ def _describe(region: Region, instance: Instance, at: float) -> Document:
         "MetadataOptions": {
             "State": "pending" if state == "pending" else "applied",
             **_METADATA_DEFAULTS,
+            "HttpPutResponseHopLimit": instance.launch.image.hop_limit,
             **request.get("MetadataOptions", {}),
         },
         "RootDeviceName": launch.image.root_device,

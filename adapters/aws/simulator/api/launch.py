@@ -58,7 +58,8 @@ def authorize_launch(call: Call) -> None:
 
 def may_use_keys(region: Region, launch: Launch) -> bool:
     """EC2 tries a launch's KMS keys only after it has accepted the launch. An alias stands for the key of that id."""
-    keys = (each.kms_key.rpartition("/")[2] for each in launch.disks if each.kms_key)
+    used = (each.kms_key or region.switches.default_ebs_key for each in launch.disks if each.encrypted)
+    keys = (key.rpartition("/")[2] for key in used if key)
     context = {"kms:ViaService": [f"ec2.{REGION}.amazonaws.com"], "kms:GrantIsForAWSResource": ["true"]}
     return region.policy is None or all(
         region.policy.decide(f"kms:{action}", f"arn:aws:kms:{REGION}:{OWNER}:key/{key}", context) == "allowed"

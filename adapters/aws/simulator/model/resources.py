@@ -78,6 +78,8 @@ class Image(Resource):
     volumes: dict[str, bool] = field(default_factory=dict)
     """By device, each volume besides the root, and whether it is deleted with the instance."""
     licensed: bool = False
+    hop_limit: int = 1
+    """For a launch that sets none. Amazon Linux 2023 makes it 2."""
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,0 +1,115 @@
+"""Every way in which an instance ends, while a disruption budget refuses each eviction."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from adapters.aws import tags
+from adapters.aws.state import COMPONENT, Health, Pod
+from reconciler import Resource
+from tests.adapters.aws.model import converged, pool
+
+TIMEOUT, WEEK = 600, 7 * 86400
+REPAIR = {"auto_repair": True, "registration_timeout": 900}
+
+
+def protected(wanted):
+    model = converged(wanted)
+    model.observed = {"drain_timeout": TIMEOUT}
+    model.take_out = lambda change, wanted: change()
+    model.nodes = {id: replace(node, pods=(Pod("db", id, id, False),)) for id, node in model.nodes.items()}
+    return model, set(model.nodes)
+
+
+def wait(model, wanted, seconds):
+    """Returns the ids of the instances that are left."""
+    for pause in (0, seconds):
+        model.now += timedelta(seconds=pause)
+        for _ in range(30):
+            model.round(wanted)
+    return {each.id for each in model.alive()}
+
+
+def draining(model):
+    return {id for id, node in model.nodes.items() if node.drain_started}
+
+
+def roll(model):
+    return pool(4, "dynamic", ami=1, **REPAIR)
+
+
+def scale_down(model):
+    return pool(3, "dynamic", **REPAIR)
+
+
+def retirement(model):
+    first = model.alive()[0]
+    model.instances[first.id] = replace(first, health=Health(retires_at=model.now + timedelta(days=14)))
+    return pool(4, "dynamic", **REPAIR)
+
+
+def consolidation(model):
+    model.per_host = 4
+    return pool(4, "dynamic", **REPAIR)
+
+
+@pytest.mark.parametrize("cause", [roll, scale_down, retirement, consolidation])
+def test_a_ready_node_waits_for_its_budget_until_a_limit_of_its_own_is_set(cause):
+    model, before = protected(pool(4, "dynamic", **REPAIR))
+    wanted = cause(model)
+    assert before <= wait(model, wanted, WEEK)
+    [held] = draining(model)
+    assert f"(db/{held}), with no time limit unless spec.readyNodeDrainTimeout" in (
+        model.plan(wanted).readiness[COMPONENT].rolling_out
+    )
+    model.observed["ready_drain_timeout"] = 86400
+    assert before - wait(model, wanted, 0) == {held}
+
+
+@pytest.mark.parametrize("event", ["deletion", "unready", "impaired"])
+def test_a_deletion_or_a_failure_ends_a_long_drain_a_whole_timeout_later(event):
+    model, _ = protected(pool(1, **REPAIR))
+    wanted = pool(0, **REPAIR)
+    [id] = wait(model, wanted, WEEK)
+    if event == "deletion":
+        wanted, model.observed["deleted"] = None, model.now
+    elif event == "unready":
+        model.nodes[id] = replace(model.nodes[id], ready=False, since=model.now)
+    else:
+        model.instances[id] = replace(model.instances[id], health=Health(impaired_since=model.now))
+    assert wait(model, wanted, TIMEOUT - 100) == {id}
+    assert wait(model, wanted, 100) == set()
+
+
+@pytest.mark.parametrize("cause", [roll, scale_down])
+def test_reverting_the_edit_calls_off_a_drain_that_is_held_up(cause):
+    wanted = pool(4, "dynamic", **REPAIR)
+    model, before = protected(wanted)
+    wait(model, cause(model), WEEK)
+    model.converge(wanted)
+    assert ({each.id for each in model.alive()}, draining(model)) == (before, set())
+
+
+@pytest.mark.parametrize("cause", [roll, scale_down])
+def test_a_drain_that_is_held_up_stops_no_repair(cause):
+    model, before = protected(pool(4, "dynamic", **REPAIR))
+    wanted = cause(model)
+    wait(model, wanted, WEEK)
+    broken = min(before - draining(model))
+    model.nodes[broken] = replace(model.nodes[broken], ready=False, since=model.now)
+    wait(model, wanted, 1000)
+    assert before - wait(model, wanted, TIMEOUT) == {broken}
+
+
+def test_a_pool_that_keeps_its_machines_only_releases():
+    model, _ = protected(pool(2, "dynamic"))
+    wait(model, pool(1, "dynamic"), WEEK)
+    machines = [Resource(COMPONENT, "Machine", each.id, data=each) for each in (*model.alive(), *model.held_hosts())]
+    model.observed |= {"keep": True, "deleted": model.now, "resources": machines, "owner_tags": {tags.OWNER: "a"}}
+    uncordon, tag = steps = model.plan(None).steps
+    assert [(step.verb, step.prunes, step.releases) for step in steps] == [
+        ("uncordon", True, True),
+        ("tag", True, True),
+    ]
+    assert ({uncordon.target.name}, len(tag.target.data.machines)) == (draining(model), 3)
