@@ -29,6 +29,7 @@ from .cli.options import duration_option as duration_option
 from .components.adapter import Adapter as Adapter
 from .components.adapter import Description as Description
 from .components.adapter import Effect as Effect
+from .components.adapter import Leftover as Leftover
 from .components.adapter import Scope as Scope
 from .components.component import Component as Component
 from .components.component import ComponentsContext as ComponentsContext
@@ -59,6 +60,7 @@ from .kube.kinds import Kind as Kind
 from .kube.kinds import KindName as KindName
 from .kube.kinds import Object as Object
 from .kube.kinds import ObjectKey as ObjectKey
+from .kube.patches import merge_patch as merge_patch
 from .operator import Operator as Operator
 from .runtime.context import ReadContext as ReadContext
 from .runtime.context import ReconcileContext as ReconcileContext

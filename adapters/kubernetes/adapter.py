@@ -5,20 +5,22 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from adapters.kubernetes import dry_run, executor, observer
+from adapters.kubernetes import dry_run, executor, inventory, observer
 from adapters.kubernetes.objects.manifest import normalize
 from adapters.kubernetes.objects.marks import Marks
-from adapters.kubernetes.planning import planner
+from adapters.kubernetes.planning import adoption, planner
 from adapters.kubernetes.planning.readiness import readiness_of
-from adapters.kubernetes.planning.state import ANYWHERE, Desired, Live
+from adapters.kubernetes.planning.state import ANYWHERE, Desired, Live, kind_of
 from adapters.kubernetes.resolver import Resolver
 from adapters.kubernetes.schemas import Schemas
 from reconciler import (
     Adapter,
+    Client,
     Description,
     Effect,
     Intent,
     KindName,
+    Leftover,
     Object,
     Outcome,
     Plan,
@@ -31,6 +33,13 @@ from reconciler import (
 
 _VERBS = ("get", "list", "watch", "create", "patch", "delete")
 _STEPS_AT_ONCE = 16
+_NEIGHBOURS = {
+    "StatefulSet.apps": (
+        Rule("", "persistentvolumeclaims", ("get", "list", "watch", "patch")),
+        Rule("", "pods", ("get", "list", "delete")),
+    ),
+    "PersistentVolume": (Rule("", "persistentvolumeclaims"),),
+}
 
 
 class Manifests(Adapter[Desired, Live]):
@@ -51,13 +60,15 @@ class Manifests(Adapter[Desired, Live]):
             self.steps_at_once = _STEPS_AT_ONCE
 
     def rules(self) -> Sequence[Rule]:
-        return [Rule.for_kind(kind, _VERBS) for kind in self._kinds]
+        own = [Rule.for_kind(kind, _VERBS) for kind in self._kinds]
+        return [*own, *(rule for kind, rules in _NEIGHBOURS.items() if kind in self._granted for rule in rules)]
 
     def combine(self, other: Adapter[Any, Any]) -> Adapter[Desired, Live]:
         return Manifests(*self._kinds, *other._kinds) if isinstance(other, Manifests) else super().combine(other)
 
     def needs_finalizer(self, entry: str) -> bool:
-        return entry.endswith(ANYWHERE)
+        # Objects that hold data have no owner reference.
+        return entry.endswith(ANYWHERE) or bool((kind := kind_of(entry)) and kind.holds_data)
 
     async def check_access(self, scope: Scope, entry: str) -> None:
         await observer.find(scope, Marks.of(scope), entry)
@@ -83,7 +94,13 @@ class Manifests(Adapter[Desired, Live]):
         return list(dry_run.restarts(desired, observed))
 
     def adoptions(self, desired: Mapping[str, Desired], observed: Live) -> Sequence[Step]:
-        return list(planner.adoptions(desired, observed))
+        return list(adoption.adoptions(desired, observed))
+
+    async def leftovers(self, client: Client, namespace: str) -> tuple[Sequence[Leftover], Sequence[str]]:
+        return await inventory.leftovers(client, namespace)
+
+    async def obstacle(self, client: Client, leftover: Leftover) -> str:
+        return await inventory.obstacle(client, leftover)
 
     def describe(self, desired: Mapping[str, Desired], observed: Live) -> Mapping[Resource, Description]:
         silent = {each.identity for component in desired.values() for each in component.objects if each.awaits_report}

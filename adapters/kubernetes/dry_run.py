@@ -18,10 +18,10 @@ from reconciler import ApiError, Effect, Object, Refused, Scope, Step
 RESTART = "restart"
 
 _SHORTEST_SECRET = 4
-_LABELS = {marks.OWNER_KIND, marks.OWNER, marks.COMPONENT, marks.SHARD}
+_LABELS = {marks.OWNER_KIND, marks.OWNER, marks.COMPONENT, marks.SHARD, marks.KEPT}
 _ANNOTATIONS = {
     *(marks.OWNERSHIP, marks.OWNED_BY, marks.REFERENCED, marks.DIGEST, marks.ORIGIN, config_hash.ANNOTATION),
-    "kubectl.kubernetes.io/last-applied-configuration",
+    *(marks.ADOPT, marks.KEPT_WITH, "kubectl.kubernetes.io/last-applied-configuration"),
 }
 
 
@@ -40,6 +40,8 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
             return Refused(f"{step.target} exists already", replan=True)
         # An object can have one controller, and adopting it swaps that reference in a write of its own.
         result = await client.apply({**body, "metadata": {**body["metadata"], "ownerReferences": []}}, dry_run=True)
+        if live and step.verb == planner.ADOPT and marks.ADOPT in marks.annotations(live):
+            result = await takeover.adopted(client, step.target.data, result)
     except ApiError as error:
         if live and await takeover.remedy(client, error, body, live):
             return _without_the_server(body, live, client.field_manager, "what stands in its way is removed first")
@@ -53,10 +55,7 @@ async def rehearse(scope: Scope, step: Step) -> Effect | Refused:
         return _without_the_server(body, live, client.field_manager, f"not checked by the server: {error.message}")
     if live is None:
         return Effect(after=_plain(body))
-    notes = _unseen_changes(body, live)
-    if step.verb == planner.ADOPT and (tools := takeover.earlier_tools(body, live, client.field_manager)):
-        notes.append(f"what {', '.join(tools)} set and the manifest does not is removed")
-    return Effect(before=_plain(live), after=_plain(result), note="; ".join(notes))
+    return Effect(before=_plain(live), after=_plain(result), note="; ".join(_unseen_changes(body, live)))
 
 
 def restarts(desired: Mapping[str, Desired], live: Live) -> Iterator[Step]:

@@ -2,11 +2,11 @@
 
 from adapters.kubernetes import takeover
 from adapters.kubernetes.hints import Hints, Unlisted
-from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects import claims, marks
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import drift, planner, recreation, refusals
-from adapters.kubernetes.planning.state import Change
-from reconciler import ApiError, Done, Kind, Object, Outcome, Refused, Scope, Step, Unknown
+from adapters.kubernetes.planning.state import Amendment, Change
+from reconciler import ApiError, Done, Kind, KindNotServed, Object, Outcome, Refused, Scope, Step, Unknown
 
 # An apply at this resourceVersion creates an object that is absent, and gets a 409 for one that exists.
 _CREATE_ONLY = "1"
@@ -14,8 +14,16 @@ _CLAIM = "v1/PersistentVolumeClaim"
 
 
 async def execute(scope: Scope, step: Step) -> Outcome:
+    try:
+        return await _execute(scope, step)
+    except KindNotServed as error:
+        return Refused(f"cannot {step}: {error}")
+
+
+async def _execute(scope: Scope, step: Step) -> Outcome:
     target = step.target
-    change = target.data if isinstance(target.data, Change) else Change(target.data, target.data)
+    subject = target.data.live if isinstance(target.data, Amendment) else target.data
+    change = subject if isinstance(subject, Change) else Change(subject, subject)
     identity = Identity.of(change.body)
     kind = await scope.reader.client.kind(f"{change.body['apiVersion']}/{change.body['kind']}")
     try:
@@ -54,16 +62,17 @@ async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
 
 async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Object) -> Refused | None:
     match step.verb:
-        case planner.DELETE:
+        case _ if isinstance(step.target.data, Amendment):
+            fields = dict(step.target.data.patch)
+            await _patch(scope, kind, live, fields.pop("metadata", {}), **fields)
+        case planner.DELETE | planner.REPLACE:
             await _delete(scope, kind, live)
         case planner.RECREATE:
             return await _delete_to_recreate(scope, kind, change.body, live)
         case planner.RETAIN:
-            await _patch(scope, kind, live, {}, spec={recreation.RETENTION: {"whenDeleted": "Retain"}})
+            await _patch(scope, kind, live, {}, spec={claims.RETENTION: {"whenDeleted": "Retain"}})
         case planner.ADOPT:
             await _adopt(scope, kind, step.component, change, live)
-        case planner.KEEP | planner.RELEASE:
-            await _let_go(scope, kind, live, release=step.verb == planner.RELEASE)
         case _:
             await _update(scope, kind, change, live)
     return None
@@ -134,7 +143,7 @@ async def _adopt(scope: Scope, kind: Kind, component: str, change: Change, live:
     ours = [owner.reference()] if owner.is_referenced_by(body) else []
     annotations = {marks.ADOPT: None, marks.REFERENCED: owner.uid if ours else None, marks.ORIGIN: owner.origin or None}
     metadata: Object = {
-        "labels": owner.labels(component) | {marks.SHARD: marks.labels(body).get(marks.SHARD)},
+        "labels": owner.labels(component) | {marks.SHARD: marks.labels(body).get(marks.SHARD), marks.KEPT: None},
         "annotations": annotations | owner.annotations(Identity.of(live)),
         "ownerReferences": [*others, *ours] or None,
     }
@@ -142,18 +151,6 @@ async def _adopt(scope: Scope, kind: Kind, component: str, change: Change, live:
         metadata["managedFields"] = takeover.from_tools(body, live, manager, tools, change.filled)
         # Without it an apply is certain to follow, and to remove what the manifest does not set.
         metadata["annotations"][marks.DIGEST] = None
-    await _patch(scope, kind, live, metadata)
-
-
-async def _let_go(scope: Scope, kind: Kind, live: Object, *, release: bool) -> None:
-    """Drop our owner reference and, to release, the labels. The ownership mark stays, to take it back by."""
-    owner = Marks.of(scope)
-    metadata: Object = {
-        "annotations": {marks.REFERENCED: None, marks.ORIGIN: owner.origin or None},
-        "ownerReferences": [each for each in marks.references(live) if not owner.names_us(each)] or None,
-    }
-    if release:
-        metadata["labels"] = dict.fromkeys((*owner.labels(""), marks.SHARD))
     await _patch(scope, kind, live, metadata)
 
 

@@ -1,11 +1,11 @@
 """Finding an owner's objects."""
 
 from adapters.kubernetes.hints import Hints
+from adapters.kubernetes.neighbours import look_around
 from adapters.kubernetes.objects import marks
 from adapters.kubernetes.objects.marks import Identity, Marks
-from adapters.kubernetes.planning.orphaning import Orphaning, orphaning_of
-from adapters.kubernetes.planning.state import ANYWHERE, IN_SHARD, Live, as_resource
-from reconciler import KindName, KindNotServed, KubeError, Object, Resource, Scope
+from adapters.kubernetes.planning.state import ANYWHERE, IN_SHARD, Live, Neighbours, as_resource, kind_of
+from reconciler import KindNotServed, KubeError, Object, Resource, Scope
 
 
 async def observe(scope: Scope) -> Live:
@@ -30,18 +30,33 @@ async def observe(scope: Scope) -> Live:
     objects = [resource.data for resource in ours.values()]
     for obj in (*objects, *foreign.values()):
         scope.redactor.notice(obj)
-    orphaning = orphaning_of(owner, scope.owner.finalizers, objects) if scope.owner.deleting else Orphaning.NO
+    try:
+        neighbours = await look_around(scope, owner, ours)
+    except KubeError as error:
+        neighbours, unknown["neighbours"] = Neighbours(), str(error)
     manager = scope.reader.client.field_manager
     return Live(
-        list(ours.values()) if orphaning is Orphaning.NO else [],
+        list(ours.values()),
         unknown,
         written_by=_other_operator(objects, manager),
+        orphaned=_have_lost_references(objects, owner) if scope.owner.deleting else None,
         owner=owner,
         field_manager=manager,
         ours=ours,
         foreign=foreign,
-        orphaning=orphaning,
+        neighbours=neighbours,
+        notes=scope.notes,
+        orphaning=scope.orphaning,
     )
+
+
+def _have_lost_references(objects: list[Object], owner: Marks) -> bool | None:
+    given = [
+        obj
+        for obj in objects
+        if marks.annotations(obj).get(marks.REFERENCED) == owner.uid or marks.was_stripped(obj, marks.REFERENCED)
+    ]
+    return not any(map(owner.is_referenced_by, given)) if given else None
 
 
 def _other_operator(objects: list[Object], manager: str) -> str:
@@ -52,10 +67,8 @@ def _other_operator(objects: list[Object], manager: str) -> str:
 
 async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
     """The candidates under one journal entry. A kind that the server does not serve has none."""
-    kind_name, _, shard = entry.removesuffix(ANYWHERE).partition(IN_SHARD)
-    try:
-        name = KindName.parse(kind_name)
-    except ValueError:
+    name, shard = kind_of(entry), entry.removesuffix(ANYWHERE).partition(IN_SHARD)[2]
+    if name is None:
         return []
     # Objects outlive the version that they were written at.
     kind = await scope.reader.kind(name) or await scope.reader.kind(name._replace(version=""))

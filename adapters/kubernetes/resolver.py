@@ -5,11 +5,11 @@ from typing import Any
 
 from adapters.kubernetes import takeover
 from adapters.kubernetes.hints import Hints, Unlisted
-from adapters.kubernetes.objects import config_hash, marks
+from adapters.kubernetes.objects import claims, config_hash, marks
 from adapters.kubernetes.objects.manifest import Confined, kind_name, locate, normalize, stamp, with_live_state
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.nulls import is_custom, without_unset
-from adapters.kubernetes.planning import drift, generate_once, orphaning, placeholders, readiness, recreation, run_once
+from adapters.kubernetes.planning import drift, generate_once, placeholders, readiness, recreation, run_once
 from adapters.kubernetes.planning.refusals import is_about_immutability
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from adapters.kubernetes.schemas import Schemas
@@ -37,14 +37,7 @@ class Resolver:
             else:
                 unserved.append((name, manifest["metadata"]["name"]))
         siblings = {identity for identity, _, _ in located}
-        objects = [await self._want(*each, siblings) for each in located]
-        return Desired(objects, unserved, await self._witness([each.resource.data for each in objects]))
-
-    async def _witness(self, bodies: list[Object]) -> DesiredObject | None:
-        if "ConfigMap" not in self._granted or not orphaning.needs_witness(bodies):
-            return None
-        kind, manifest = await self._client.kind("v1/ConfigMap"), orphaning.witness(self._live.owner)
-        return await self._want(locate(manifest, kind, self._live.owner, Confined(())), kind, manifest, ())
+        return Desired([await self._want(*each, siblings) for each in located], unserved)
 
     async def _want(
         self, identity: Identity, kind: Kind, body: Object, siblings: Collection[Identity]
@@ -59,9 +52,7 @@ class Resolver:
             restored = await self._scope.reader.get(kind, kind.key(identity.namespace, identity.name))
         else:
             restored = None
-        generated = generate_once.keep_values(
-            body, existing or restored, owner, self._scope.owner.annotations, self._scope.notes
-        )
+        generated = generate_once.keep_values(body, existing or restored, owner, self._scope.notes)
         uses = config_hash.uses(body, identity)
         sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
         config_hash.add_hash(body, sources, live)
@@ -70,6 +61,10 @@ class Resolver:
         body, filled = placeholders.give_way(
             with_live_state(body, identity, owner, existing, manager), existing, manager
         )
+        is_stateful = identity.kind == claims.STATEFUL_SET
+        sizes = {name: claims.requested(each) for name, each in claims.templates(body).items() if is_stateful}
+        if sizes and existing and not marks.is_terminating(existing):
+            body = claims.with_live_sizes(body, existing, may_recreate=recreation.is_allowed(body, existing))
 
         is_leaving = live is None or marks.is_terminating(live)
         is_current = live is not None and marks.short_digest(live) == marks.short_digest(body)
@@ -96,7 +91,8 @@ class Resolver:
         silent = live is not None and is_custom(live) and readiness.is_silent(live)
         awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
         resource = as_resource(body, identity, self._component, owner)
-        return DesiredObject(identity, resource, difference, [note] if note else generated, awaits_report, filled)
+        notes = [note] if note else generated
+        return DesiredObject(identity, resource, difference, notes, awaits_report, filled, sizes)
 
     async def _config(self, source: Identity, siblings: Collection[Identity]) -> Object | None:
         if found := self._live.ours.get(source):

@@ -10,7 +10,8 @@ from collections.abc import Collection, Sequence
 from adapters.kubernetes.objects import managed_fields, marks
 from adapters.kubernetes.objects.managed_fields import ABSENT, Field, Path
 from adapters.kubernetes.planning import recreation, refusals
-from reconciler import ApiError, Client, Object
+from adapters.kubernetes.planning.state import Change
+from reconciler import ApiError, Client, KindName, Object, merge_patch
 
 _NOT_A_MANIFESTS = [
     ("f:metadata", "f:finalizers"),
@@ -50,8 +51,8 @@ def from_tools(
     spared = [*spared, *_NOT_A_MANIFESTS]
     if body["kind"] in ("PersistentVolumeClaim", "PersistentVolume"):
         spared.append(("f:spec",))
-    if body["kind"] == "Secret" and "data" not in body:
-        spared.append(("f:data",))
+    if body["kind"] == "Secret":
+        spared += [("f:data",), ("f:stringData",)]
 
     def moves(entry: Object, path: Path) -> bool:
         # Removing a map removes all that is in it.
@@ -59,6 +60,18 @@ def from_tools(
         return entry["manager"] in others and "subresource" not in entry and not is_spared
 
     return managed_fields.reassigned(live, manager, body["apiVersion"], moves)
+
+
+async def adopted(client: Client, change: Change, applied: Object) -> Object:
+    """For a preview: `applied`, the result of a dry run, less what the object loses with its earlier tools."""
+    body, live, manager = change.body, change.live or {}, client.field_manager
+    *others, ours = from_tools(body, live, manager, earlier_tools(body, live, manager), change.filled)
+    left = managed_fields.without_dropped(applied, body, ours["fieldsV1"], [each["fieldsV1"] for each in others])
+    # The earlier tool is also the manager of the defaults, which the server fills in again.
+    identity, patch = marks.Identity.of(live), merge_patch(live, left)
+    for field in ("managedFields", "ownerReferences"):
+        patch.get("metadata", {}).pop(field, None)
+    return await client.patch(str(KindName.of(body)), identity.name, identity.namespace, patch, dry_run=True)
 
 
 def may_be_about_versions(error: ApiError, body: Object, live: Object) -> bool:

@@ -27,6 +27,10 @@ class Resource:
     """
     holds_data: bool = field(default=True, compare=False)
     """Creating it again would not undo its deletion. It is then never pruned while a render is waiting."""
+    kept: bool = field(default=False, compare=False)
+    """It stays when its owner goes."""
+    referenced: bool = field(default=False, compare=False)
+    """It has an owner reference for as long as it is wanted, whose loss would show a delete with `--cascade=orphan`."""
     data: Any = field(default=None, repr=False, compare=False)
     """The adapter's own form of it. This is what render functions get from their context."""
 
@@ -47,6 +51,8 @@ class Observation:
     """The journal entries that could not be looked at, and why. While there are any, nothing is pruned."""
     written_by: str = field(default="", kw_only=True)
     """The name of another operator, if the resources show that they are its work and not ours."""
+    orphaned: bool | None = field(default=None, kw_only=True)
+    """Whether the resources that were given an owner reference have all lost it. None if there are none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +69,10 @@ class Step:
     """It is a prune that leaves the resource in place. No other prune runs when an owner is deleted as an orphan."""
     repairs: bool = False
     """It only restores what was applied before, so it need not wait for dependencies."""
+    protects: bool = False
+    """It only guards a resource against deletion, so it also runs while the owner is paused or its spec is at fault."""
+    isolated: bool = False
+    """Nothing needs it to succeed. If it fails, status says so, and later stages and dependents go on."""
     irreversible: bool = False
     """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
     stage: int = 0
@@ -109,6 +119,8 @@ class Readiness:
     rolling_out: str = ""
     error: str = ""
     """A fault that no step of this plan will mend."""
+    unfinished: str = field(default="", kw_only=True)
+    """A change that has not taken effect. The owner is not ready, but dependents do not wait for it."""
     waiting: bool = field(default=False, kw_only=True)
     """It is the author's code that says "not yet", so status gives the reason `Waiting`."""
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar, cast
 
@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from reconciler.api.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
 from reconciler.api.rbac import Rule
 from reconciler.kube.cache.reader import Reader
+from reconciler.kube.client import Client
 from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Runtime
@@ -69,6 +70,20 @@ class Description:
     """The resource to show it under."""
 
 
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    """A Kubernetes object that an owner has released, or that would be left if its owner were gone."""
+
+    owner: str
+    """The owner's identity."""
+    resource: Resource
+    """Its data has the object's metadata."""
+    _: KW_ONLY
+    released: bool
+    rank: int = 0
+    """Those of a lower rank may need it, so it is purged after them."""
+
+
 class Adapter(ABC, Generic[DesiredT, ObservedT]):
     """Observes, plans and executes for one family of resources. One instance serves all owners at once.
 
@@ -121,7 +136,7 @@ class Adapter(ABC, Generic[DesiredT, ObservedT]):
         """One adapter to stand for two of the same name, which would otherwise prune each other's resources."""
         raise ValueError(f"two different adapters are named {self.name!r}; share one instance between the components")
 
-    # The rest serves `plan`, `render`, `status` and `adopt`. None of it may write.
+    # The rest serves `plan`, `render`, `status`, `adopt` and `kept`. None of it may write.
 
     async def rehearse(self, scope: Scope, step: Step) -> Effect | Refused:
         """What `execute` would change, or how it would be refused."""
@@ -135,8 +150,17 @@ class Adapter(ABC, Generic[DesiredT, ObservedT]):
         """For `adopt`: the Kubernetes objects that are wanted and exist, but are not this owner's.
 
         A target's `data` is the merge patch that lets the owner take it. A `reason` says who else has a claim to it.
+        A step is `irreversible` if taking the object would overwrite a secret.
         """
         return ()
+
+    async def leftovers(self, client: Client, namespace: str) -> tuple[Sequence[Leftover], Sequence[str]]:
+        """For `kept`: those in the namespace or in none, and the kinds that could not be listed."""
+        return (), ()
+
+    async def obstacle(self, client: Client, leftover: Leftover) -> str:
+        """For `kept --purge`: why the object must not be deleted now."""
+        return ""
 
     def describe(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Mapping[Resource, Description]:
         """The state of the observed resources. One that is left out counts as ready."""

@@ -26,7 +26,7 @@ from reconciler.components.journal import ANNOTATION, Journal
 from reconciler.components.loop import Loop
 from reconciler.components.order import Attempt, Decision, decide
 from reconciler.components.snapshot import Action, ActionKey, Snapshot
-from reconciler.components.status import TASKS, lookup_errors, owner_status
+from reconciler.components.status import TASKS, lookup_errors, orphans_warning, owner_status
 from reconciler.components.waves import waves
 from reconciler.runtime.owner import OwnerChanged
 from reconciler.runtime.passes import Pass, PassResult
@@ -57,7 +57,11 @@ class Converger(Loop):
     @property
     def needs_finalizer(self) -> bool:
         """The garbage collector keeps no order, so dependencies call for it as much as resources that could leak."""
-        if self.journal.depends_on or any(self.journal.intents.values()):
+        return bool(self.journal.depends_on) or self._could_leak
+
+    @property
+    def _could_leak(self) -> bool:
+        if any(self.journal.intents.values()):
             return True
         entries = ((name, entry) for name, entries in self.journal.kinds.items() for entry in entries)
         entries = ((name, entry) for name, entry in entries if name != TASKS)
@@ -77,8 +81,12 @@ class Converger(Loop):
         self.observed = snapshot.by_component
         waits = [await bookkeeping.drop_unused_kinds(self.lookups, snapshot, has_written=bool(self.tried))]
         await self._write_journal(snapshot, decision, ())
-        for plan in snapshot.plans.values():
-            for reason, message in plan.warnings.items():
+        await self._keep_witness(snapshot, ())
+        for warnings in (
+            orphans_warning(current.owner, snapshot),
+            *(each.warnings for each in snapshot.plans.values()),
+        ):
+            for reason, message in warnings.items():
                 log.warning(reason, message=current.redactor.mask(message))
                 await current.owner.event(reason, current.redactor.mask(message), "Warning")
 
@@ -91,7 +99,20 @@ class Converger(Loop):
         result = owner_status(current, self.journal, snapshot, decision, paused=paused)
         result |= PassResult(retry=retry, requeue_after=0 if unfinished else min(waits))
         finished = all(each.enabled and each.ready for each in decision.components)
-        return result, finished and not lookup_errors(self.journal, snapshot.observed)
+        finished = finished and not lookup_errors(self.journal, snapshot.observed)
+        # Among orphans it stays, since it must go on testifying until the finalizer is off.
+        if finished and current.owner.deleting and not snapshot.orphaning:
+            await self.lookups.witness.delete()
+        return result, finished
+
+    async def protect(self) -> None:
+        """Guard the resources of an owner that has not got as far as its components. Nothing else is written."""
+        if self.observed or self.current.owner.deleting or not any(self.journal.kinds.values()):
+            return
+        await self.current.owner.update(finalizer=self._keep_finalizer or self.needs_finalizer)
+        snapshot = await self.lookups.snapshot((), None)
+        await self._run_protections(snapshot.actions)
+        await self._keep_witness(snapshot, ())
 
     def progress(self) -> PassResult:
         """What has to be reported however the pass ends."""
@@ -103,13 +124,16 @@ class Converger(Loop):
     async def act(self, snapshot: Snapshot) -> Decision | None:
         self._last_start = min(self._last_start, (monotonic() + self._deadline) / 2)
         decision = self._decide(snapshot)
-        if not decision.next or self._paused or monotonic() >= self._last_start:
+        if not decision.next or monotonic() >= self._last_start:
             return decision
+        if self._paused:
+            return None if await self._run_protections(decision.allowed) else decision
         if self._guard and (prunes := decision.prunes):
             self._guard(prunes)
         if not await self._check_access(decision):
             return None
         await self._write_journal(snapshot, decision, self._untried(decision.allowed))
+        await self._keep_witness(snapshot, decision.allowed)
         if self.current.owner.deleting and any(Journal.of(self.current.owner).intents.values()):
             # Once its resource is pruned, an intent that still stood open there could only be waited out.
             await self.current.owner.write_status({"journal": self.journal.mirror()})
@@ -125,6 +149,24 @@ class Converger(Loop):
                 break
         self._out_of_time = monotonic() + snapshot.seconds > self._deadline
         return self._decide(snapshot) if self._out_of_time else None
+
+    async def _run_protections(self, actions: Sequence[Action]) -> bool:
+        """Returns whether there were any."""
+        protections = [action for action in self._untried(actions) if action.step.protects]
+        for batch in self._batches(protections):
+            await self._attempt(batch)
+        return bool(protections)
+
+    async def _keep_witness(self, snapshot: Snapshot, coming: Sequence[Action]) -> None:
+        if self.current.owner.deleting or not self._could_leak:
+            return
+        observed = [each for name, each in snapshot.observed.items() if name != TASKS]
+        resources = [resource for each in observed for resource in each.resources]
+        resources += (each.step.target for each in coming if each.adapter != TASKS and not each.step.prunes)
+        exposed = any(self.journal.intents.values()) or not all(each.kept for each in resources)
+        needed = exposed and not any(each.referenced for each in resources)
+        if not any(each.unknown for each in observed) or (needed and coming):
+            await self.lookups.witness.keep(needed=needed)
 
     def _decide(self, snapshot: Snapshot) -> Decision:
         now, actions = monotonic(), snapshot.actions if self._fights else []

@@ -47,11 +47,13 @@ class ComponentState:
     intents: list[Intent] = field(default_factory=list)
     outstanding: list[Action] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    isolated_failures: dict[ActionKey, str] = field(default_factory=dict)
+    """Those that hold nothing back."""
     postponed: list[str] = field(default_factory=list)
     waiting_for: list[str] = field(default_factory=list)
     """Dependencies that are not ready or, on the way out, dependents that are not gone."""
     withheld: str = ""
-    """Why its prunes may not run."""
+    """Why some or all of its prunes may not run."""
 
     @property
     def waiting(self) -> str:
@@ -64,17 +66,19 @@ class ComponentState:
     @property
     def errors(self) -> list[str]:
         planned = self.readiness.error if self.readiness else ""
-        return [error for error in ("" if self.waiting else self.unknown, planned, *self.failures) if error]
+        errors = ("" if self.waiting else self.unknown, planned, *self.failures, *self.isolated_failures.values())
+        return [error for error in errors if error]
 
     @property
     def ready(self) -> bool:
         """Whether dependents may go ahead. They do not wait for what this component has yet to prune."""
+        readiness = self.readiness or Readiness()
         return not (
-            self.errors
+            self.failures
             or self.unknown
             or self.waiting_for
-            or (self.readiness and (self.readiness.unavailable or self.readiness.rolling_out))
-            or any(not action.step.prunes for action in self.outstanding)
+            or (readiness.error or readiness.unavailable or readiness.rolling_out)
+            or any(not (each.step.prunes or each.key in self.isolated_failures) for each in self.outstanding)
         )
 
 
@@ -86,36 +90,38 @@ class Decision:
     next: list[Action]
     """The untried steps of the earliest stage."""
     has_fights: bool = False
+    withheld: frozenset[ActionKey] = frozenset()
 
     @property
     def prunes(self) -> list[Step]:
         """Those that are certain to be run, now or once their turn comes."""
-        due = (action.step for each in self.components if not each.withheld for action in each.outstanding)
-        return [step for step in due if step.prunes]
+        actions = (action for each in self.components for action in each.outstanding)
+        return [action.step for action in actions if action.step.prunes and action.key not in self.withheld]
 
 
 def decide(
     snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Attempt], fights: Sequence[tuple[str, str]] = ()
 ) -> Decision:
     """`tried` has the steps that this pass has attempted, and `fights` a component and a message for each fight."""
-    states, blockers = _gather(snapshot, journal, tried), _prune_blockers(snapshot)
+    states = _gather(snapshot, journal, tried)
     for component, message in fights:
         if component in states:
             states[component].failures.append(message)
     _find_waits(states, snapshot, journal)
 
-    allowed = []
+    allowed, withheld, doubts = [], [], _Doubts(snapshot, states)
     for state in states.values():
-        attempts = ((action.step.stage, tried.get(action.key)) for action in state.outstanding)
+        attempts = (
+            (action.step.stage, tried.get(action.key)) for action in state.outstanding if not action.step.isolated
+        )
         failed_stage = min((stage for stage, it in attempts if it and (it.error or it.postponed)), default=math.inf)
         for action in state.outstanding:
             step = action.step
             replayed = intents.matching(journal.intents.get(action.adapter, ()), step)
             repairs = step.repairs or (not step.prunes and step.target.digest in journal.applied.get(state.name, ()))
-            if step.prunes and action.adapter in blockers:
-                state.withheld = blockers[action.adapter]
-            elif step.prunes and state.unknown:
-                state.withheld = state.unknown
+            if step.prunes and (doubt := doubts.about(action) or state.unknown):
+                state.withheld = doubt
+                withheld.append(action)
             elif not (
                 (state.waiting_for and not repairs)
                 or step.stage > failed_stage
@@ -125,7 +131,8 @@ def decide(
 
     untried = [action for action in allowed if action.key not in tried]
     earliest = min((_turn(action) for action in untried), default=None)
-    return Decision([*states.values()], allowed, [each for each in untried if _turn(each) == earliest], bool(fights))
+    following = [each for each in untried if _turn(each) == earliest]
+    return Decision([*states.values()], allowed, following, bool(fights), frozenset(each.key for each in withheld))
 
 
 def _turn(action: Action) -> tuple[bool, int]:
@@ -151,14 +158,17 @@ def _gather(snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Atte
         return state
 
     for adapter, plan in snapshot.plans.items():
-        for resource in snapshot.observed[adapter].resources:
+        # Orphans are not waited for.
+        for resource in () if snapshot.orphaning else snapshot.observed[adapter].resources:
             state_of(resource.component).resources.append(resource)
         for intent in journal.intents.get(adapter, ()):
             state_of(intent.component).intents.append(intent)
         for step in plan.steps:
             state, action = state_of(step.component), Action(adapter, step)
             state.outstanding.append(action)
-            if attempt := tried.get(action.key):
+            if (attempt := tried.get(action.key)) and attempt.error and step.isolated:
+                state.isolated_failures[action.key] = attempt.error
+            elif attempt:
                 state.failures += filter(None, [attempt.error])
                 state.postponed += filter(None, [attempt.postponed])
         for name in plan.readiness.keys() & leaving.keys():
@@ -166,13 +176,30 @@ def _gather(snapshot: Snapshot, journal: Journal, tried: Mapping[ActionKey, Atte
     return wanted | dict(sorted(leaving.items()))
 
 
-def _prune_blockers(snapshot: Snapshot) -> dict[str, str]:
-    """Why an adapter must not prune: anything that it cannot see or render might be what wants the resource."""
-    blockers = {name: next(iter(seen.unknown.values())) for name, seen in snapshot.observed.items() if seen.unknown}
-    for rendered in snapshot.components:
-        if rendered.error and not rendered.is_waiting:
-            blockers.setdefault(rendered.adapter, f"it is unknown what {rendered.name} wants")
-    return blockers
+class _Doubts:
+    """Why a prune must wait: what cannot be seen or rendered might be what wants the resource."""
+
+    def __init__(self, snapshot: Snapshot, states: Mapping[str, ComponentState]) -> None:
+        self._listed = snapshot.dependencies.keys()
+        unseen = {name: next(iter(seen.unknown.values())) for name, seen in snapshot.observed.items() if seen.unknown}
+        if snapshot.orphaning is None:
+            unseen = dict.fromkeys(snapshot.observed, next(iter(unseen.values()))) | unseen
+        # Each of these is by adapter.
+        self._any, self._data, self._renamed = unseen, dict[str, str](), dict[str, str]()
+        for rendered in (each for each in snapshot.components if each.error):
+            doubt = f"it is unknown what {rendered.name} wants"
+            (self._data if rendered.is_waiting else self._any).setdefault(rendered.adapter, doubt)
+            if not states[rendered.name].resources:
+                self._renamed.setdefault(rendered.adapter, doubt)
+
+    def about(self, prune: Action) -> str:
+        """A render may wait for long, so it holds back only data, and a component whose new name it may be."""
+        adapter, target = prune.adapter, prune.step.target
+        return (
+            self._any.get(adapter, "")
+            or (self._data.get(adapter, "") if target.holds_data else "")
+            or (self._renamed.get(adapter, "") if target.component not in self._listed else "")
+        )
 
 
 def _find_waits(states: Mapping[str, ComponentState], snapshot: Snapshot, journal: Journal) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from reconciler.components import intents
 from reconciler.components.adapter import Adapter, Scope
 from reconciler.components.component import Component, Context, has_read
 from reconciler.components.journal import Journal
+from reconciler.components.witness import Witness
 from reconciler.runtime.callback import Callback
 from reconciler.runtime.owner import OwnerChanged
 from reconciler.runtime.passes import Pass
@@ -78,6 +80,8 @@ class Snapshot:
     tearing_down: bool = False
     readers: Collection[str] = ()
     """The components whose functions have read something live, and so may say otherwise after any step."""
+    orphaning: bool | None = False
+    """Whether the owner is being deleted with `--cascade=orphan`. None while a failed lookup could hide that."""
 
     @property
     def actions(self) -> list[Action]:
@@ -93,6 +97,11 @@ class Lookups:
     adapters: Mapping[str, Adapter[Any, Any]]
     _results: dict[Callback, Any] = field(default_factory=dict)
     _scratch: dict[str, dict[Any, Any]] = field(default_factory=dict)
+    _orphaning: bool | None = False
+
+    @cached_property
+    def witness(self) -> Witness:
+        return Witness(self.current)
 
     def scope(self, adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None) -> Scope:
         current, journal = self.current, self.journal
@@ -107,7 +116,7 @@ class Lookups:
             current.redactor,
             frozenset(journal.notes.get(adapter, ())),
             journal.origin,
-            "orphan" in current.owner.finalizers,
+            bool(self._orphaning),
         )
 
     async def observe(self, adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None) -> Observation:
@@ -121,13 +130,9 @@ class Lookups:
 
     async def snapshot(self, components: Sequence[tuple[Component, str]], owner: Any) -> Snapshot:
         """`components` come dependencies first, each with the name of its adapter."""
-        began, now, window = monotonic(), datetime.now(UTC), self.current.runtime.settings.settle_window
+        began, now = monotonic(), datetime.now(UTC)
         self.current.reader.rereading_children()
-        scopes, observed = {}, {}
-        for name in self.adapters:
-            expiring = any(intents.seconds_left(each, now, window) <= 0 for each in self.journal.intents.get(name, ()))
-            scopes[name] = self.scope(name, fresh=self.current.owner.deleting or expiring)
-            observed[name] = await self.observe(name, fresh=scopes[name].fresh)
+        scopes, observed = await (self._observe_teardown if self.current.owner.deleting else self._observe_all)(now)
 
         rendered, desired = [], {name: dict[str, Any]() for name in self.adapters}
         # No component can have a name with a slash. Those keys are for components that teardown does not list.
@@ -153,6 +158,9 @@ class Lookups:
         for name, adapter in self.adapters.items():
             blind = EVERYWHERE in observed[name].unknown
             plans[name] = Plan() if blind else adapter.plan(desired[name], observed[name], scopes[name].intents, now)
+            if self._orphaning:
+                steps = [step for step in plans[name].steps if step.releases or not step.prunes]
+                plans[name] = replace(plans[name], steps=steps)
         for component, name in components:
             if component.ready and component.name in desired[name]:
                 plans[name] = await self._judged(plans[name], component, owner, by_component)
@@ -168,12 +176,35 @@ class Lookups:
             by_component,
             self.current.owner.deleting,
             {component.name for component, context in contexts.items() if component.ready or has_read(context)},
+            self._orphaning,
         )
+
+    async def _observe_all(self, now: datetime) -> tuple[dict[str, Scope], dict[str, Observation]]:
+        scopes, observed, window = {}, {}, self.current.runtime.settings.settle_window
+        for name in self.adapters:
+            expiring = any(intents.seconds_left(each, now, window) <= 0 for each in self.journal.intents.get(name, ()))
+            scopes[name] = self.scope(name, fresh=self.current.owner.deleting or expiring)
+            observed[name] = await self.observe(name, fresh=scopes[name].fresh)
+        return scopes, observed
+
+    async def _observe_teardown(self, now: datetime) -> tuple[dict[str, Scope], dict[str, Observation]]:
+        """What one adapter's resources show of an orphaning delete counts for all the adapters."""
+        if not self._orphaning and self.journal.kinds:
+            self._orphaning = await self.witness.testify()
+        scopes, observed = await self._observe_all(now)
+        if self._orphaning is None:
+            shown = {each.orphaned for each in observed.values()}
+            if True in shown:
+                self._orphaning = True
+                return await self._observe_all(now)
+            if False in shown or not any(each.unknown for each in observed.values()):
+                self._orphaning = False
+        return scopes, observed
 
     async def _judged(self, plan: Plan, component: Component, owner: Any, observed: Mapping[str, Observation]) -> Plan:
         """The author's judgement in place of the adapter's, unless something is yet to be applied."""
         assert component.ready
-        if any(step.component == component.name and not step.prunes for step in plan.steps):
+        if any(step.component == component.name and not (step.prunes or step.isolated) for step in plan.steps):
             return plan
         recheck, theirs = plan.recheck_after, plan.readiness.get(component.name, Readiness())
         obstacle = theirs.error or theirs.rolling_out or theirs.unavailable
@@ -192,6 +223,7 @@ class Lookups:
             )
         except Exception as error:
             ours, recheck = Readiness(error=self.current.explain(error)), min(recheck or math.inf, _JUDGE_AGAIN)
+        ours = replace(ours, unfinished=theirs.unfinished)
         return replace(plan, readiness={**plan.readiness, component.name: ours}, recheck_after=recheck)
 
     async def _enabled(self, component: Component, owner: Any, context: Context) -> bool:

@@ -22,6 +22,7 @@ from reconciler.components.journal import Journal
 from reconciler.components.order import ComponentState, Decision
 from reconciler.components.snapshot import Snapshot
 from reconciler.kube.kinds import Object
+from reconciler.runtime.owner import Owner
 from reconciler.runtime.passes import Pass, PassResult
 
 AVAILABLE = "Available"
@@ -72,6 +73,17 @@ def owner_status(
     return result | PassResult(status={"components": entries or None}, conditions={READY: ready})
 
 
+def orphans_warning(owner: Owner, snapshot: Snapshot) -> dict[str, str]:
+    """Without the `orphan` finalizer, it may have been a person or a tool that stripped the owner references."""
+    left = [each for name, seen in snapshot.observed.items() if name != TASKS for each in seen.resources]
+    if not snapshot.orphaning or "orphan" in owner.finalizers or not left:
+        return {}
+    # Those in no namespace come first: no deletion of a namespace will ever take them.
+    names = [str(each) for each in sorted(left, key=lambda each: (each.namespace, each.kind, each.name))]
+    cause = "no object has its owner reference any more, as after --cascade=orphan, so these are kept"
+    return {"ObjectsKept": f"{cause}; if that is wrong, delete them: {summarize(names, most=20)}"}
+
+
 def lookup_errors(journal: Journal, observed: Mapping[str, Observation]) -> list[str]:
     """Why the owner may have resources that were not seen."""
     errors = [message for observation in observed.values() for message in observation.unknown.values()]
@@ -97,7 +109,7 @@ def rollout(state: ComponentState, *, paused: bool) -> Verdict:
         return Verdict(False, PAUSED, to_do)
     if state.enabled and state.waiting_for and steps:
         return Verdict(False, WAITING_FOR_DEPENDENCIES, waiting)
-    planned = [readiness.rolling_out or readiness.unavailable] if readiness else []
+    planned = [readiness.rolling_out or readiness.unavailable or readiness.unfinished] if readiness else []
     progress = summarize([part for part in (*state.postponed, *planned) if part], "; ")
     if state.enabled and (any(planned) or any(not step.prunes for step in steps)):
         return Verdict(False, WAITING if readiness and readiness.waiting else WAITING_FOR_ROLLOUT, progress or to_do)
@@ -165,9 +177,9 @@ def component_statuses(
     return entries, Verdict(False, unready[0][1].reason, message)
 
 
-def summarize(parts: Sequence[str], separator: str = ", ") -> str:
-    rest = f" and {len(parts) - _MOST_NAMED} more" if len(parts) > _MOST_NAMED else ""
-    return separator.join(parts[:_MOST_NAMED]) + rest
+def summarize(parts: Sequence[str], separator: str = ", ", most: int = _MOST_NAMED) -> str:
+    rest = f" and {len(parts) - most} more" if len(parts) > most else ""
+    return separator.join(parts[:most]) + rest
 
 
 def _reference(resource: Resource) -> Object:

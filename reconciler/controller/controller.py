@@ -10,6 +10,7 @@ from reconciler.api.conversion import Version
 from reconciler.api.durations import parse_duration
 from reconciler.api.rbac import READ, Rule
 from reconciler.api.resource import CustomResource
+from reconciler.components import witness
 from reconciler.components.adapter import Adapter
 from reconciler.components.component import (
     Component,
@@ -305,6 +306,7 @@ class Controller(Generic[OwnerT]):
             # Some clusters require this of whoever sets blockOwnerDeletion.
             Rule(kind.name.group, f"{kind.plural}/finalizers", ("update",)),
             Rule("", "events", ("create", "patch")),
+            *([witness.RULE] if self._registered.adapters else []),
             *(Rule.for_kind(str(watch.kind)) for watch in self.extra_watches),
             *self._registered.stated_rules,
         ]

@@ -35,7 +35,7 @@ from reconciler.controller.controller import Controller, Result, registered
 from reconciler.controller.tasks import Task, Tasks
 from reconciler.controller.timers import Timers
 from reconciler.kube.backoff import Backoff
-from reconciler.kube.errors import ConfigurationError
+from reconciler.kube.errors import ConfigurationError, KubeError
 from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.kube.nesting import CUT
 from reconciler.kube.selectors import Selector
@@ -123,8 +123,9 @@ class Reconciler:
                 await claim.take(loop.lookups)
                 if not self._model.definition.existing:
                     await current.owner.forget_dropped_versions()
-                async for stage in (self._tear_down if current.owner.deleting else self._converge)(current, loop):
-                    result |= stage
+                async with _protecting(loop):
+                    async for stage in (self._tear_down if current.owner.deleting else self._converge)(current, loop):
+                        result |= stage
             except OwnerChanged:
                 result |= PassResult(requeue_after=0, skip_status=True)
             except claim.ServedElsewhere as refusal:
@@ -302,6 +303,20 @@ class Reconciler:
         # The server would refuse the whole status for one bad field, conditions included.
         model.model_validate({name: value for name, value in fields.items() if value is not None})
         return fields
+
+
+@asynccontextmanager
+async def _protecting(loop: Converger) -> AsyncIterator[None]:
+    """An owner whose spec is at fault can still be deleted, and must not take kept resources along."""
+    try:
+        yield
+    except OwnerChanged:
+        raise
+    except Exception:
+        # Status is to show the first failure.
+        with suppress(KubeError):
+            await loop.protect()
+        raise
 
 
 def _failed(reason: str, message: str, *, retry: bool) -> PassResult:

@@ -41,6 +41,7 @@ class _Resource(msgspec.Struct):
     name: str
     kind: str
     namespaced: bool
+    verbs: list[str] | None = None
 
 
 class _Resources(msgspec.Struct):
@@ -64,6 +65,19 @@ class Discovery:
                 if name not in self._kinds and self._read_at.get(name.group, float("-inf")) < oldest_usable:
                     await self._read_settled(name.group)
         return self._kinds.get(name)
+
+    async def listable(self) -> tuple[list[Kind], list[str]]:
+        """Every kind that can be listed and deleted, each at one version; and the groups that do not answer."""
+        groups = [_Group("", [_Version("v1")]), *(await self._get("/apis", _Groups)).groups]
+        kinds, broken = dict[str, Kind](), []
+        for group, version in ((each.name, one.version) for each in groups for one in each.versions):
+            try:
+                for kind, verbs in await self._served(group, version):
+                    if {"list", "delete"} <= set(verbs):
+                        kinds.setdefault(kind.name.unversioned, kind)
+            except KubeError:
+                broken.append(f"{group}/{version}")
+        return list(kinds.values()), broken
 
     def forget(self, group: str) -> None:
         self._kinds = {name: kind for name, kind in self._kinds.items() if name.group != group}
@@ -93,15 +107,17 @@ class Discovery:
         started = anyio.current_time()
         kinds: dict[KindName, Kind] = {}
         for version in await self._versions(group):
-            document = await self._get(f"/apis/{group}/{version}" if group else "/api/v1", _Resources)
-            for entry in document.resources or ():
-                if "/" not in entry.name:
-                    kind = Kind(KindName(group, version, entry.kind), entry.name, entry.namespaced)
-                    kinds[kind.name] = kind
-                    kinds.setdefault(kind.name._replace(version=""), kind)
+            for kind, _ in await self._served(group, version):
+                kinds[kind.name] = kind
+                kinds.setdefault(kind.name._replace(version=""), kind)
         self.forget(group)
         self._kinds.update(kinds)
         self._read_at[group] = started
+
+    async def _served(self, group: str, version: str) -> list[tuple[Kind, list[str]]]:
+        document = await self._get(f"/apis/{group}/{version}" if group else "/api/v1", _Resources)
+        entries = (each for each in document.resources or () if "/" not in each.name)
+        return [(Kind(KindName(group, version, e.kind), e.name, e.namespaced), e.verbs or []) for e in entries]
 
     async def _versions(self, group: str) -> list[str]:
         if not group:

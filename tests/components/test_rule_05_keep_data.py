@@ -19,7 +19,7 @@ from tests.fixtures.widgets import (
 def is_released(obj):
     metadata = obj["metadata"]
     ours = [label for label in metadata.get("labels", {}) if label.startswith("reconciler.dev/")]
-    return not ours and "ownerReferences" not in metadata and "deletionTimestamp" not in metadata
+    return ours == ["reconciler.dev/kept"] and "ownerReferences" not in metadata and "deletionTimestamp" not in metadata
 
 
 async def test_marked_objects_claims_namespaces_and_crds_are_released_and_then_ours_again(world):
@@ -98,6 +98,7 @@ async def test_a_recreated_owner_takes_back_what_its_predecessor_kept(world):
         uid = await world.uid(CLAIM, "data")
         await world.ready()
         await world.remove()
+        await world.removed()
         await world.create(components=[part("a", claim("data"))])
         await world.ready()
     assert await world.uid(CLAIM, "data") == uid

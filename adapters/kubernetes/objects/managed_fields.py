@@ -1,6 +1,6 @@
 """Reading and rewriting `metadata.managedFields`, and lining a manifest up with its live object. Pure."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -106,6 +106,29 @@ def reassigned(
                 result.append(entry | {"fieldsV1": _field_set(members - moved)})
     entry = {"manager": manager, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"}
     return [*result, entry | {"fieldsV1": _field_set(ours)}]
+
+
+def without_dropped(value: Any, wanted: Any, ours: Object, others: Sequence[Object]) -> Any:
+    """What an apply of `wanted` leaves of a value: it removes the fields that only `ours` has and it does not set."""
+
+    def kept(part: str, item: Any, counterpart: Any) -> Iterator[Any]:
+        inner = [each[part] for each in others if part in each]
+        if part not in ours or inner or counterpart is not ABSENT:
+            yield without_dropped(item, counterpart, ours.get(part, {}), inner)
+
+    if ours and isinstance(value, dict):
+        wanted = wanted if isinstance(wanted, dict) else {}
+        return {k: left for k, item in value.items() for left in kept(f"f:{k}", item, wanted.get(k, ABSENT))}
+    if isinstance(value, list) and (keys := {part: msgspec.json.decode(part[2:]) for part in ours if part[0] == "k"}):
+        result: list[Any] = []
+        for item in value:
+            part = next((part for part, key in keys.items() if key.items() <= item.items()), "")
+            matches = (
+                each for each in (wanted if isinstance(wanted, list) else ()) if _has_key(each, keys.get(part, {}))
+            )
+            result += kept(part, item, next(matches, ABSENT))
+        return result
+    return value
 
 
 def _line_up(at: Field, field_sets: list[Object]) -> Iterator[Field]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from adapters.kubernetes.objects import marks, pod_specs
+from adapters.kubernetes.objects import claims, marks, pod_specs
 from adapters.kubernetes.objects.managed_fields import applied_by
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.objects.nulls import is_custom, without_unset
@@ -111,8 +111,10 @@ def with_live_state(
         metadata["labels"] = metadata["labels"] | {marks.SHARD: shard}
     if live and identity.kind in _SCALED:
         _keep_replicas(manifest, live, field_manager)
+    if live and identity.kind == claims.CLAIM:
+        manifest = claims.with_outside_growth(manifest, live, field_manager)
     if not marks.is_kept(manifest, live):
-        if owner.can_be_referenced(identity):
+        if owner.can_be_referenced(identity) and marks.is_collectable(manifest, live):
             metadata["ownerReferences"] = [*marks.references(manifest), owner.reference()]
             annotations[marks.REFERENCED] = owner.uid
     elif live and annotations.get(marks.PRUNE) == "enabled":
@@ -184,8 +186,9 @@ def _normalize_metadata(manifest: Object) -> None:
         if annotations.get(name, "enabled") not in ("enabled", "disabled"):
             raise ReconcileError(f"{what}: {name} is {annotations[name]!r}; write enabled or disabled")
     # Permission to adopt comes from the existing object. Applied, it would invite the next owner to take this one.
-    for name in (marks.ADOPT, marks.DIGEST, marks.REFERENCED, marks.ORIGIN):
+    for name in (marks.ADOPT, marks.DIGEST, marks.REFERENCED, marks.ORIGIN, marks.KEPT_WITH):
         annotations.pop(name, None)
+    marks.labels(manifest).pop(marks.KEPT, None)
     others = metadata.get("ownerReferences", [])
     if not isinstance(others, list) or any(not isinstance(each, dict) or each.get("controller") for each in others):
         raise ReconcileError(f"{what}: remove metadata.ownerReferences; the controller reference is set for you")

@@ -13,6 +13,7 @@ OWNER_KIND = "reconciler.dev/owner-kind"
 OWNER = "reconciler.dev/owner"
 COMPONENT = "reconciler.dev/component"
 SHARD = "reconciler.dev/share"
+KEPT = "reconciler.dev/kept"
 
 # Annotations that we write.
 OWNERSHIP = "reconciler.dev/ownership"
@@ -20,12 +21,14 @@ OWNED_BY = "reconciler.dev/owned-by"
 REFERENCED = "reconciler.dev/owner-uid"
 DIGEST = "reconciler.dev/digest"
 ORIGIN = "reconciler.dev/origin"
+KEPT_WITH = "reconciler.dev/kept-with"
 
 # Annotations that people write.
 ADOPT = "reconciler.dev/adopt"
 PRUNE = "reconciler.dev/prune"
 RECREATE = "reconciler.dev/recreate"
 READINESS = "reconciler.dev/readiness"
+REGENERATE = "reconciler.dev/regenerate"
 
 _KEPT_BY_DEFAULT = {"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition.apiextensions.k8s.io"}
 
@@ -107,6 +110,18 @@ def is_kept(*forms: Object | None) -> bool:
     return not enabled and kind in _KEPT_BY_DEFAULT
 
 
+def is_collectable(*forms: Object | None) -> bool:
+    """Whether an object may have an owner reference.
+
+    The garbage collector reads no marks, waits for no finalizer under foreground deletion, and deletes what a restore
+    has left with an old UID. So data is left to it only on request.
+    """
+    given = [*filter(None, forms)]
+    if is_kept(*given) or any(KEPT_WITH in annotations(each) for each in given):
+        return False
+    return not KindName.of(given[0]).holds_data or PRUNE in annotations(given[0]) | labels(given[0])
+
+
 class Marks(NamedTuple):
     """One owner's marks."""
 
@@ -120,6 +135,8 @@ class Marks(NamedTuple):
     origin: str = ""
     may_stop_matching: bool = False
     """The owner can be torn down and live on, and then the garbage collector takes nothing."""
+    regenerate: str | None = None
+    """The value of that annotation on the owner."""
 
     @classmethod
     def of(cls, scope: Scope) -> Self:
@@ -133,6 +150,7 @@ class Marks(NamedTuple):
             owner.share,
             scope.origin,
             bool(owner.serving.selector),
+            owner.annotations.get(REGENERATE),
         )
 
     @property
@@ -144,7 +162,7 @@ class Marks(NamedTuple):
         return {OWNER_KIND: self.kind_label, OWNER: self.digest, COMPONENT: component}
 
     def annotations(self, identity: Identity) -> dict[str, str]:
-        return {OWNERSHIP: self._ownership(identity), OWNED_BY: self.identity}
+        return {OWNERSHIP: ownership(self.identity, identity), OWNED_BY: self.identity}
 
     def reference(self) -> Object:
         return {
@@ -171,7 +189,7 @@ class Marks(NamedTuple):
         return OWNER in labels(obj) and not self.is_in_another_shard(obj) and not self.is_left_by_namesake(obj)
 
     def owns(self, obj: Object, identity: Identity) -> bool:
-        marked = annotations(obj).get(OWNERSHIP) == self._ownership(identity) or (
+        marked = annotations(obj).get(OWNERSHIP) == ownership(self.identity, identity) or (
             labels(obj).get(OWNER) == self.digest and was_stripped(obj, OWNERSHIP)
         )
         return marked and not self.other_controller(obj)
@@ -196,6 +214,7 @@ class Marks(NamedTuple):
     def is_referenced_by(self, obj: Object) -> bool:
         return any(reference["uid"] == self.uid for reference in references(obj))
 
-    def _ownership(self, identity: Identity) -> str:
-        # With the object's own identity in it, the mark is void on any copy.
-        return digest((self.identity, *identity))
+
+def ownership(owner: str, identity: Identity) -> str:
+    # With the object's own identity in it, the mark is void on any copy.
+    return digest((owner, *identity))

@@ -1,24 +1,26 @@
 """The steps that take live objects to the desired ones. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects.claims import CLAIM, ClaimSet
 from adapters.kubernetes.objects.manifest import MOST_OBJECTS, too_many
 from adapters.kubernetes.objects.marks import Identity, Marks
-from adapters.kubernetes.planning import drift, orphaning, recreation, refusals
-from adapters.kubernetes.planning.orphaning import Orphaning
+from adapters.kubernetes.planning import adoption, drift, generate_once, keeping, recreation, refusals, storage
 from adapters.kubernetes.planning.readiness import readiness_of
-from adapters.kubernetes.planning.state import Change, Desired, DesiredObject, Difference, Live
+from adapters.kubernetes.planning.state import Amendment, Change, Desired, DesiredObject, Difference, Live, beside
 from reconciler import Intent, Object, Plan, Readiness, Resource, Step
 
-CREATE, UPDATE, HEAL, RECREATE, ADOPT, KEEP = "create", "update", "heal", "recreate", "adopt", "keep"
-DELETE, RELEASE, EXPIRE, RETAIN = "delete", "release", "expire", "retain"
+CREATE, UPDATE, HEAL, RECREATE, KEEP = "create", "update", "heal", "recreate", "keep"
+DELETE, RELEASE, EXPIRE, RETAIN, REPLACE = "delete", "release", "expire", "retain", "replace"
+ADOPT = adoption.ADOPT
 
 _PROTECTING, _CONTAINERS, _CONFIGURATION, _EVERYTHING_ELSE, _PRUNING = range(5)
 _UNWATCHED_RECHECK = 5.0
-_MOST_NAMED = 20
+# Releases before 0.3.0 gave an owner this ConfigMap as its witness. It goes on serving as one.
+_OLD_WITNESS = "cascade-witness-"
 
 # The stage of a kind, and its turn within the stage. A binding needs its role to exist, a token's Secret its account,
 # and a claim must meet its limits. Custom resources are in the last stage because their webhook may be served by a
@@ -52,6 +54,7 @@ class _Findings:
         self.unavailable: list[str] = []
         self.rolling_out: list[str] = []
         self.errors: list[str] = []
+        self.unfinished: list[str] = []
 
     def add(self, subject: object, readiness: Readiness) -> None:
         for messages, message in (
@@ -63,42 +66,96 @@ class _Findings:
                 messages.append(f"{subject} {message}")
 
     def readiness(self) -> Readiness:
-        return Readiness("; ".join(self.unavailable), "; ".join(self.rolling_out), "; ".join(self.errors))
+        blocking = ("; ".join(each) for each in (self.unavailable, self.rolling_out, self.errors))
+        return Readiness(*blocking, unfinished="; ".join(self.unfinished))
 
 
 def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) -> Plan:
-    if live.orphaning is not Orphaning.NO:
-        warnings = {"ObjectsKept": _kept_in_doubt(live)} if live.orphaning is Orphaning.PERHAPS else {}
-        return Plan(seen=[intent.token for intent in intents], warnings=warnings)
+    if live.orphaning:
+        return Plan(seen=[intent.token for intent in intents])
     findings = defaultdict(_Findings, {component: _Findings() for component in desired})
     wanted = _union(desired, findings)
-    steps = list(_protect(live, wanted))
-    notes = [note for each in wanted.values() for note in each.notes]
+    bodies = {identity: each.resource.data for identity, each in wanted.items()}
+    needed = keeping.needed(live, bodies)
+    steps = list(_protect(live, bodies, needed))
     if (count := sum(len(each.objects) for each in desired.values())) > MOST_OBJECTS:
-        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), notes=notes)
+        return Plan(steps, readiness=dict.fromkeys(desired, Readiness(error=too_many(count))), notes=live.notes)
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
-        if step := _converge(each, live, findings[each.resource.component]):
-            steps.append(replace(step, turn=turn) if (turn := _order(each.identity)[1]) else step)
+        found = findings[each.resource.component]
+        own = [step] if (step := _converge(each, live, found)) else []
+        if each.identity in live.ours and not marks.is_terminating(live.ours[each.identity].data):
+            own += storage.steps_for(each, live, _CONFIGURATION)
+            found.unfinished += storage.unfinished(each, live)
+        steps += (replace(step, turn=turn) if (turn := _order(each.identity)[1]) else step for step in own)
+    steps += _prunes(desired, live, wanted.keys(), needed, findings)
 
-    # The object may still exist at another version, and it is still wanted.
-    unserved = {(kind.unversioned, name) for each in desired.values() for kind, name in each.unserved}
-    for identity in sorted(live.ours.keys() - wanted.keys(), key=lambda each: (_order(each), each), reverse=True):
-        found = live.ours[identity]
-        if (identity.kind, identity.name) in unserved:
-            continue
-        if marks.is_terminating(found.data):
-            held = ", ".join(found.data["metadata"].get("finalizers", ())) or "its contents"
-            findings[found.component].rolling_out.append(f"{found} is being deleted, and waits for {held}")
-        else:
-            steps.append(replace(_prune(found), turn=_PRUNING_TURNS.index(_order(identity))))
+    deleted = [step.target.data for step in steps if step.verb == DELETE]
+    given_up = [*deleted, *(live.ours[each].data for each in wanted.keys() & live.ours.keys())]
+    notes = {note for each in wanted.values() for note in each.notes} | storage.notes(bodies, live)
+    is_unwatched = live.neighbours.stuck or any(map(live.owner.is_in_another_shard, live.objects))
     return Plan(
         steps,
         readiness={component: each.readiness() for component, each in findings.items()},
         seen=[intent.token for intent in intents if Identity(**intent.parameters) in live.ours],
-        notes=notes,
+        notes=notes | generate_once.still_noted(live.notes, given_up, live.owner),
         immediate=_immediate(wanted, live, steps, findings),
-        recheck_after=_UNWATCHED_RECHECK if any(map(live.owner.is_in_another_shard, live.objects)) else None,
+        recheck_after=_UNWATCHED_RECHECK if is_unwatched else None,
     )
+
+
+def _prunes(
+    desired: Mapping[str, Desired],
+    live: Live,
+    wanted: Collection[Identity],
+    needed: Collection[Identity],
+    findings: Mapping[str, _Findings],
+) -> Iterator[Step]:
+    # The object may still exist at another version, and it is still wanted.
+    unserved = {(kind.unversioned, name) for each in desired.values() for kind, name in each.unserved}
+    for identity in sorted(live.ours.keys() - wanted, key=lambda each: (_order(each), each), reverse=True):
+        found = live.ours[identity]
+        is_witness = identity.name == _OLD_WITNESS + live.owner.digest[:12] and found.component in desired
+        if (identity.kind, identity.name) in unserved or (is_witness and found.referenced):
+            continue
+        if marks.is_terminating(found.data):
+            held = ", ".join(found.data["metadata"].get("finalizers", ())) or "its contents"
+            findings[found.component].rolling_out.append(f"{found} is being deleted, and waits for {held}")
+            continue
+        # Outside a teardown nothing looks for the data that was released earlier, so it is taken to be there still.
+        was_needed = keeping.kinds_noted_on(found.data) and not live.neighbours.has_all_left
+        if marks.is_kept(found.data):
+            step = _release(found, "it is no longer wanted, and is kept", _let_go(found.data, live.owner))
+        elif identity in needed or was_needed:
+            step = _release(found, "it is no longer wanted, and kept data needs it", _let_go(found.data, live.owner))
+        else:
+            step = Step(DELETE, found, "it is no longer wanted", prunes=True, stage=_PRUNING, event="Pruned")
+        yield replace(step, turn=_PRUNING_TURNS.index(_order(identity)))
+    # While a StatefulSet is being recreated, its claims are not left.
+    sets = [
+        each for component in desired.values() for obj in component.objects for each in ClaimSet.of(obj.resource.data)
+    ]
+    for claim in live.neighbours.abandoned:
+        if not any(each.namespace == claim.namespace and each.among([claim.data]) for each in sets):
+            marked = {"labels": {marks.KEPT: live.owner.digest}, "annotations": {marks.OWNED_BY: live.owner.identity}}
+            yield _release(claim, "its StatefulSet is gone, and it is kept", marked)
+
+
+def _release(found: Resource, reason: str, metadata: Object) -> Step:
+    target = replace(found, data=Amendment(found.data, {"metadata": metadata}))
+    return Step(RELEASE, target, reason, prunes=True, releases=True, stage=_PRUNING, event="Released")
+
+
+def _let_go(obj: Object, owner: Marks) -> Object:
+    """The ownership mark stays, to take the object back by."""
+    labels = {**dict.fromkeys((*owner.labels(""), marks.SHARD)), marks.KEPT: owner.digest}
+    return _unreferenced(obj, owner) | {"labels": labels}
+
+
+def _unreferenced(obj: Object, owner: Marks) -> Object:
+    return {
+        "annotations": {marks.REFERENCED: None, marks.ORIGIN: owner.origin or None},
+        "ownerReferences": [each for each in marks.references(obj) if not owner.names_us(each)] or None,
+    }
 
 
 def _immediate(
@@ -120,16 +177,6 @@ def _is_plain(identity: Identity, obj: Object) -> bool:
     return _order(identity)[0] == _CONFIGURATION and identity.kind != "PersistentVolumeClaim"
 
 
-def _kept_in_doubt(live: Live) -> str:
-    # Cluster-scoped objects first: they are the ones that no deletion of a namespace will ever take.
-    names = [str(live.ours[each]) for each in sorted(live.ours, key=lambda each: (each.namespace, each))]
-    rest = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-    return (
-        "no object has its owner reference any more, as after --cascade=orphan, so these are kept; "
-        f"if that is wrong, delete them: {', '.join(names[:_MOST_NAMED])}{rest}"
-    )
-
-
 def _union(desired: Mapping[str, Desired], findings: Mapping[str, _Findings]) -> dict[Identity, DesiredObject]:
     wanted: dict[Identity, DesiredObject] = {}
     for component, rendered in desired.items():
@@ -142,18 +189,20 @@ def _union(desired: Mapping[str, Desired], findings: Mapping[str, _Findings]) ->
         for kind, name in rendered.unserved:
             fault = f"cannot be applied: this cluster does not serve {kind}"
             findings[component].add(f"{kind.kind} {name}", Readiness(fault, error=fault))
-    witness = next((each.witness for each in desired.values() if each.witness), None)
-    if witness and orphaning.needs_witness([each.resource.data for each in wanted.values()]):
-        wanted = {witness.identity: witness} | wanted
     return wanted
 
 
-def _protect(live: Live, wanted: Mapping[Identity, DesiredObject]) -> Iterator[Step]:
-    """The garbage collector ignores annotations, so a kept object loses its reference whatever else is going on."""
+def _protect(live: Live, wanted: Mapping[Identity, Object], needed: Mapping[Identity, set[str]]) -> Iterator[Step]:
+    """The garbage collector reads no marks, so what it must not take loses its reference, whatever else is going on."""
     for identity, found in live.ours.items():
-        body = wanted[identity].resource.data if identity in wanted else None
-        if marks.is_kept(found.data, body) and any(map(live.owner.names_us, marks.references(found.data))):
-            yield Step(KEEP, found, "it is to outlive its owner", repairs=True, stage=_PROTECTING)
+        is_referenced = any(map(live.owner.names_us, marks.references(found.data)))
+        noted = keeping.kinds_noted_on(found.data)
+        is_exposed = is_referenced and not marks.is_collectable(wanted.get(identity), found.data)
+        if is_exposed or not needed.get(identity, noted) <= noted:
+            metadata = _unreferenced(found.data, live.owner)
+            metadata["annotations"][marks.KEPT_WITH] = " ".join(sorted(noted | needed.get(identity, noted))) or None
+            target = replace(found, data=Amendment(found.data, {"metadata": metadata}))
+            yield Step(KEEP, target, "it is protected from deletion", repairs=True, protects=True, stage=_PROTECTING)
 
 
 def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | None:
@@ -164,9 +213,9 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
     target = replace(target, data=Change(body, found.data if found else foreign, wanted.filled))
     if foreign:
         findings.unavailable.append(f"{target} belongs to someone else")
-        if marks.annotations(foreign).get(marks.ADOPT) == "true":
+        if adoption.is_permitted(body, foreign):
             return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
-        findings.errors.append(_conflict(target, foreign, live.owner))
+        findings.errors.append(adoption.conflict(target, body, foreign, live.owner))
         return None
     if found is None:
         if target.journal_entry in live.unknown:
@@ -176,7 +225,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             return None
         findings.unavailable.append(f"{target} does not exist")
         # If this create landed after its owner had gone, nothing would ever delete the object.
-        could_leak = (live.owner.may_stop_matching or not orphaning.has_reference(body)) and not marks.is_kept(body)
+        could_leak = (live.owner.may_stop_matching or not live.owner.is_referenced_by(body)) and not marks.is_kept(body)
         vanished = wanted.difference is Difference.VANISHED
         return Step(
             CREATE,
@@ -190,17 +239,21 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
     if marks.is_terminating(found.data):
         return None
     # On an object that we hold, the annotation is meant for another owner.
-    if marks.annotations(found.data).get(marks.ADOPT) == "true" and not live.owner.is_listed(found.data):
+    if adoption.is_offered(found.data) and not live.owner.is_listed(found.data):
         return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
+    if marks.KEPT in marks.labels(found.data):
+        return Step(ADOPT, target, "it was kept, and is wanted again", repairs=True, stage=stage, event="Adopted")
     if any(live.owner.names_us(each) and each["uid"] != live.owner.uid for each in marks.references(found.data)):
         return Step(ADOPT, target, "it refers to an earlier owner of this name", repairs=True, stage=_PROTECTING)
     match wanted.difference:
         case Difference.CHANGED:
-            return Step(UPDATE, target, "the manifest changed", stage=stage)
+            # Storage that cannot be changed still serves its Pods as it is.
+            is_storage = wanted.identity.kind in (CLAIM, keeping.VOLUME)
+            return Step(UPDATE, target, "the manifest changed", isolated=is_storage, stage=stage)
         case Difference.DRIFTED:
             changes = drift.explain(body, found.data, live.field_manager)
             reason = f"it had drifted, and is healed{f': {changes}' if changes else ''}"
-            return Step(HEAL, target, reason, repairs=True, stage=stage, event="DriftHealed")
+            return Step(HEAL, target, reason, repairs=True, isolated=True, stage=stage, event="DriftHealed")
         case Difference.MOVED:
             return Step(UPDATE, target, "its owner has moved to this shard", repairs=True, stage=stage)
         case Difference.EXPIRING:
@@ -213,30 +266,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             )
     if fault := refusals.stripped_labels(body, found.data):
         findings.errors.append(f"{target}: {fault}")
+    if pod := live.neighbours.stuck.get(wanted.identity):
+        reason = f"it is not ready on an old revision, and {found} would wait for it for ever"
+        return Step(REPLACE, beside(found, pod, pod), reason, irreversible=True, stage=stage, event="PodReplaced")
     return None
-
-
-def _prune(found: Resource) -> Step:
-    if marks.is_kept(found.data):
-        reason = "it is no longer wanted, and is kept"
-        return Step(RELEASE, found, reason, prunes=True, releases=True, stage=_PRUNING, event="Released")
-    return Step(DELETE, found, "it is no longer wanted", prunes=True, stage=_PRUNING, event="Pruned")
-
-
-def adoptions(desired: Mapping[str, Desired], live: Live) -> Iterator[Step]:
-    for each in (each for component in desired.values() for each in component.objects):
-        if (foreign := live.foreign.get(each.identity)) and marks.annotations(foreign).get(marks.ADOPT) != "true":
-            patch = {"metadata": {"uid": foreign["metadata"]["uid"], "annotations": {marks.ADOPT: "true"}}}
-            yield Step(ADOPT, replace(each.resource, data=patch), _claim(foreign, live.owner))
-
-
-def _claim(foreign: Object, owner: Marks) -> str:
-    if controller := owner.other_controller(foreign):
-        return f"is controlled by {controller['kind']} {controller['name']}"
-    marked = marks.annotations(foreign).get(marks.OWNED_BY)
-    return f"is marked for {marked}" if marked and marked != owner.identity else ""
-
-
-def _conflict(target: Resource, foreign: Object, owner: Marks) -> str:
-    remedy = f'annotate it with {marks.ADOPT}: "true" to take it over, as the adopt command does'
-    return f"conflict: {target} already exists and {_claim(foreign, owner) or 'is not ours'}; {remedy}"

@@ -2,20 +2,20 @@
 
 from collections.abc import Collection
 
-from adapters.kubernetes.objects import managed_fields, marks
+from adapters.kubernetes.objects import claims, managed_fields, marks
+from adapters.kubernetes.objects.claims import RETENTION
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.nulls import is_custom
 from adapters.kubernetes.planning import run_once
 from reconciler import Object
-
-RETENTION = "persistentVolumeClaimRetentionPolicy"
 
 _WORKLOADS = {"StatefulSet.apps", "Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps"}
 
 
 def is_allowed(body: Object, live: Object) -> bool:
     default = "true" if run_once.applies_to(body) else "false"
-    return marks.annotations(body).get(marks.RECREATE, default) == "true" and not marks.is_kept(body, live)
+    is_kept = marks.is_kept(body, live) or marks.KEPT_WITH in marks.annotations(live)
+    return marks.annotations(body).get(marks.RECREATE, default) == "true" and not is_kept
 
 
 def has_no_effect(body: Object, live: Object, applied: Object) -> bool:
@@ -53,13 +53,16 @@ def orphans_dependents(body: Object, live: Object) -> bool:
         return is_custom(body)
     pod_labels = live["spec"]["template"]["metadata"].get("labels") or {}
     # A running Pod cannot be given another volume.
-    return _selects(body["spec"]["selector"], pod_labels) and _claim_names(body) <= _claim_names(live)
+    return (
+        _selects(body["spec"]["selector"], pod_labels)
+        and claims.templates(body).keys() <= claims.templates(live).keys()
+    )
 
 
 def would_lose_claims(body: Object, live: Object) -> bool:
     if Identity.of(body).kind != "StatefulSet.apps" or orphans_dependents(body, live):
         return False
-    return bool(live["spec"].get(RETENTION, {}).get("whenDeleted") == "Delete")
+    return not claims.retains_claims(live)
 
 
 def was_made_to_retain(live: Object, manager: str) -> bool:
@@ -69,10 +72,6 @@ def was_made_to_retain(live: Object, manager: str) -> bool:
         and managed_fields.covers(each["fieldsV1"], ("f:spec", f"f:{RETENTION}"))
         for each in managed_fields.entries(live)
     )
-
-
-def _claim_names(workload: Object) -> set[str]:
-    return {each["metadata"]["name"] for each in workload["spec"].get("volumeClaimTemplates") or ()}
 
 
 def _selects(selector: Object, labels: dict[str, str]) -> bool:

@@ -20,8 +20,9 @@ def is_about_immutability(error: ApiError) -> bool:
 
 
 def changed_nothing(error: ApiError) -> bool:
-    # A manifest that does not fit the schema is answered with a 500.
-    return error.refused or "failed to create typed patch object" in error.message
+    # A manifest that does not fit the schema is answered with a 500, as is any write while its webhook is down.
+    causes = ("failed to create typed patch object", "failed calling webhook")
+    return error.refused or any(cause in error.message for cause in causes)
 
 
 def stripped_labels(body: Object, stored: Object) -> str:

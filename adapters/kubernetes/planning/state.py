@@ -1,14 +1,14 @@
 """What the Manifests planner is told: the objects that exist, and the objects that are wanted."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from adapters.kubernetes.objects import marks
 from adapters.kubernetes.objects.managed_fields import Path
 from adapters.kubernetes.objects.marks import Identity, Marks
-from adapters.kubernetes.planning.orphaning import Orphaning
+from adapters.kubernetes.planning import run_once
 from reconciler import KindName, Object, Observation, Resource
 
 ANYWHERE = "@*"
@@ -19,14 +19,30 @@ IN_SHARD = "#"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Neighbours:
+    """Objects that are not ours, and that bear on what becomes of ours."""
+
+    claims: Mapping[str, Sequence[Object]] = field(default_factory=dict)
+    """By namespace, where we have or had a StatefulSet with claim templates. One that cannot be seen is left out."""
+    abandoned: Sequence[Resource] = ()
+    """Claims whose StatefulSet has gone, and that are yet to be labelled as kept."""
+    left: Sequence[Object] = ()
+    """Data that stays whatever we do: claims on our volumes and, in a teardown, what was released earlier."""
+    has_all_left: bool = False
+    stuck: Mapping[Identity, Object | None] = field(default_factory=dict)
+    """For each StatefulSet whose rollout has halted: the Pod that must be deleted, if that is why."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Live(Observation):
     owner: Marks
     field_manager: str
     ours: Mapping[Identity, Resource]
     foreign: Mapping[Identity, Object] = field(default_factory=dict)
     """Objects that we failed to create because they exist and are someone else's."""
-    orphaning: Orphaning = Orphaning.NO
-    """Whether the owner is being deleted with `--cascade=orphan`."""
+    neighbours: Neighbours = Neighbours()
+    notes: Collection[str] = ()
+    orphaning: bool = False
 
     @property
     def objects(self) -> list[Object]:
@@ -61,6 +77,8 @@ class DesiredObject(NamedTuple):
     """Its kind has a controller that reports readiness, which has said nothing yet."""
     filled: Sequence[Path] = ()
     """Placeholders that are left to other controllers."""
+    claim_sizes: Mapping[str, str] = {}
+    """What a StatefulSet's manifest asks for, by claim template. The body may hold the live sizes."""
 
 
 class Change(NamedTuple):
@@ -71,12 +89,17 @@ class Change(NamedTuple):
     filled: Sequence[Path] = ()
 
 
+class Amendment(NamedTuple):
+    """The data of a step that sends a merge patch."""
+
+    live: Object
+    patch: Object
+
+
 class Desired(NamedTuple):
     objects: Sequence[DesiredObject]
     unserved: Sequence[tuple[KindName, str]] = ()
     """The kind and name of each manifest that this cluster has no kind for."""
-    witness: DesiredObject | None = None
-    """To be applied if nothing else would show that the owner was deleted with `--cascade=orphan`."""
 
 
 def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -> Resource:
@@ -84,8 +107,35 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
     group, _, read_at = obj["apiVersion"].rpartition("/")
     stamped, colon, _ = marks.annotations(obj).get(marks.DIGEST, "").partition(":")
     name = KindName(group, stamped if colon and stamped.isalnum() and stamped.islower() else read_at, obj["kind"])
-    shard = marks.labels(obj).get(marks.SHARD)
-    place = f"{name}{IN_SHARD + shard if shard else ''}{ANYWHERE if owner.is_remote(identity) else ''}"
-    names = {"namespace": identity.namespace, "api_version": name.api_version, "place": place}
-    digest = marks.short_digest(obj)
-    return Resource(component, name.kind, identity.name, **names, digest=digest, holds_data=name.holds_data, data=obj)
+    return Resource(
+        component,
+        name.kind,
+        identity.name,
+        namespace=identity.namespace,
+        api_version=name.api_version,
+        place=journal_entry(name, marks.labels(obj).get(marks.SHARD, ""), remote=owner.is_remote(identity)),
+        digest=marks.short_digest(obj),
+        holds_data=name.holds_data,
+        kept=marks.is_kept(obj),
+        # What runs once may be gone by the time that its reference is needed.
+        referenced=owner.is_referenced_by(obj) and marks.is_collectable(obj) and not run_once.applies_to(obj),
+        data=obj,
+    )
+
+
+def beside(resource: Resource, obj: Object, data: object) -> Resource:
+    """The target for an object that is found through one of our resources, and so needs no journal entry."""
+    names = {"namespace": obj["metadata"]["namespace"], "api_version": obj["apiVersion"], "place": resource.place}
+    return Resource(resource.component, obj["kind"], obj["metadata"]["name"], **names, data=data)
+
+
+def journal_entry(kind: KindName, shard: str, *, remote: bool) -> str:
+    return f"{kind}{IN_SHARD + shard if shard else ''}{ANYWHERE if remote else ''}"
+
+
+def kind_of(entry: str) -> KindName | None:
+    """None for an entry that was edited by hand, and is not a kind."""
+    try:
+        return KindName.parse(entry.removesuffix(ANYWHERE).partition(IN_SHARD)[0])
+    except ValueError:
+        return None

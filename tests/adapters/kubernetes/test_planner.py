@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from adapters.kubernetes.objects import managed_fields
 from adapters.kubernetes.objects.manifest import locate, normalize, stamp, with_live_state
 from adapters.kubernetes.objects.marks import Identity, Marks
-from adapters.kubernetes.planning.orphaning import Orphaning
 from adapters.kubernetes.planning.planner import plan
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from reconciler import Kind, KindName
@@ -53,7 +52,7 @@ OFFERED = config_map("a", {"reconciler.dev/adopt": "true"}, "ns")
         (planned([config_map("a", KEEP)], [LIVE]), ["keep"], ""),
         (planned([], [LIVE]), ["delete"], ""),
         (planned([], [resource(claim("a")), resource(secret("a", KEEP))]), ["release", "release"], ""),
-        (planned([], [LIVE], orphaning=Orphaning.YES), [], ""),
+        (planned([], [LIVE], orphaning=True), [], ""),
     ],
 )
 def test_the_step_for_each_state(result, verbs, error):

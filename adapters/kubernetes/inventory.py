@@ -1,0 +1,133 @@
+"""Finding what owners have left in the cluster, for the `kept` command. It only reads."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects.claims import CLAIM, ClaimSet
+from adapters.kubernetes.objects.marks import Identity
+from adapters.kubernetes.objects.pod_specs import at, each
+from adapters.kubernetes.planning import keeping
+from adapters.kubernetes.planning.keeping import VOLUME
+from adapters.kubernetes.planning.state import ANYWHERE, kind_of
+from reconciler import Client, Forbidden, Kind, KindName, KubeError, Leftover, Object, Resource
+
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
+_CRD = "CustomResourceDefinition.apiextensions.k8s.io"
+
+
+async def leftovers(client: Client, namespace: str) -> tuple[list[Leftover], list[str]]:
+    """Every kind is listed whole, since releases before 0.3.0 left no label on what they kept."""
+    kinds, unseen = await client.discovery.listable()
+    marked: list[Object] = []
+    for kind in (one for one in kinds if one.name.kind != "Event"):
+        try:
+            marked += filter(_is_marked, await _list(client, kind, namespace))
+        except KubeError:
+            unseen.append(kind.name.unversioned)
+    found = []
+    for obj in marked:
+        name, metadata = KindName.of(obj), obj["metadata"]
+        is_released = marks.OWNER not in marks.labels(obj)
+        if is_released and name.unversioned == CLAIM and await _has_stateful_set(client, obj):
+            continue
+        home = metadata.get("namespace", "")
+        resource = Resource("", name.kind, metadata["name"], namespace=home, api_version=name.api_version, data=obj)
+        owner = marks.annotations(obj)[marks.OWNED_BY]
+        found.append(Leftover(owner, resource, released=is_released, rank=_rank(obj)))
+    return found, unseen
+
+
+async def obstacle(client: Client, leftover: Leftover) -> str:
+    """Why deleting the object would take something else along, or hang."""
+    identity = Identity.of(leftover.resource.data)
+    try:
+        if identity.kind == CLAIM:
+            pods = await client.list("v1/Pod", identity.namespace)
+            return next((f"Pod {name} uses it" for name in _users(pods, identity.name)), "")
+        if identity.kind == VOLUME:
+            reference = at(await client.get(f"v1/{VOLUME}", identity.name), "spec", "claimRef")
+            claim = reference and await client.get(f"v1/{CLAIM}", reference["name"], reference["namespace"])
+            in_use = claim and not marks.is_terminating(claim)
+            return f"it is bound to the claim {reference['namespace']}/{reference['name']}" if in_use else ""
+        if identity.kind in ("Namespace", _CRD):
+            return await _contents(client, identity)
+        return await _data_that_needs(client, leftover)
+    except Forbidden as error:
+        return f"it may be in use: {error}"
+
+
+async def _data_that_needs(client: Client, leftover: Leftover) -> str:
+    """That data may be in use, or in another namespace, and so not among what is purged."""
+    for entry in sorted(keeping.kinds_noted_on(leftover.resource.data)):
+        name = kind_of(entry)
+        if name and name.kind != "Namespace" and (kind := await client.discovery.find(name._replace(version=""))):
+            for obj in await _list(client, kind, "" if entry.endswith(ANYWHERE) else leftover.resource.namespace):
+                is_owners = marks.annotations(obj).get(marks.OWNED_BY) == leftover.owner
+                if is_owners and marks.is_kept(obj) and not marks.is_terminating(obj):
+                    return f"{obj['kind']} {obj['metadata']['name']} may need it"
+    return ""
+
+
+async def _contents(client: Client, container: Identity) -> str:
+    kinds, unseen = await client.discovery.listable()
+    if container.kind == _CRD:
+        within, kinds = "", [kind for kind in kinds if f"{kind.plural}.{kind.name.group}" == container.name]
+    else:
+        within, kinds = container.name, [kind for kind in kinds if kind.namespaced and _matters(kind.name)]
+    for kind in kinds:
+        for obj in await _list(client, kind, within):
+            if not marks.is_terminating(obj):
+                return f"{obj['kind']} {obj['metadata']['name']} would be deleted with it"
+    return f"it may hold objects of {unseen[0]}" if unseen else ""
+
+
+async def _list(client: Client, kind: Kind, namespace: str) -> list[Object]:
+    """Only metadata, so that no Secret's data is fetched."""
+    names = {"apiVersion": kind.name.api_version, "kind": kind.name.kind}
+    pages = client.pages(kind, namespace, {}, _METADATA_ONLY)
+    return [msgspec.json.decode(raw) | names async for page in pages for raw in page.items or ()]
+
+
+async def _has_stateful_set(client: Client, claim: Object) -> bool:
+    if not re.search(r"-\d+$", claim["metadata"]["name"]):
+        return False
+    sets = await client.list("apps/v1/StatefulSet", claim["metadata"]["namespace"])
+    return any(one.among([claim]) for stateful_set in sets for one in ClaimSet.of(stateful_set))
+
+
+def _is_marked(obj: Object) -> bool:
+    """Whether the marks are the object's own, and not copied, and no garbage collection is going to take it."""
+    annotations, identity = marks.annotations(obj), Identity.of(obj)
+    if not (owner := annotations.get(marks.OWNED_BY)) or marks.is_terminating(obj):
+        return False
+    if any(reference.get("controller") for reference in marks.references(obj)):
+        return False
+    if identity.kind == CLAIM and marks.OWNERSHIP not in annotations:
+        return marks.labels(obj).get(marks.KEPT) == _digest(owner)
+    return annotations.get(marks.OWNERSHIP) == marks.ownership(owner, identity)
+
+
+def _rank(obj: Object) -> int:
+    kind = Identity.of(obj).kind
+    if kind == "Secret":
+        return 3 if keeping.kinds_noted_on(obj) else 2
+    return {VOLUME: 1, _CRD: 1, "Namespace": 4}.get(kind, 0)
+
+
+def _digest(owner: str) -> str:
+    return hashlib.sha256(owner.encode()).hexdigest()[:32]
+
+
+def _matters(kind: KindName) -> bool:
+    return kind.holds_data or kind.unversioned == "Pod"
+
+
+def _users(pods: Sequence[Mapping[str, Object]], claim: str) -> Iterator[str]:
+    for pod in pods:
+        names = (at(volume, "persistentVolumeClaim").get("claimName") for volume in each(pod["spec"], "volumes"))
+        if claim in names and "deletionTimestamp" not in pod["metadata"]:
+            yield pod["metadata"]["name"]
