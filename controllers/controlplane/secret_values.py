@@ -9,15 +9,16 @@ import re
 import secrets
 import string
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import anyio.from_thread
 
-from controllers.controlplane import limits
+from controllers.controlplane import limits, recovery
 from controllers.controlplane.api import ControlPlane
 from controllers.controlplane.expressions.expression import ExpressionError
 from controllers.controlplane.expressions.worker import GENERATED, Call
-from reconciler import Context, Object, Waiting
+from reconciler import Context, Forbidden, Object, TerminalError, Waiting
 
 COMPONENT = "reconciler.generated"
 
@@ -30,6 +31,7 @@ class Secrets:
 
     def __init__(self, plane: ControlPlane) -> None:
         self._namespace = plane.metadata.namespace
+        self._identity = f"ControlPlane.reconciler.dev/{self._namespace}/{plane.metadata.name}"
         self._name = f"{plane.metadata.name[:240].rstrip('.-')}-generated"
         self._unstored: dict[str, str] = {}
         self._concealed: set[str] = set()
@@ -59,6 +61,8 @@ class Secrets:
     def store(self, context: Context) -> list[Object]:
         """With every value that it has ever had, wanted or not."""
         stored = self.stored(context)
+        if self._unstored.keys() - stored.keys():
+            self._take_live_values(context)
         new = {name: value for name, value in self._unstored.items() if name not in stored}
         metadata = {"name": self._name, "annotations": {"reconciler.dev/generate-once": ",".join(sorted(stored | new))}}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": stored, "stringData": new}
@@ -67,6 +71,34 @@ class Secrets:
     def stored(self, context: Context) -> dict[str, str]:
         live = context.resource("v1/Secret", self._name, self._namespace) or {}
         return {name: value for name, value in live.get("data", {}).items() if value}
+
+    def _take_live_values(self, context: Context) -> None:
+        """A value that is in use already, in an object that is to be adopted or was kept, is not made anew."""
+        store = anyio.from_thread.run(context.get, "v1/Secret", self._name) or {}
+        stand_ins = {name: each for name, each in self._unstored.items() if name not in store.get("data", ())}
+        drafts, self.drafts = self.drafts, []
+        found = [(live, recovery.pairs(each, live)) for each in drafts if (live := self._in_the_way(context, each))]
+        values = recovery.recovered(stand_ins, [pair for _, pairs in found for pair in pairs])
+        for live, pairs in found if not store and stand_ins.keys() - values.keys() else ():
+            differs = any(recovery.substituted(text, stand_ins, values) != now for text, now in pairs)
+            if differs and live["kind"] == "Secret" and _marked_for(live) == self._identity:
+                raise TerminalError(
+                    f"the kept Secret {live['metadata']['name']} would be overwritten, since the Secret {self._name} "
+                    f"is gone. Restore that, with the keys {', '.join(sorted(stand_ins))}, or delete the kept one"
+                )
+        self.conceal(context, values)
+        self._unstored |= values
+
+    def _in_the_way(self, context: Context, draft: Object) -> Object | None:
+        """The object that has the draft's name, unless it is this ControlPlane's already, or another owner's."""
+        kind, metadata = f"{draft['apiVersion']}/{draft['kind']}", draft["metadata"]
+        address, live = (kind, str(metadata.get("name")), self._namespace), None
+        if metadata.get("namespace", self._namespace) == self._namespace and not context.resource(*address):
+            # The draft's own component reports these.
+            with suppress(Forbidden, ValueError):
+                live = anyio.from_thread.run(context.get, *address)
+        is_near = live and live["metadata"].get("namespace", "") in (self._namespace, "")
+        return live if live and is_near and _marked_for(live) in ("", self._identity) else None
 
     def _generated(self, context: Context, name: str, length: int, path: str) -> str:
         if not re.fullmatch(r"[\w-][\w.-]{0,62}", name, re.ASCII) or not 0 < length <= limits.GENERATED_LENGTH:
@@ -86,6 +118,10 @@ class Secrets:
         if found is None or key not in found.get("data", ()):
             raise Waiting(f"waiting for {f'the key {key} in ' if found else ''}the Secret {name}")
         return _text(found["data"][key], f"the key {key} of the Secret {name}", path)
+
+
+def _marked_for(obj: Object) -> str:
+    return str((obj["metadata"].get("annotations") or {}).get("reconciler.dev/owned-by", ""))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The `adopt` command."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import anyio
 import typer
@@ -13,12 +13,15 @@ from reconciler.cli.inputs import namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
 from reconciler.controller.operator import BaseOperator
 from reconciler.kube.client import Client
-from reconciler.kube.kinds import Kind
+from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 
-_OVERWRITES = (
-    "the operator then makes these match its manifests, and drops the other settings of the tool that made them; "
-    "to compare first, pipe `render --show-secrets` into `kubectl diff -n NAMESPACE -f -`"
-)
+
+class _Adoption(NamedTuple):
+    steps: Sequence[Step]
+    errors: list[str]
+    """Why there may be more."""
+    report: Object
+    """As `plan` would give it, if all of them were marked."""
 
 
 def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
@@ -28,15 +31,18 @@ def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...
         *,
         kind_and_name: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The owner, as for kubectl.")],
         namespace: Annotated[str | None, namespace_option("The owner's. Default: the context's.")] = None,
-        dry_run: Annotated[bool, typer.Option("--dry-run", help="List the objects, and change nothing.")] = False,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
         force: Annotated[bool, typer.Option("--force", help="Also take what another owner or controller has.")] = False,
+        overwrite_secrets: Annotated[
+            bool, typer.Option("--overwrite-secrets", help="Also take Secrets whose data the owner would change.")
+        ] = False,
         kubeconfig: Kubeconfig = None,
         context: KubeContext = None,
         **extra: Any,
     ) -> None:
         """Let an owner take over every object that it wants and that exists already.
 
-        From then on the operator updates and prunes them. `plan` shows what it will change.
+        From then on the operator updates and prunes them, and they are deleted with their owner.
 
         Example: adopt KIND/acme -n team-a --dry-run
         """
@@ -44,12 +50,17 @@ def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...
         call_hooks(hooks, extra)
         kind, name = parse_owner(kind_and_name, definitions)
         settings = Settings(kubeconfig=kubeconfig, context=context)
-        steps, errors = anyio.run(_conflicts, operator, settings, kind, namespace, name)
+        steps, errors, report = anyio.run(_adoption, operator, settings, kind, namespace, name)
         taken = [step for step in steps if force or not step.reason]
         errors += (f"{step.target} {step.reason}; to take it, pass --force" for step in steps if step not in taken)
-        anyio.run(_mark, settings, taken, dry_run)
         if taken:
-            typer.echo(f"note: {_OVERWRITES}", err=True)
+            _print_changes(report, taken)
+        # The other objects may hold what is made from that data, so they wait too.
+        if overwritten := [step.target for step in taken if step.irreversible and not overwrite_secrets]:
+            remedy = "give the owner the live values, or pass --overwrite-secrets"
+            errors += (f"the data of {each} would change, so nothing is adopted; {remedy}" for each in overwritten)
+        else:
+            anyio.run(_mark, settings, taken, dry_run)
         for error in errors:
             typer.echo(f"error: {error}", err=True)
         if not steps and not errors:
@@ -61,19 +72,36 @@ def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...
     return with_flags_of(hooks, adopt)
 
 
-async def _conflicts(
+async def _adoption(
     operator: BaseOperator, settings: Settings, kind: Kind, namespace: str | None, name: str
-) -> tuple[Sequence[Step], list[str]]:
-    """What could be adopted, and why there may be more."""
+) -> _Adoption:
+    from reconciler.cli.plan_report import plan_report
     from reconciler.preview.previewer import Previewer
 
     async with Previewer.open(operator, settings) as previewer:
-        key = kind.key(namespace or previewer.runtime.client.connection.namespace, name)
+        client = previewer.runtime.client
+        key = kind.key(namespace or client.connection.namespace, name)
         if not (preview := await previewer.preview_live(kind, key)):
             raise ReconcileError(f"there is no {kind.name.kind} {key}; create it first")
+        marked = {}
+        for target in (step.target for step in preview.adoptions):
+            if live := await client.get(f"{target.api_version}/{target.kind}", target.name, target.namespace):
+                annotations = (live["metadata"].get("annotations") or {}) | target.data["metadata"]["annotations"]
+                live["metadata"]["annotations"] = annotations
+                marked[KindName.of(live).unversioned, ObjectKey(target.namespace, target.name)] = live
+        controller = next(each for each in previewer.controllers if each.kind == kind)
+        report = plan_report([], await previewer.preview([(controller, preview.owner.object)], marked), [])
     unknown = [f"{each.name}: {each.unknown}" for each in preview.decision.components if each.unknown]
     errors = [f"not all that it wants is known, so run this again later: {each}" for each in preview.errors or unknown]
-    return preview.adoptions, [preview.redactor.mask(each) for each in errors]
+    return _Adoption(preview.adoptions, [preview.redactor.mask(each) for each in errors], report)
+
+
+def _print_changes(report: Object, taken: Sequence[Step]) -> None:
+    from reconciler.cli.plan_text import print_plan
+
+    [owner], shown = report["owners"], {(each.target.kind, each.target.namespace, each.target.name) for each in taken}
+    steps = [each for each in owner["steps"] if (each["kind"], each["namespace"], each["name"]) in shown]
+    print_plan(report | {"result": "differs", "owners": [owner | {"steps": steps, "errors": []}]})
 
 
 async def _mark(settings: Settings, steps: Sequence[Step], dry_run: bool) -> None:

@@ -9,6 +9,7 @@ import typer
 from reconciler.cli.adopt import adopt_command
 from reconciler.cli.failures import MENDABLE, first_of
 from reconciler.cli.install import add_install_commands
+from reconciler.cli.kept import kept_command
 from reconciler.cli.options import Hook
 from reconciler.cli.plan import plan_command
 from reconciler.cli.render import render_command
@@ -44,6 +45,7 @@ def build_app(operator: BaseOperator, run_options: Sequence[Hook], install_optio
 
     for command in (run_command, plan_command, render_command, status_command, adopt_command):
         app.command()(command(operator, run_options))
+    app.command()(kept_command(operator))
     add_install_commands(app, operator, install_options)
     return app
 

@@ -251,7 +251,7 @@ async def test_a_running_stack_is_imported_and_adopted_under_exactly_the_printed
         arguments = ("adopt", "controlplane/w", "-n", name, "--kubeconfig", planes.cluster.kubeconfig, *flags)
         return await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
 
-    assert (await adopt("--dry-run")).out == f"ConfigMap {name}/settings would be adopted (dry run)\n"
+    assert (await adopt("--dry-run")).out.endswith(f"\nConfigMap {name}/settings would be adopted (dry run)\n")
     assert await planes.get(CONFIG_MAP, "settings") == before
     assert (await adopt()).code == 0
     async with planes.operator(*operator.controllers, name=operator.name, kubeconfig=kubeconfig):
