@@ -887,10 +887,15 @@ spec:
                       type: string
               nodeDrainTimeout:
                 default: 10m
-                description: How long a Node's drain may take before its instance is terminated anyway. 0s is no limit.
+                description: How long a drain may take when the pool is deleted, or the Node is unready or repaired. 0s is no limit.
                 maxLength: 32
                 pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
+              readyNodeDrainTimeout:
+                maxLength: 32
+                pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                description: How long a Ready Node's drain may take in a roll or a scale-down. By default, and with 0s, there is no limit.
               management:
                 description: How instances are replaced.
                 type: object
@@ -1059,7 +1064,7 @@ spec:
                         type: string
                         description: The name or ARN of an IAM instance profile.
                       rootVolume:
-                        description: By default, as in the AMI.
+                        description: By default, as in the AMI, but encrypted.
                         type: object
                         x-kubernetes-validations:
                         - message: iops is required for io1 and io2, and allowed only for those and gp3
@@ -1079,7 +1084,7 @@ spec:
                             description: In MiB/s, for gp3.
                           encrypted:
                             type: boolean
-                            description: Encrypt with kmsKey, or with the account's default key.
+                            description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
                           kmsKey:
                             maxLength: 2048
                             pattern: ^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$
@@ -1129,7 +1134,7 @@ spec:
                               description: In MiB/s, for gp3.
                             encrypted:
                               type: boolean
-                              description: Encrypt with kmsKey, or with the account's default key.
+                              description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
                             kmsKey:
                               maxLength: 2048
                               pattern: ^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$
@@ -1200,7 +1205,7 @@ spec:
                             maximum: 64
                             minimum: 1
                             type: integer
-                            description: Pods that are not on the host's network need 2 to reach it. By default, the account's or the AMI's.
+                            description: Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1.
                       hostPlacement:
                         description: Without this, instances run on shared hardware.
                         required:

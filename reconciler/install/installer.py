@@ -210,10 +210,14 @@ async def _stranded(session: Session, installation: Installation, deployment: Ob
         if found := [f"{describe(owner)} {why}" for owner in owners if (why := check(owner, running, wanted))]:
             now, then = (f"with {flag}={value}" if value else f"without {flag}" for value in (running, wanted))
             reason = f"running {then} would strand {len(found)} of the owners: {found[0]}"
-            if live:
-                reason = f"{describe(live)} runs {now}, and {reason}; leave the flag as it is or, if the new value is "
-                reason += "theirs, delete the Deployment and install with every flag"
-            refusals.append(reason)
+            if not live:
+                # They may be another shard's, and a later install can always give the value that they have.
+                session.report(f"warning: {reason}")
+                continue
+            refusals.append(
+                f"{describe(live)} runs {now}, and {reason}; leave the flag as it is or, if the new value is theirs, "
+                "delete the Deployment and install with every flag"
+            )
     return refusals
 
 

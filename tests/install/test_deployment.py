@@ -6,11 +6,13 @@ import sys
 import aiohttp
 import anyio
 
+from controllers.main import operator as shipped
 from reconciler import read_manifests
 from reconciler.testing import FaultProxy, Process
+from tests.cli.invoking import invoke
 from tests.install.bench import remove_policies
 from tests.install.sites import DEPLOYMENT
-from tests.world import ROOT, condition, eventually, free_port
+from tests.world import ROOT, condition, eventually, free_port, remove_owners
 
 RECONCILER = (sys.executable, "-m", "controllers.main")
 HOME = "reconciler-system"
@@ -19,10 +21,10 @@ HOME = "reconciler-system"
 async def test_the_deployments_own_arguments_and_token_carry_owners_from_creation_to_deletion(
     cluster, admin, namespace, ec2_account, tmp_path
 ):
+    await remove_owners(admin, ["reconciler.dev/v1alpha1/NodePool"])
     flags = ("--aws-region=us-east-1", "--cluster-id=installed", "--kubeconfig", cluster.kubeconfig)
     await anyio.run_process([*RECONCILER, "install", *flags], stderr=None)
     pod = (await admin.get(DEPLOYMENT, "reconciler", HOME))["spec"]["template"]["spec"]
-    await admin.delete(DEPLOYMENT, "reconciler", HOME)
     await remove_policies(admin, "reconciler")
     cluster.refresh_garbage_collector()
     (container,) = pod["containers"]
@@ -61,6 +63,10 @@ async def test_the_deployments_own_arguments_and_token_carry_owners_from_creatio
                 await admin.apply(each)
             await eventually(ready, 90)
             assert [each["tags"]["reconciler.dev/cluster"] for each in ec2_account.live_hosts()] == ["installed"]
+            late = await anyio.to_thread.run_sync(invoke, shipped, "install", "--cluster-id=late", *flags[2:])
+            assert "running with --cluster-id=late would strand" in late.err
+            assert "has machines under the cluster id installed" in late.err
+            await admin.delete(DEPLOYMENT, "reconciler", HOME)
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 async with aiohttp.request("GET", f"http://{health}{container[probe]['httpGet']['path']}") as response:
                     assert response.status == 200

@@ -160,7 +160,7 @@ async def test_installers_that_start_together_all_succeed(bench, capi, ours):
         for further in (ours[:1], ours[1:], ours):
             tasks.start_soon(partial(bench.install, further=further))
     assert await capi.names() == names_of(ours)
-    assert len(await bench.installed(further=ours)) == 13
+    assert len(await bench.installed(further=ours)) == 15
 
 
 async def test_a_full_list_is_an_error_and_not_an_endless_retry(bench, capi, ours):

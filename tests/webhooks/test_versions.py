@@ -13,6 +13,7 @@ from reconciler import ApiError, CelRule, Controller, CustomResource, Immutable,
 from reconciler.webhooks.migration import CRD
 from tests.cli.invoking import invoke
 from tests.fixtures.widgets import manifest
+from tests.install.bench import delete_crd
 from tests.world import ROOT, condition, eventually
 
 EXAMPLE, NAME = ROOT / "examples/versions", "caches.example.com"
@@ -138,5 +139,5 @@ async def test_the_rules_of_the_new_version_hold_for_a_write_in_the_old(admin, n
         await admin.patch(old, "a", namespace, {"spec": {"gigabytes": 2}})
         await admin.create(manifest(old, "b", namespace=namespace, spec={"gigabytes": 3}))
         assert (await admin.get(new, "a", namespace))["spec"] == {"size": 2, "tier": "fast"}
-        await admin.delete(CRD, "volumes.rules.example.com")
+        await delete_crd(admin, "volumes.rules.example.com")
         await eventually(lambda: not cluster.kubectl("get", "crd", "volumes.rules.example.com", "--ignore-not-found"))
