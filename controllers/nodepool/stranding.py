@@ -4,7 +4,6 @@ import json
 from contextlib import suppress
 
 from adapters.aws.planning import notes
-from adapters.aws.pool.ownership import HAND_OVER
 from controllers.nodepool.api import NodePool
 from reconciler import InstallOptions, Object
 
@@ -22,7 +21,7 @@ def _by_cluster_id(owner: Object, running: str, wanted: str) -> str:
         # A pool that the operator has seen and holds back may be waiting for exactly this change.
         return _UNSEEN if running != wanted and not owner.get("status") else ""
     recorded = [each.partition("/")[2] for each in notes.accounts(_journalled(owner, "notes"))]
-    handed_to = owner["metadata"].get("annotations", {}).get(HAND_OVER, "").partition("/")[2]
+    handed_to = owner["metadata"].get("annotations", {}).get(notes.HAND_OVER, "").partition("/")[2]
     if wanted and wanted in (*recorded, handed_to):
         return ""
     if recorded:

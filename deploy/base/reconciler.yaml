@@ -1541,6 +1541,7 @@ rules:
   resources:
   - configmaps
   - persistentvolumeclaims
+  - podtemplates
   - secrets
   - serviceaccounts
   - services
@@ -1581,7 +1582,9 @@ rules:
   resources:
   - pods
   verbs:
+  - get
   - list
+  - delete
 - apiGroups:
   - ""
   resources:

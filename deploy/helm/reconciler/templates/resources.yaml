@@ -171,6 +171,7 @@ rules:
   resources:
   - configmaps
   - persistentvolumeclaims
+  - podtemplates
   - secrets
   - serviceaccounts
   - services
@@ -211,7 +212,9 @@ rules:
   resources:
   - pods
   verbs:
+  - get
   - list
+  - delete
 - apiGroups:
   - ""
   resources:
