@@ -178,6 +178,18 @@ async def test_with_pruning_disabled_the_machines_outlive_the_pool_and_the_sweep
     assert (cloud.counts(), len(cloud.instances())) == ((0, 0), 2)
 
 
+async def test_an_orphaning_delete_while_the_operator_is_down_keeps_the_machines(world, cloud):
+    async with cloud.operator():
+        await world.create(**spec(1, hostPlacement=DYNAMIC))
+        await world.ready()
+    await world.remove(propagation="Orphan")
+    await world.exists(NODE_POOL, "w", lambda pool: "orphan" not in pool["metadata"]["finalizers"])
+    async with cloud.operator(SWEEPING):
+        await world.removed()
+        await polls(cloud)
+    assert [each["tags"][tags.OWNER][:5] for each in cloud.live_instances() + cloud.live_hosts()] == [tags.KEPT] * 2
+
+
 async def test_a_launch_that_ec2_does_not_list_yet_is_waited_for_and_kept_too(world, cloud):
     cloud.configure(read_lag=3600)
     async with cloud.operator(SWEEPING):
