@@ -14,8 +14,6 @@ import anyio
 from adapters.aws.simulator import Account
 from benchmarks.board import is_ready
 from benchmarks.ec2_calls import pool
-from controllers.controlplane.api import BLUEPRINT
-from controllers.controlplane.revisions import APPROVED
 from reconciler import ApiError, Client, KubeError, Object
 
 API, NAMESPACE = "reconciler.dev/v1alpha1", "default"
@@ -47,7 +45,12 @@ def blueprint(release: int) -> Object:
         manifest = {"apiVersion": api_version, "kind": kind_name, "metadata": {"name": _name(part)}, **contents[part]}
         conditional = {"when": f"values.{part}", "dependsOn": ["base"]} if part in _SWITCHES else {}
         components.append({"name": part, "resources": [{"manifest": manifest}], **conditional})
-    spec = {"allowClusterScope": True, "rollout": {"maxConcurrent": 4}, "components": components}
+    spec = {
+        "allowClusterScope": True,
+        "namespaceSelector": {},
+        "rollout": {"maxConcurrent": 4},
+        "components": components,
+    }
     return {"apiVersion": API, "kind": "Blueprint", "metadata": {"name": "soak"}, "spec": spec}
 
 
@@ -124,7 +127,6 @@ class Tenants:
 
     async def differences(self) -> list[str]:
         """Between what is and what was asked for. Time may mend these."""
-        await self._approve()
         found = []
         for kind, specs in self._specs.items():
             owners = {each["metadata"]["name"]: each for each in await self._list(kind)}
@@ -174,13 +176,6 @@ class Tenants:
             yield f"{len(instances)} instances are alive for {wanted} replicas"
         occupied = {each["parameters"].get("Placement", {}).get("HostId") for each in instances}
         yield from (f"host {each['id']} is empty" for each in self.account.live_hosts() if each["id"] not in occupied)
-
-    async def _approve(self) -> None:
-        """A tenant that turns a part off during its turn in a rollout meets the prune guard."""
-        [status] = (each.get("status", {}) for each in await self._list(BLUEPRINT))
-        if any(each["reason"] == "WaitingForApproval" for each in status.get("waitingFor", ())):
-            approval = {"metadata": {"annotations": {APPROVED: str(status["revision"])}}}
-            await _insist(lambda: self.client.patch(BLUEPRINT, "soak", "", approval))
 
     def _ledger_differences(self) -> Iterator[str]:
         yield from (f"{each} has leaked" for each in self.ledgers.iterdir() if each.name not in self._specs[LEDGER])

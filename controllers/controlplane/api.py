@@ -97,9 +97,11 @@ class BlueprintPolicy(Model):
     allow_cluster_scope: bool = False
     """Allow cluster-scoped objects, and objects outside the ControlPlane's namespace."""
     namespace_selector: LabelSelector | None = None
-    """The namespaces whose ControlPlanes may use this Blueprint. By default, all."""
+    """The namespaces whose ControlPlanes may use this Blueprint. By default all or, with allowClusterScope, none."""
     rollout: Rollout | None = None
-    """Move a few ControlPlanes at a time, and delete nothing unapproved. By default, all follow an edit at once."""
+    """Move a few ControlPlanes at a time. By default, all follow an edit at once."""
+    prune_policy: Literal["Guarded", "Automatic"] = "Guarded"
+    """Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval."""
 
 
 class BlueprintSpec(BlueprintPolicy):
@@ -151,7 +153,7 @@ class BlueprintStatus(Status):
     revision_digest: str | None = None
     """A digest of what it holds."""
     last_good_revision: int | None = None
-    """With `rollout`: the one that is known to work, on which new ControlPlanes start."""
+    """The one that is known to work. With `rollout`, new ControlPlanes start on it."""
     control_planes: int | None = None
     """How many use this Blueprint."""
     ready_control_planes: int | None = None
@@ -217,11 +219,26 @@ class ControlPlaneSpec(Model):
     blueprint: _BlueprintName
     """The name of the Blueprint."""
     revision: Annotated[int, Field(ge=1)] | None = None
-    """Stay on this revision of the Blueprint."""
+    """Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get."""
     values: dict[str, Any] = Field(default_factory=dict)
     """Merged over the Blueprint's defaults: maps key by key, and anything else whole."""
     paused_until: PausedUntil | None = None
     """Change nothing until this RFC 3339 time or, if "true", until further notice. Deletion is not paused."""
+
+
+class Served(Model):
+    """What a ControlPlane has been given, and may therefore keep."""
+
+    blueprint: str
+    """The Blueprint that the other fields are about."""
+    revisions: list[str] = Field(default_factory=list)
+    """Those that it has run, as NUMBER/DIGEST. The last is the present one."""
+    last_ready: str | None = None
+    """The latest that it was Ready on, before the present one."""
+    cluster_scope: bool = False
+    """Whether it has been allowed objects outside its namespace."""
+    unread_values: list[str] | None = None
+    """The keys of its values that nothing reads, and that it may keep."""
 
 
 class ControlPlaneStatus(Status):
@@ -232,7 +249,11 @@ class ControlPlaneStatus(Status):
     revision_digest: str | None = None
     """A digest of what that holds."""
     previous_revision: int | None = None
-    """The one that a rollout has moved it from, until it is Ready. 0 if that is unknown."""
+    """The one that it has moved from, until it is Ready. 0 if that is unknown."""
+    served: Served | None = None
+    """What it has been given so far."""
+    pods_updated: dict[str, bool] | None = None
+    """For each component that keeps old Pods, as under OnDelete: whether each workload has an up-to-date Pod."""
     outputs: dict[str, Any] | None = None
     """The Blueprint's outputs."""
 

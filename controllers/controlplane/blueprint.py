@@ -1,11 +1,13 @@
 """A Blueprint, with those that it includes, checked and compiled. Pure."""
 
+import functools
 import graphlib
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from controllers.controlplane.api import BlueprintComponent, BlueprintResource, BlueprintSpec
 from controllers.controlplane.expressions.expression import Expression, ExpressionError, Predicate
+from controllers.controlplane.expressions.references import Path
 from controllers.controlplane.expressions.template import OPEN, compile_tree
 from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF
 from controllers.controlplane.limits import blueprint_excess, values_excess
@@ -18,7 +20,7 @@ _Expression = TypeVar("_Expression", bound=Expression)
 class CompiledResource:
     def __init__(self, spec: BlueprintResource, path: str, component: "CompiledComponent") -> None:
         self.id, self.path, self.component = spec.id, path, component
-        self.is_secret = spec.manifest.get("kind") == "Secret"
+        self.spec, self.is_secret = spec, spec.manifest.get("kind") == "Secret"
         errors, allowed = component.resource_errors, frozenset([LIVE, ITEM] if spec.for_each else [LIVE])
         self.when = _compile(Predicate, spec.when, f"{path}.when", errors, allowed)
         self.for_each = _compile(Expression, spec.for_each, f"{path}.forEach", errors, frozenset([LIVE]))
@@ -33,11 +35,17 @@ class CompiledResource:
             for each in self.expressions
             if each.path in shown and each.uses & {GENERATED, SECRET}
         )
+        self.reads_secret_holder = False
+        """Whether it reads a live object that may hold a secret."""
+
+    @property
+    def may_hold_secret(self) -> bool:
+        return self.is_secret or self.reads_secret_holder or bool(self.uses & {GENERATED, SECRET})
 
 
 class CompiledComponent:
     def __init__(self, spec: BlueprintComponent, path: str) -> None:
-        self.name, self.depends_on, self.path = spec.name, spec.depends_on, path
+        self.spec, self.name, self.depends_on, self.path = spec, spec.name, spec.depends_on, path
         self.when_errors: list[ExpressionError] = []
         self.resource_errors: list[ExpressionError] = []
         self.has_when = spec.when is not None
@@ -84,12 +92,30 @@ class CompiledBlueprint:
         """A ControlPlane's values over the defaults. Raises if they are too large, or do not fit the schema."""
         for excess in values_excess(own, "spec.values"):
             raise TerminalError(excess)
-        values = merge_values(self._defaults, own)
-        if self._schema and (
-            faults := self._schema.faults(values := self._schema.with_defaults(values), "spec.values")
-        ):
+        values = self.unchecked_values(own)
+        if self._schema and (faults := self._schema.faults(values, "spec.values")):
             raise Invalid("", "; ".join(faults))
         return values
+
+    def unchecked_values(self, own: Object) -> Object:
+        values = merge_values(self._defaults, own)
+        return self._schema.with_defaults(values) if self._schema else values
+
+    @functools.cached_property
+    def value_paths(self) -> set[Path]:
+        """What the expressions read of the values, each with all that lies beneath it.
+
+        That is everything where a schema judges the keys, or where a fault may hide an expression.
+        """
+        if self._schema or self.errors:
+            return {()}
+        resources = [resource for each in self.components for resource in each.resources]
+        expressions = [
+            *(each.when for each in self.components),
+            *(expression for each in resources for expression in (*each.expressions, each.ready_when)),
+            *(expression for template in self.outputs.values() for expression in template.expressions),
+        ]
+        return {path for each in filter(None, expressions) for path in each.paths("values")}
 
     def _adopt_schema(self, written: Object | None) -> list[str]:
         if written is None:
@@ -112,6 +138,8 @@ class CompiledBlueprint:
             each.when_errors += self._bad_references([each.when], below[name])
             for resource in each.resources:
                 each.resource_errors += self._bad_references([*resource.expressions, resource.ready_when], below[name])
+                read = (self.by_id.get(path[0]) for e in resource.expressions for path in e.paths(LIVE) if path)
+                resource.reads_secret_holder = any(other and other.may_hold_secret for other in read)
         outputs = [expression for template in self.outputs.values() for expression in template.expressions]
         self.output_errors += self._bad_references([*outputs], set(by_name))
         self.output_errors += (

@@ -1,25 +1,22 @@
-"""The ControlPlane controller: which revision a ControlPlane may run, and what it reports of that."""
+"""The ControlPlane controller: which revision a ControlPlane runs, and what it reports of that."""
 
-from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
 from typing import NamedTuple
 
 from adapters.kubernetes import Manifests
-from controllers.controlplane import revisions
-from controllers.controlplane.api import BLUEPRINT, REVISION, BlueprintPolicy, ControlPlane, ControlPlaneStatus
-from controllers.controlplane.blueprint import CompiledBlueprint
+from controllers.controlplane import access, guard, pods, served, unread
+from controllers.controlplane.api import BLUEPRINT, REVISION, ControlPlane, ControlPlaneStatus, Served
+from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.rendering import Rendering
-from controllers.controlplane.revisions import Content, Revision
 from reconciler import (
+    ComponentsContext,
     ComponentSet,
     Context,
     Controller,
-    Invalid,
     Object,
-    ReadContext,
+    ReconcileError,
     Result,
     Rule,
-    Step,
     TerminalError,
     Verdict,
     Waiting,
@@ -41,119 +38,129 @@ control_planes = Controller(
 )
 
 
-class NotPermitted(TerminalError):
-    condition_reason = "NotPermitted"
-
-
-class WaitingForApproval(Waiting):
-    condition_reason = "WaitingForApproval"
-
-
 class _Choice(NamedTuple):
-    blueprint: CompiledBlueprint
-    revision: Revision | None
-    """None for an edit that has not been given its number yet."""
-    staged: bool = False
-    """A rollout has given it to the ControlPlane."""
+    edition: Edition
+    obstacle: ReconcileError | None = None
+    """Why that is not the revision that it is due to run."""
+    held_by: str = ""
+    """In a preview of the one that it is due to run: why it may not yet."""
 
 
 @control_planes.components
-async def from_blueprint(plane: ControlPlane, context: ReadContext) -> ComponentSet[ControlPlane]:
+async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> ComponentSet[ControlPlane]:
     # A Blueprint's status changes with every ControlPlane's, and must not wake all the others.
     blueprint = await context.get(BLUEPRINT, plane.spec.blueprint, status=False)
     if blueprint is None:
         # Terminal, because the read above wakes this owner when the Blueprint appears.
         raise TerminalError(f"spec.blueprint: there is no Blueprint named {plane.spec.blueprint}")
-    policy = BlueprintPolicy.model_validate(blueprint["spec"])
-    await _check_permission(plane, policy, context)
-    choice = await _choose(plane, blueprint, policy, context)
-    rendering = Rendering(choice.blueprint, plane, confined=not policy.allow_cluster_scope)
+    catalog, status = Catalog(blueprint, context), plane.status or ControlPlaneStatus()
+    before = await served.read(plane, catalog)
+    has_cluster_scope = await access.admit(plane, before, catalog, context)
+    choice = await _choose(plane, before, catalog, context)
+    rendering = Rendering(choice.edition.blueprint, plane, confined=not has_cluster_scope)
 
-    status, revision = plane.status or ControlPlaneStatus(), choice.revision
-    is_new_to_it = revision != _running(status)
-    previous = (status.revision or 0) if is_new_to_it and status.components else None
-    previous = status.previous_revision if status.previous_revision is not None else previous
-    approved = blueprint["metadata"].get("annotations", {}).get(revisions.APPROVED)
-    is_approved = revision and approved in (str(revision), str(revision.number))
-    is_guarded = choice.staged and not is_approved and (is_new_to_it or previous is not None)
-
-    def guard(prunes: Sequence[Step]) -> None:
-        if revision and (doomed := sorted(str(step.target) for step in prunes if step.verb == "delete")):
-            approve = f"approve it with `reconciler rollout approve blueprint/{plane.spec.blueprint}`"
-            raise WaitingForApproval(f"revision {revision.number} would delete {', '.join(doomed)}; {approve}")
+    record = (before or Served(blueprint=catalog.name)).model_copy()
+    record.unread_values = await unread.check(plane, before, choice.edition, catalog)
+    record.cluster_scope |= has_cluster_scope
+    after = served.moved(record, choice.edition.revision, was_ready=status.previous_revision is None)
+    is_paused = context.paused
 
     def report(_: ControlPlane, context: Context) -> Result:
-        return _report(revision, previous if choice.staged else None, rendering, context)
+        outputs, failures = rendering.outputs(context)
+        fields: Object = {"outputs": outputs or None}
+        with suppress(ReconcileError):
+            fields["podsUpdated"] = pods.updated(context.inventory) or None
+        if not is_paused or context.verdict.holds:
+            fields |= _arrival(choice.edition, after, status, is_ready=bool(context.verdict.holds and not failures))
+        elif before or not status.served:
+            fields["served"] = record.model_dump(exclude_none=True)
+        return _result(fields, failures, choice.obstacle)
 
     # Outputs block while they are evaluated, so only they are worth a thread.
     async def report_at_once(_: ControlPlane, context: Context) -> Result:
         return report(plane, context)
 
-    reporter = report if choice.blueprint.outputs else report_at_once
-    return ComponentSet(rendering.components(), status=reporter, guard=guard if is_guarded else None)
+    return ComponentSet(
+        rendering.components(),
+        status=report if choice.edition.blueprint.outputs else report_at_once,
+        annotations=served.annotations(after, plane, catalog),
+        held_by=choice.held_by,
+    )
 
 
-def _running(status: ControlPlaneStatus | None) -> Revision | None:
-    return Revision.in_status(status.model_dump(include={"revision", "revision_digest"})) if status else None
-
-
-async def _check_permission(plane: ControlPlane, policy: BlueprintPolicy, context: ReadContext) -> None:
-    if policy.namespace_selector:
-        namespace = await context.get("v1/Namespace", name := plane.metadata.namespace)
-        # `render` need not be given the Namespace.
-        if namespace is None and context.preview:
-            return
-        labels = {"kubernetes.io/metadata.name": name, **(namespace or {}).get("metadata", {}).get("labels", {})}
-        if not policy.namespace_selector.matches(labels):
-            selector = f"the namespaceSelector of the Blueprint {plane.spec.blueprint}"
-            raise NotPermitted(f"the namespace {name} does not match {selector}, so nothing is changed or pruned")
-
-
-async def _choose(plane: ControlPlane, blueprint: Object, policy: BlueprintPolicy, context: ReadContext) -> _Choice:
-    async def stored(number: int) -> _Choice | None:
-        if not (
-            found := await context.get(REVISION, revisions.object_name(plane.spec.blueprint, number), status=False)
-        ):
-            return None
-        digest = found["spec"]["digest"]
-        return _Choice(revisions.compiled(digest, partial(Content.unpack, found)), Revision(number, digest))
-
+async def _choose(plane: ControlPlane, record: Served | None, catalog: Catalog, context: ComponentsContext) -> _Choice:
     if plane.spec.revision:
-        if pinned := await stored(plane.spec.revision):
-            if (ran := _running(plane.status)) and ran.number == plane.spec.revision and ran != pinned.revision:
-                cause = f"the Blueprint was recreated, and its revision {ran.number} is not the one that was pinned"
-                raise Invalid("spec.revision", f"{cause}; pin another, or remove the pin")
-            return pinned
-        raise Invalid("spec.revision", f"the Blueprint {plane.spec.blueprint} has no revision {plane.spec.revision}")
+        return _Choice(await access.pinned(plane.spec.revision, record, catalog))
+    due, ran = await _due(plane, record, catalog, context), served.present(record)
+    # One that was restored with no record is taken to be where a rollout would start it.
+    if not ran and catalog.policy.rollout and served.is_restored(plane):
+        ran = catalog.good
+    if ran and ran.digest == due.revision.digest and due.revision.number:
+        return _Choice(due)
+    present = await catalog.find(ran)
+    # A ControlPlane can be kept only on a revision that is stored, so it follows an edit once that has its number.
+    if present and catalog.announced and not due.revision.number and not context.preview:
+        return _Choice(present)
+    if ran and ran.digest == due.revision.digest:
+        return _Choice(due)
 
-    # Without `rollout`, nothing waits for the Blueprint's own controller, which another process may be running.
-    if not policy.rollout or context.preview:
-        content = await Content.gather(blueprint, partial(context.get, BLUEPRINT, status=False))
-        newest = Revision.parse(blueprint["metadata"].get("annotations", {}).get(revisions.ANNOTATION))
-        newest = newest if newest and newest.digest == content.digest else None
-        live = _Choice(revisions.compiled(content.digest, lambda: content), newest)
-        # A plan for an edit shows what the rollout would come to.
-        if not policy.rollout or not newest:
-            return live
+    if fault := _fault(due, plane):
+        if not present or context.preview or _fault(present, plane):
+            raise fault
+        return _Choice(present, fault)
+    if not (objection := await guard.objection(plane, record, present, due, catalog, context)):
+        return _Choice(due)
+    # A plan shows what waits for approval, unless it is a plan of the tenant's own edit, which does not wait.
+    if context.preview and (not present or not due.revision.number or served.is_unedited(plane)):
+        return _Choice(due, held_by=str(objection))
+    if not present or _fault(present, plane):
+        raise objection
+    return _Choice(present, objection)
 
-    for each in revisions.candidates(plane.metadata.annotations.get(revisions.ANNOTATION), _running(plane.status)):
-        if (choice := await stored(each.number)) and choice.revision == each:
-            return choice._replace(staged=True)
+
+async def _due(plane: ControlPlane, record: Served | None, catalog: Catalog, context: ComponentsContext) -> Edition:
+    if not catalog.policy.rollout:
+        return await catalog.latest()
+    # A plan for an edit shows what the rollout would come to.
+    if context.preview and not (latest := await catalog.latest()).revision.number:
+        return latest
+    if edition := await access.assigned(plane, record, catalog):
+        return edition
     if context.preview:
-        status = (await context.get(BLUEPRINT, plane.spec.blueprint) or {}).get("status", {})
-        return await stored(status.get("lastGoodRevision", 0)) or live
-    raise Waiting(f"waiting for the rollout of the Blueprint {plane.spec.blueprint} to give it a revision")
+        return await catalog.find(catalog.good) or latest
+    raise Waiting(f"waiting for the rollout of the Blueprint {catalog.name} to give it a revision")
 
 
-def _report(revision: Revision | None, previous: int | None, rendering: Rendering, context: Context) -> Result:
-    outputs, failures = rendering.outputs(context)
-    status: Object = {"outputs": outputs or None}
-    if context.verdict.reason != "Paused":
-        status |= {"revision": revision and revision.number, "revisionDigest": revision and revision.digest}
-        status["previousRevision"] = None if context.verdict.holds and not failures else previous
-    if not failures:
-        return Result(status=status)
-    failure = min(failures, key=lambda each: isinstance(each, Waiting))
-    ready = Verdict(False, failure.condition_reason, f"outputs: {failure}")
+def _fault(edition: Edition, plane: ControlPlane) -> TerminalError | None:
+    """What is wrong with the revision as a whole, or with the values for it."""
+    try:
+        Rendering(edition.blueprint, plane)
+    except TerminalError as error:
+        return error
+    return None
+
+
+def _arrival(edition: Edition, record: Served, status: ControlPlaneStatus, *, is_ready: bool) -> Object:
+    revision, previous = edition.revision, status.previous_revision
+    ran = served.running(status) or served.present(status.served)
+    # An edit that has only been given its number is no move.
+    is_a_move = ran != revision and ran != revision._replace(number=0)
+    if previous is None and is_a_move and status.components:
+        previous = status.revision or 0
+    return {
+        "revision": revision.number or None,
+        "revisionDigest": revision.digest if revision.number else None,
+        "previousRevision": None if is_ready else previous,
+        "served": record.model_dump(exclude_none=True),
+    }
+
+
+def _result(status: Object, output_failures: list[ReconcileError], obstacle: ReconcileError | None) -> Result:
+    # The engine's own reasons for Ready come first, so a wait for approval also has a condition to itself.
+    is_held = isinstance(obstacle, guard.WaitingForApproval)
+    conditions = {guard.CONDITION: Verdict(True, guard.CONDITION, str(obstacle)) if is_held else None}
+    if not (failure := obstacle or min(output_failures, key=lambda each: isinstance(each, Waiting), default=None)):
+        return Result(status=status, conditions=conditions)
+    conditions["Ready"] = Verdict(False, failure.condition_reason, f"{'' if obstacle else 'outputs: '}{failure}")
     is_passing = not isinstance(failure, TerminalError | Waiting)
-    return Result(status=status, conditions={"Ready": ready}, requeue_after=1.0 if is_passing else None)
+    return Result(status=status, conditions=conditions, requeue_after=1.0 if is_passing else None)

@@ -20,6 +20,8 @@ STACK_BYTES = 12 * MIB
 REVISION_BYTES = 1_000_000
 """The same, compressed. As base64, this fits in one object."""
 REVISIONS_KEPT = 10
+ANNOTATION_BYTES = 128 * KIB
+"""What a Blueprint's annotations may come to with a copy of its last good revision: half of what the server allows."""
 FOR_EACH_ITEMS, FOR_EACH_BYTES = 1_000, 8 * MIB
 """What all the `forEach` resources of one ControlPlane may walk, and make."""
 GENERATED_VALUES, GENERATED_LENGTH = 1_000, 256

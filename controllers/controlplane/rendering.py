@@ -4,27 +4,33 @@ The functions here are plain ones, which the engine runs in threads: they block 
 evaluated once in a pass, and again only if a live object that it reads has changed.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import anyio.from_thread
 import msgspec
 
 from adapters.kubernetes import Confined
-from controllers.controlplane import limits, secret_values
+from controllers.controlplane import limits, secret_values, served
 from controllers.controlplane.api import ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint, CompiledComponent, CompiledResource
 from controllers.controlplane.expressions.expression import EvaluationError, Expression, ExpressionError, Variables
 from controllers.controlplane.expressions.references import describe_type
-from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF
+from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF, Call
+from controllers.controlplane.masking import masked, texts_in
 from reconciler import Component, Context, Object, ReconcileError, TerminalError, Verdict, Waiting
 
 # These change whenever the operator or kubectl writes, and a manifest that copied them would never settle.
-_BOOKKEEPING = ("reconciler.dev/journal", "reconciler.dev/revision", "kubectl.kubernetes.io/last-applied-configuration")
+_BOOKKEEPING = (
+    "reconciler.dev/journal",
+    "reconciler.dev/revision",
+    served.ANNOTATION,
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
 _LOOKUPS = {LIVE, GENERATED, SECRET}
+_ALLOW = "set spec.allowClusterScope on the Blueprint {}, and a spec.namespaceSelector that matches this namespace"
 
 
 class Rendering:
@@ -36,15 +42,23 @@ class Rendering:
         metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k not in _BOOKKEEPING}
         self._blueprint, self._plane = blueprint, plane
         self._confined = confined or not blueprint.allows_cluster_scope
-        self._variables = Variables(blueprint.values(plane.spec.values), metadata)
+        self._variables = Variables(self._values(), metadata)
         self._secrets = secret_values.Secrets(plane)
         self._rendered: dict[CompiledResource, tuple[Any, list[Object]]] = {}
         """With the live objects and generated values that it was rendered from."""
         self._items, self._bytes = Counter[CompiledResource](), Counter[CompiledResource]()
+        self._public: dict[CompiledResource, list[Object]] = {}
+        """The manifests again, with a placeholder for whatever is made from a secret."""
+        self._secret_texts = defaultdict[CompiledResource, set[str]](set)
+
+    def _values(self) -> Object:
+        return self._blueprint.values(self._plane.spec.values)
 
     def components(self) -> list[Component]:
         components = [self._component(each) for each in self._blueprint.components]
         had_store = self._plane.status and any(c.name == secret_values.COMPONENT for c in self._plane.status.components)
+        # A restore drops status, and keeps the journal's notes of what has been generated.
+        had_store = had_store or '"generated:' in self._plane.metadata.annotations.get("reconciler.dev/journal", "")
         if had_store or any(GENERATED in each.uses for each in self._blueprint.components):
             components.insert(0, Component(secret_values.COMPONENT, self._store))
         return components
@@ -56,8 +70,9 @@ class Rendering:
         outputs, failures = {}, list[ReconcileError]()
         for name, template in self._blueprint.outputs.items():
             try:
-                live = self._live(template.expressions, context, with_secret_data=False)
-                if self._secrets.show_in(value := template(self._variables.extended({LIVE: live}))):
+                live, public = (self._live(template.expressions, context, public=each) for each in (False, True))
+                value = template(self._variables.extended({LIVE: live}))
+                if public != live and not _gives(template, self._variables.extended({LIVE: public}), value):
                     raise ExpressionError(f"spec.outputs.{name}", "this holds a secret, and anyone may read status")
                 outputs[name] = value
             except ReconcileError as error:
@@ -94,7 +109,7 @@ class Rendering:
         plain = [r for r in component.resources if not r.uses and not r.for_each and r not in self._rendered]
         self._variables.prepare([each for r in plain for each in ([r.when] if r.when else r.expressions)])
         manifests = [manifest for each in component.resources for manifest in self._manifests(each, context)]
-        remedy = f"to allow it, set spec.allowClusterScope on the Blueprint {self._plane.spec.blueprint}"
+        remedy = f"to allow it, {_ALLOW.format(self._plane.spec.blueprint)}"
         return Confined(manifests, remedy) if self._confined else manifests
 
     def _store(self, plane: ControlPlane, context: Context) -> list[Object]:
@@ -119,16 +134,17 @@ class Rendering:
         return context.verdict
 
     def _manifests(self, resource: CompiledResource, context: Context) -> list[Object]:
-        live, variables, misses = self._live(resource.expressions, context), self._variables, self._secrets.misses
+        live, misses = self._live(resource.expressions, context), self._secrets.misses
         read = live, self._secrets.stored(context) if GENERATED in resource.uses else None
         if resource in self._rendered and self._rendered[resource][0] == read:
             return self._rendered[resource][1]
-        if resource.uses & _LOOKUPS:
-            variables = variables.extended({LIVE: live})
-            variables.call = partial(self._secrets.answer, context)
-            variables.conceal = partial(self._secrets.conceal, context)
-        with _discretion(resource):
+        variables = self._with_lookups(resource, live, context) if resource.uses & _LOOKUPS else self._variables
+        self._public.pop(resource, None)
+        with discretion(resource):
             manifests = list(self._evaluate(resource, variables))
+            # This is how what is made from another object's secrets gets concealed, before a plan can show it.
+            if resource.reads_secret_holder:
+                self._public_manifests(resource, context)
         if self._secrets.misses > misses:
             self._secrets.drafts += manifests
             if not context.preview:
@@ -137,15 +153,51 @@ class Rendering:
             self._rendered[resource] = read, manifests
         return manifests
 
+    def _with_lookups(self, resource: CompiledResource, live: Object, context: Context) -> Variables:
+        def call(request: Call, path: str) -> str:
+            conceal(answer := self._secrets.answer(context, request, path))
+            return answer
+
+        def conceal(value: Any) -> None:
+            self._secrets.conceal(context, value)
+            self._secret_texts[resource].update(texts_in(value))
+
+        variables = self._variables.extended({LIVE: live})
+        variables.call, variables.conceal = call, conceal
+        return variables
+
+    def _public_manifests(self, resource: CompiledResource, context: Context) -> list[Object]:
+        """An expression is made from a secret if it calls for one, or gives something else once they are masked."""
+        if resource not in self._public:
+            live, public = (self._live(resource.expressions, context, public=each) for each in (False, True))
+            variables, manifests = self._with_lookups(resource, live, context), []
+
+            def is_secret(expression: Expression, scope: Variables, *, regardless: bool = False) -> bool:
+                if not regardless and (LIVE not in expression.uses or public == live):
+                    return False
+                value = expression.evaluate(scope)
+                if found := regardless or not _gives(expression.evaluate, scope.extended({LIVE: public}), value):
+                    variables.conceal(value)
+                return found
+
+            secret_items = None
+            for each in self._scopes(resource, variables):
+                if secret_items is None:
+                    secret_items = bool(resource.for_each and is_secret(resource.for_each, variables))
+                scope, expressions = each.extended({}), resource.template.expressions
+                scope.hidden = frozenset(
+                    e
+                    for e in expressions
+                    if e.uses & {GENERATED, SECRET} or is_secret(e, each, regardless=secret_items and ITEM in e.uses)
+                )
+                scope.prepare([e for e in expressions if e not in scope.hidden])
+                manifests.append(resource.template(scope))
+            self._public[resource] = manifests
+        return self._public[resource]
+
     def _evaluate(self, resource: CompiledResource, variables: Variables) -> Iterator[Object]:
-        when = resource.when
-        # A `when` that does not read the item comes first, since it may be there to guard the list.
-        if when and ITEM not in when.uses and not when.holds(variables):
-            return
         self._bytes[resource] = 0
-        for each in self._for_each(resource, resource.for_each, variables) if resource.for_each else [variables]:
-            if when and ITEM in when.uses and not when.holds(each):
-                continue
+        for each in self._scopes(resource, variables):
             each.prepare(resource.template.expressions)
             manifest = resource.template(each)
             if resource.for_each:
@@ -155,6 +207,16 @@ class Rendering:
                     raise ExpressionError(resource.for_each.path, f"forEach may make {limit} for one ControlPlane")
             yield _with_own_readiness(manifest) if resource.ready_when else manifest
 
+    def _scopes(self, resource: CompiledResource, variables: Variables) -> Iterator[Variables]:
+        """The variables for each object that the resource wants."""
+        when = resource.when
+        # A `when` that does not read the item comes first, since it may be there to guard the list.
+        if when and ITEM not in when.uses and not when.holds(variables):
+            return
+        for each in self._for_each(resource, resource.for_each, variables) if resource.for_each else [variables]:
+            if not when or ITEM not in when.uses or when.holds(each):
+                yield each
+
     def _for_each(self, resource: CompiledResource, source: Expression, variables: Variables) -> Iterable[Variables]:
         if not isinstance(items := source.evaluate(variables, absent=[]), list | dict):
             raise ExpressionError(source.path, f"this gave {describe_type(items)}; it must give a list or a map")
@@ -163,20 +225,30 @@ class Rendering:
             raise ExpressionError(source.path, f"forEach may walk {limits.FOR_EACH_ITEMS:,} items for one ControlPlane")
         return (variables.extended({ITEM: item}) for item in items)
 
-    def _live(self, expressions: Iterable[Expression], context: Context, *, with_secret_data: bool = True) -> Object:
-        """One that is not wanted is left out, which `has(live.ID)` shows. With `forEach`, it is a list."""
+    def _live(self, expressions: Iterable[Expression], context: Context, *, public: bool = False) -> Object:
+        """One that is not wanted is left out, which `has(live.ID)` shows. With `forEach`, it is a list.
+
+        `public` masks whatever in them came from a secret.
+        """
         live: Object = {}
         for id in {path[0] for each in expressions if LIVE in each.uses for path in each.paths(LIVE)}:
             resource = self._blueprint.by_id[id]
             if resource.component.resource_errors:
                 raise Waiting(f"waiting for {resource.component.name}, which has live.{id}")
             if self._is_enabled(resource.component, context):
-                found = [self._find(each, context) for each in self._manifests(resource, context)]
-                for each in found if resource.is_secret and not with_secret_data else ():
-                    each.pop("data", None)
+                manifests = self._manifests(resource, context)
+                found = [self._read(resource, each, context) for each in manifests]
+                if public:
+                    written = self._public_manifests(resource, context) if resource.may_hold_secret else manifests
+                    own, others = self._secret_texts[resource], set[str]().union(*self._secret_texts.values())
+                    found = [masked(*pair, own, others) for pair in zip(found, written, strict=True)]
                 if found or resource.for_each:
                     live[id] = found if resource.for_each else found[0]
         return live
+
+    def _read(self, resource: CompiledResource, manifest: Object, context: Context) -> Object:
+        """The object as `live` has it."""
+        return self._find(manifest, context)
 
     def _find(self, manifest: Object, context: Context) -> Object:
         kind, metadata = f"{manifest['apiVersion']}/{manifest['kind']}", manifest["metadata"]
@@ -191,8 +263,14 @@ class Rendering:
         return live
 
 
+def _gives(evaluate: Callable[[Variables], Any], variables: Variables, expected: Any) -> bool:
+    with suppress(ExpressionError, Waiting):
+        return bool(evaluate(variables) == expected)
+    return False
+
+
 @contextmanager
-def _discretion(resource: CompiledResource) -> Iterator[None]:
+def discretion(resource: CompiledResource) -> Iterator[None]:
     try:
         yield
     except EvaluationError as error:

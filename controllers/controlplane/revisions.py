@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import re
+import zlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -21,13 +22,24 @@ ANNOTATION = "reconciler.dev/revision"
 """On a Blueprint, its newest revision. On a ControlPlane, the one that a rollout has given it."""
 APPROVED = "reconciler.dev/approved-revision"
 GOOD = "reconciler.dev/good-revision"
-UNREVISED = ("rollout", "namespaceSelector")
+GOOD_CONTENT = "reconciler.dev/good-revision-content"
+"""A copy of the last good revision while it is not the newest, so that a backup of the Blueprint alone has it."""
+FLEET = "reconciler.dev/fleet"
+"""`UID/COUNT`: the Blueprint's UID and its number of ControlPlanes. Another UID there shows that it was restored."""
+LAST_SELECTOR = "reconciler.dev/last-namespace-selector"
+SIGNING_KEY = "reconciler.dev/signing-key"
+PINNABLE = "reconciler.dev/pinnable"
+"""On a BlueprintRevision, by an administrator: any ControlPlane may pin it."""
+UNREVISED = ("rollout", "namespaceSelector", "prunePolicy")
 
 _CACHED_BYTES = 32 * limits.MIB
 
 
 class Revision(NamedTuple):
-    """Numbers start again when a Blueprint is recreated, so the digest is part of the identity."""
+    """Numbers start again when a Blueprint is recreated, so the digest is part of the identity.
+
+    An edit that has not been stored as a revision has the number 0.
+    """
 
     number: int
     digest: str
@@ -64,6 +76,10 @@ class Content:
         self.encoded = msgspec.json.encode(specs, order="deterministic")
         self.digest = hashlib.sha256(self.encoded).hexdigest()[:16]
 
+    @property
+    def name(self) -> str:
+        return self.specs[-1][0] if self.specs else ""
+
     @classmethod
     async def gather(cls, blueprint: Object, get: Callable[[str], Awaitable[Object | None]]) -> Self:
         """From the live Blueprints, which `get` reads by name."""
@@ -92,10 +108,15 @@ class Content:
 
     @classmethod
     def unpack(cls, revision: Object) -> Self:
-        with suppress(ValueError, OSError, EOFError):
-            encoded = gzip.decompress(base64.b64decode(revision["spec"]["content"]))
-            return cls(msgspec.json.decode(encoded, type=list[tuple[str, Object]]))
+        if content := cls.from_packed(revision["spec"]["content"]):
+            return content
         raise Invalid("", f"the BlueprintRevision {revision['metadata']['name']} cannot be read")
+
+    @classmethod
+    def from_packed(cls, packed: str) -> Self | None:
+        with suppress(ValueError, OSError, EOFError, zlib.error):
+            return cls(msgspec.json.decode(gzip.decompress(base64.b64decode(packed)), type=list[tuple[str, Object]]))
+        return None
 
     def pack(self) -> str:
         packed = gzip.compress(self.encoded, 6, mtime=0)

@@ -3,6 +3,8 @@ kind: Blueprint
 metadata:
   name: shop
 spec:
+  # The demo drops a component that has a claim. By default, that edit would wait for approval.
+  prunePolicy: Automatic
   defaults:
     replicas: 2
     metrics: false

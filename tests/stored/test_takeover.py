@@ -144,6 +144,9 @@ async def test_revisions_generated_values_finished_jobs_and_released_claims_carr
             assert (await looked_at(world, CONTROL_PLANE, name))["status"]["revision"] == revision
         await looked_at(world, CONTROL_PLANE, "halted", "WaitingForApproval")
         assert await children(world) == before
+        # The release kept no last good revision for a Blueprint without `rollout`.
+        opened = history[0][2]
+        opened[1] = opened[0]
         assert await revisions() == history
         assert [each.name for each in world.writes("jobs")] == []
         assert ec2_writes(ec2_account) == written

@@ -15,6 +15,9 @@ from controllers.controlplane.expressions.rewriting import TOO_LONG, in_key_orde
 from controllers.controlplane.expressions.worker import GENERATED, LIVE, SECRET, SELF
 from reconciler import ReconcileError, TerminalError, Waiting
 
+HIDDEN = "\0"
+"""What a hidden expression gives starts with this, which no real result holds."""
+
 _pool = pool.Pool()
 _NOT_THERE = re.compile(r'no such key: "?(?P<key>.*?)"?$|out of (bounds|range)')
 
@@ -22,6 +25,7 @@ _NOT_THERE = re.compile(r'no such key: "?(?P<key>.*?)"?$|out of (bounds|range)')
 class ExpressionError(TerminalError):
     def __init__(self, path: str, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
+        self.path = path
 
 
 class EvaluationError(ExpressionError):
@@ -50,6 +54,8 @@ class Variables:
     """Answers `generated` and `secret`, given the expression's path."""
     conceal: Callable[[Any], None]
     """Is given whatever is made from those answers."""
+    hidden: frozenset["Expression"] = frozenset()
+    """These are not evaluated, and give a placeholder."""
 
     def __init__(self, values: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
         self.data: dict[str, Any] = {}
@@ -145,6 +151,8 @@ class Expression:
 
     def evaluate(self, variables: Variables, absent: object = None) -> Any:
         """`absent` is the result for an optional that has no value."""
+        if self in variables.hidden:
+            return f"{HIDDEN}{self.path}"
         answer, is_secret = variables.answer(self), bool(self.uses & {GENERATED, SECRET})
         if answer.error is None:
             if is_secret:

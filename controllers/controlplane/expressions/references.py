@@ -23,6 +23,10 @@ def first_missing(path: Path, data: Any) -> str | None:
     return _follow(path, data)[1]
 
 
+def value_at(path: Path, data: Any) -> Any:
+    return _follow(path, data)[0]
+
+
 def describe_types(written: Sequence[Path], values: Any) -> str:
     """For CEL's complaint about types, which names neither the operand nor what it was."""
     found = {".".join(("values", *path)): _follow(path, values) for path in written if path}

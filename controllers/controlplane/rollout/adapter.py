@@ -11,7 +11,7 @@ from datetime import datetime
 
 import anyio
 
-from controllers.controlplane import revisions
+from controllers.controlplane import limits, revisions
 from controllers.controlplane.api import CONTROL_PLANE, REVISION
 from controllers.controlplane.rollout import planner
 from controllers.controlplane.rollout.fleet import Fleet, Plane
@@ -162,9 +162,24 @@ class Rollouts(Adapter[Wanted, Seen]):
                 await client.delete(REVISION, target.name, uid=target.data)
             case planner.ANNOUNCE | planner.TRUST:
                 newest, good = target.data
-                annotations = {revisions.ANNOTATION: str(newest), revisions.GOOD: good and str(good)}
+                annotations = {
+                    revisions.ANNOTATION: str(newest),
+                    revisions.GOOD: good and str(good),
+                    revisions.GOOD_CONTENT: await _copy(good, scope) if good and good != newest else None,
+                    revisions.FLEET: f"{owner.uid}/{len(self._mirrors[client].fleets[owner.key.name].planes)}",
+                }
                 await owner.update(finalizer=owner.has_finalizer, annotations=annotations)
             case planner.ASSIGN:
                 revision, version = target.data
                 metadata = {"resourceVersion": version, "annotations": {revisions.ANNOTATION: str(revision)}}
                 await client.patch(CONTROL_PLANE, target.name, target.namespace, {"metadata": metadata})
+
+
+async def _copy(revision: revisions.Revision, scope: Scope) -> str | None:
+    """Its content, if the Blueprint's annotations have room for that and for kubectl's copy of the next edit."""
+    found = await scope.reader.client.get(REVISION, revisions.object_name(scope.owner.key.name, revision.number))
+    if not found or found["spec"]["digest"] != revision.digest:
+        return None
+    content: str = found["spec"]["content"]
+    taken = sum(len(text) for name, text in scope.owner.annotations.items() if name != revisions.GOOD_CONTENT)
+    return content if taken + len(content) <= limits.ANNOTATION_BYTES else None

@@ -12,7 +12,7 @@ import typer
 from controllers.controlplane import revisions
 from controllers.controlplane.api import BLUEPRINT, REVISION
 from controllers.controlplane.revisions import Content, Revision
-from controllers.controlplane.rollout.planner import ROLLOUT_COMPLETE
+from controllers.controlplane.rollout.planner import RESTORING, ROLLOUT_COMPLETE, UNTRIED
 from reconciler import Client, Object, ReconcileError, Unreachable, Waiting, duration_option
 
 _POLL_SECONDS, _OPERATOR_PATIENCE = 0.5, 15.0
@@ -53,7 +53,7 @@ def approve(
     kubeconfig: _Kubeconfig = None,
     context: _Context = None,
 ) -> None:
-    """Let the newest revision delete objects, in every ControlPlane that it reaches.
+    """Let the newest revision delete or release objects, in every ControlPlane that it reaches.
 
     Example: rollout approve blueprint/shop --revision 4
     """
@@ -127,14 +127,15 @@ async def _follow(name: str, patience: float, client: Client) -> None:
                 total, revision = found["controlPlanes"] - held, f"revision {found['revision']}"
                 summary = f"{done} of {total} ControlPlanes are Ready on {revision}"
                 if found["complete"]["status"] == "True":
-                    return console.print(
-                        summary + (f"; {held} more are pinned, paused or not permitted" if held else "")
-                    )
+                    notes = [f"{held} more are pinned, paused or not permitted"] if held else []
+                    notes += [found["complete"]["message"]] if found["complete"]["reason"] == UNTRIED else []
+                    return console.print("; ".join((summary, *notes)))
                 if found["complete"]["reason"] == "InvalidSpec":
                     raise ReconcileError(f"{revision} is invalid: {found['complete']['message']}")
                 progress.update(bar, description=f"{name} {revision}", completed=done, total=total)
                 awaited = (each for each in found.get("waitingFor", ()) if each["message"])
                 details = [] if console.is_terminal else [summary]
+                details += [found["complete"]["message"]] if found["complete"]["reason"] == RESTORING else []
                 details += (f"  {each['namespace']}/{each['name']}: {each['message']}" for each in awaited)
             for line in (line for line in details if line not in told):
                 console.print("".join(each for each in line if each.isprintable()))
@@ -160,9 +161,10 @@ async def _approve(name: str, expected: int | None, client: Client) -> None:
         )
     if found["complete"]["reason"] == "InvalidSpec":
         raise ReconcileError(f"revision {found['revision']} is invalid: {found['complete']['message']}")
-    await client.patch(
-        BLUEPRINT, name, "", {"metadata": {"annotations": {revisions.APPROVED: str(Revision.in_status(found))}}}
-    )
+    annotations: dict[str, str | None] = {revisions.APPROVED: str(Revision.in_status(found))}
+    if found["complete"]["reason"] == RESTORING:
+        annotations[revisions.FLEET] = None
+    await client.patch(BLUEPRINT, name, "", {"metadata": {"annotations": annotations}})
     typer.echo(f"revision {found['revision']} of {name} is approved")
     for each in found.get("waitingFor", ()):
         if each["reason"] == "WaitingForApproval":
@@ -179,7 +181,12 @@ async def _undo(name: str, number: int | None, client: Client) -> None:
         present = ""
     kept = {r["spec"]["revision"]: r for r in await client.list(REVISION) if r["spec"]["blueprint"] == name}
     others = sorted(each for each, revision in kept.items() if revision["spec"]["digest"] != present)
-    good = blueprint.get("status", {}).get("lastGoodRevision")
+    good = _last_good(blueprint)
+    if not number and good and good not in kept:
+        cause = f"the last good revision of {name}, {good}, is missing"
+        raise ReconcileError(
+            f"{cause}; restore the BlueprintRevision {revisions.object_name(name, good)}, or give --to-revision"
+        )
     if not number and others and good in kept and good not in others:
         # The one before may be the very one that was undone.
         choices = ", ".join(map(str, others))
@@ -192,6 +199,17 @@ async def _undo(name: str, number: int | None, client: Client) -> None:
         if await _restore(client, part, spec) and part != name:
             typer.echo(f"the included Blueprint {part} is put back")
     typer.echo(f"{name} is back at the spec of revision {number}; follow it with `rollout status blueprint/{name}`")
+
+
+def _last_good(blueprint: Object) -> int | None:
+    """The annotation has it even straight after a restore."""
+    good = Revision.parse(blueprint["metadata"].get("annotations", {}).get(revisions.GOOD))
+    if not good or "rollout" in blueprint["spec"]:
+        return good and good.number
+    # With no rollout to halt, one broken ControlPlane keeps it from advancing while the others go on for months.
+    counts = blueprint.get("status", {}).get("revisions", ())
+    has_gone_on = any(each["revision"] > good.number and each["ready"] for each in counts)
+    return None if has_gone_on or good.number == blueprint.get("status", {}).get("revision") else good.number
 
 
 async def _restore(client: Client, name: str, spec: Object) -> bool:

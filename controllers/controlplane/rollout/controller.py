@@ -1,5 +1,6 @@
 """The Blueprint controller."""
 
+import secrets
 from functools import partial
 
 from controllers.controlplane import revisions
@@ -11,9 +12,17 @@ from controllers.controlplane.rollout.planner import COMPONENT, Wanted
 from reconciler import Component, ComponentSet, Controller, Invalid, Object, ReadContext, Result, TerminalError, Verdict
 
 _UNRESTRICTED = "ClusterScopeUnrestricted"
-_WARNING = (
+_OPEN = Verdict(
+    True,
+    "EveryNamespace",
     "warning: whoever may create a ControlPlane, in any namespace, gets this Blueprint's cluster-scoped objects; "
-    "set spec.namespaceSelector"
+    "set spec.namespaceSelector to fewer",
+)
+_CLOSED = Verdict(
+    True,
+    "NoNamespaceSelector",
+    "ControlPlanes that are already served go on in any namespace, and new ones are refused; "
+    "set spec.namespaceSelector, to {} for every namespace",
 )
 
 _rollouts = Rollouts()
@@ -35,28 +44,44 @@ async def revise(blueprint: Blueprint, context: ReadContext) -> ComponentSet[Blu
 
     selector = spec.namespace_selector
     is_open = spec.allow_cluster_scope and not (selector and (selector.match_labels or selector.match_expressions))
-    was_told = blueprint.status and any(each.type == _UNRESTRICTED for each in blueprint.status.conditions)
+    warning = (_OPEN if selector else _CLOSED) if is_open else None
+    told = [each.reason for each in (blueprint.status.conditions if blueprint.status else ())]
+    annotations = metadata.annotations
+    good = Revision.parse(annotations.get(revisions.GOOD))
+    copy = Content.from_packed(annotations.get(revisions.GOOD_CONTENT, ""))
+    uid, _, size = annotations.get(revisions.FLEET, "").partition("/")
     wanted = Wanted(
         metadata.name,
         metadata.uid,
         content,
         spec.rollout,
-        Revision.parse(metadata.annotations.get(revisions.ANNOTATION)),
-        Revision.parse(metadata.annotations.get(revisions.GOOD)),
+        Revision.parse(annotations.get(revisions.ANNOTATION)),
+        good,
         errors,
-        {_UNRESTRICTED: _WARNING} if is_open and not was_told else {},
+        {_UNRESTRICTED: warning.message} if warning and warning.reason not in told else {},
         partial(_misfit, compiled),
+        good_content=copy if copy and good and (copy.digest, copy.name) == (good.digest, metadata.name) else None,
+        is_recorded=uid == metadata.uid,
+        expected_planes=0 if uid == metadata.uid else _number(size),
+        # An approval by number that came with a new Blueprint was meant for a revision of an earlier one.
+        first_number=_number(annotations.get(revisions.APPROVED, "")) + 1,
     )
+    kept = {revisions.SIGNING_KEY: annotations.get(revisions.SIGNING_KEY) or secrets.token_hex(16)}
+    if selector:
+        kept[revisions.LAST_SELECTOR] = selector.model_dump_json(exclude_defaults=True)
 
     async def render(_: Blueprint) -> Wanted:
         return wanted
 
     async def report(_: Blueprint) -> Result:
         ready = Verdict(False, Invalid.condition_reason, errors) if errors else None
-        warning = Verdict(True, "NoNamespaceSelector", _WARNING) if is_open else None
         return Result(conditions={"Ready": ready, _UNRESTRICTED: warning})
 
-    return ComponentSet([Component(COMPONENT, render, adapter=_rollouts)], status=report)
+    return ComponentSet([Component(COMPONENT, render, adapter=_rollouts)], status=report, annotations=kept)
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 9 else 0
 
 
 def _misfit(blueprint: CompiledBlueprint, values: Object) -> str:

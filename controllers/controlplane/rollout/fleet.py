@@ -11,6 +11,7 @@ from controllers.controlplane.revisions import ANNOTATION, Revision, candidates
 from reconciler import Object, ObjectKey
 
 PINNED, PAUSED, DELETING, NOT_PERMITTED = "Pinned", "Paused", "Deleting", "NotPermitted"
+WAITING_FOR_APPROVAL = "WaitingForApproval"
 
 
 class PlaneState(NamedTuple):
@@ -25,6 +26,8 @@ class PlaneState(NamedTuple):
     """Why it takes no part in a rollout."""
     fits: bool = True
     """Whether its values fit the newest revision's schema."""
+    pods_updated: frozenset[tuple[str, bool]] = frozenset()
+    """As its status has this."""
 
 
 class Plane(NamedTuple):
@@ -50,11 +53,15 @@ class Plane(NamedTuple):
             running,
             "previousRevision" in status,
             ready.get("status") == "True" and ready.get("observedGeneration") == metadata["generation"],
-            bool(status.get("components")),
+            # A restore drops status, and keeps the journal.
+            bool(status.get("components")) or "reconciler.dev/journal" in metadata.get("annotations", {}),
             spec.get("revision"),
             next((name for name, applies in holds.items() if applies), ""),
+            pods_updated=frozenset(status.get("podsUpdated", {}).items()),
         )
         reason = ready["reason"] if ready.get("status") == "False" else "Pending"
+        if (held := conditions.get(WAITING_FOR_APPROVAL)) and held.get("observedGeneration") == metadata["generation"]:
+            reason, ready = WAITING_FOR_APPROVAL, held
         return cls(state, reason, ready.get("message", ""), spec.get("values"), metadata["resourceVersion"])
 
 

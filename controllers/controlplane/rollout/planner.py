@@ -16,12 +16,12 @@ from typing import NamedTuple
 from controllers.controlplane.api import Rollout
 from controllers.controlplane.limits import REVISIONS_KEPT
 from controllers.controlplane.revisions import Content, Revision, object_name
-from controllers.controlplane.rollout.fleet import Fleet, PlaneState
+from controllers.controlplane.rollout.fleet import WAITING_FOR_APPROVAL, Fleet, PlaneState
 from reconciler import Object, ObjectKey, Plan, Readiness, Resource, Step, Verdict
 
 COMPONENT = "revisions"
 CREATE, ADOPT, ANNOUNCE, TRUST, DROP, ASSIGN = "create", "adopt", "announce", "trust", "drop", "assign"
-ROLLOUT_COMPLETE = "RolloutComplete"
+ROLLOUT_COMPLETE, RESTORING, UNTRIED = "RolloutComplete", "Restoring", "OldPodsOnly"
 
 _MOST_AWAITED, _LONGEST_MESSAGE = 20, 1_000
 
@@ -46,6 +46,13 @@ class Wanted:
     errors: str = ""
     warnings: Mapping[str, str] = field(default_factory=dict)
     misfit: Callable[[Object], str] = lambda values: ""
+    good_content: Content | None = None
+    """The copy of the last good revision that the Blueprint holds."""
+    is_recorded: bool = True
+    """Whether the annotations were written for this Blueprint, and not for one that it was restored from."""
+    expected_planes: int = 0
+    """If it was restored: how many ControlPlanes it had."""
+    first_number: int = 1
 
 
 def revision_resource(blueprint: str, revision: Revision, data: object = None) -> Resource:
@@ -55,11 +62,14 @@ def revision_resource(blueprint: str, revision: Revision, data: object = None) -
 
 def plan(wanted: Wanted, stored: Mapping[int, Stored], fleet: Fleet) -> Plan:
     # The annotation keeps a number from being used twice when the newest revision has been deleted.
-    last = max(filter(None, (wanted.announced, *(each.revision for each in stored.values()))), default=Revision(0, ""))
+    known = filter(None, (wanted.announced, *(each.revision for each in stored.values())))
+    last = max(known, default=Revision(wanted.first_number - 1, ""))
     newest = last if last.digest == wanted.content.digest else Revision(last.number + 1, wanted.content.digest)
     if newest.number not in stored:
         target = revision_resource(wanted.name, newest, (newest, wanted.content))
         return Plan([Step(CREATE, target, "the Blueprint changed", event="RevisionCreated")])
+    if (good := wanted.good) and (copy := wanted.good_content) and good.number not in stored:
+        return Plan([Step(CREATE, revision_resource(wanted.name, good, (good, copy)), "it is the last good one")])
     progress = _Progress(wanted, newest, stored, fleet)
     verdict, is_under_way = progress.verdict(), wanted.rollout and not wanted.errors and progress.is_under_way
     return Plan(
@@ -79,21 +89,39 @@ class _Progress:
         self._free = [state for state in fleet.groups if not state.held]
         self._updated = [state for state in fleet.groups if state.ready and state.running == newest]
         self._unfinished = [state for state in self._free if state not in self._updated]
-        self._good = self._find_good() if wanted.rollout and fleet.planes else None
+        # The ControlPlanes that a restore has yet to bring back may be the very ones that this revision broke.
+        self._is_restoring = len(fleet.planes) < wanted.expected_planes
+        self._is_halted = self._is_restoring and wanted.announced == newest != wanted.good
+        self._untried = self._untried_components()
+        self._good = self._find_good()
         self._moving = [state for state in self._free if wanted.rollout and self._is_moving(state)]
         self.is_under_way = bool(self._moving) or any(state.running != newest for state in self._free)
 
     def _find_good(self) -> Revision | None:
-        if self._updated and not self._wanted.errors and not any(state.fits for state in self._unfinished):
+        wanted = self._wanted
+        if self._is_restoring:
+            return wanted.good
+        if not self._fleet.planes:
+            # Nobody is there to try an edit, so the next ControlPlane starts on it.
+            return wanted.good if wanted.announced == self._newest else None
+        has_reached_all = self._updated and not any(state.fits for state in self._unfinished)
+        if has_reached_all and not wanted.errors and not self._untried:
             return self._newest
-        if self._wanted.good in self._kept:
-            return self._wanted.good
-        # With nothing on record, as when `rollout` comes with the edit, it is what most are Ready on.
+        # One that is not stored may yet be restored.
+        if wanted.good or any(state.has_objects and not self._due[state] for state in self._free):
+            return wanted.good
+        # With nothing on record, it is what most are Ready on.
         votes = Counter[Revision]()
         for state in self._free:
-            if state.ready and state.running in self._kept and state.running:
+            has_run = all(is_updated for _, is_updated in state.pods_updated)
+            if state.ready and has_run and state.running in self._kept and state.running:
                 votes[state.running] += self._count([state])
         return max(sorted(votes), key=votes.__getitem__, default=None)
+
+    def _untried_components(self) -> list[str]:
+        """Those that are Ready on the newest revision with their old Pods alone, in every ControlPlane."""
+        reports = {each for state in self._updated for each in state.pods_updated}
+        return sorted(name for name, _ in reports if (name, True) not in reports)
 
     def _is_on_its_way(self, state: PlaneState) -> bool:
         """One that starts out is not: its first revision is the good one, or there is none."""
@@ -107,7 +135,7 @@ class _Progress:
 
     def upkeep(self) -> Iterator[Step]:
         wanted, newest = self._wanted, self._newest
-        if (wanted.announced, wanted.good) != (newest, self._good):
+        if (wanted.announced, wanted.good) != (newest, self._good) or not (wanted.is_recorded or self._is_restoring):
             verb, reason = (
                 (TRUST, "the last good one changed") if wanted.announced == newest else (ANNOUNCE, "it is new")
             )
@@ -116,7 +144,7 @@ class _Progress:
         in_use |= {self._good and self._good.number}
         for position, (number, each) in enumerate(sorted(self._stored.items(), reverse=True)):
             target = revision_resource(wanted.name, each.revision, each.uid)
-            if position >= REVISIONS_KEPT and number not in in_use:
+            if position >= REVISIONS_KEPT and number not in in_use and not self._is_restoring:
                 yield Step(DROP, target, "it is old, and nothing uses it", prunes=True)
             elif each.owner_uid != wanted.uid:
                 yield Step(ADOPT, target, "it is from an earlier Blueprint of this name")
@@ -126,7 +154,7 @@ class _Progress:
         for state, due in self._due.items():
             if state.pin is None and not due and (start := self._start_of(state)):
                 yield from (self._assign(key, start, "starts on") for key in sorted(self._fleet.groups[state]))
-            elif not state.held and state.fits and not self._wanted.errors and due != newest:
+            elif not state.held and state.fits and not self._wanted.errors and not self._is_halted and due != newest:
                 outdated.append(state)
 
         # Those that are stuck on an earlier revision go first. Of the rest, the unready have the least to lose.
@@ -144,7 +172,10 @@ class _Progress:
     def _start_of(self, state: PlaneState) -> Revision | None:
         """For a ControlPlane with no revision that exists. None if what it runs would change, to something untried."""
         alike = [each for each in self._kept if state.running and each.digest == state.running.digest]
-        return max(alike, default=self._good or (None if state.has_objects else self._newest))
+        alike += (each for each in self._kept for given in state.candidates[:1] if each.digest == given.digest)
+        if self._good:
+            return max(alike, default=self._good if self._good in self._kept else None)
+        return max(alike, default=None if state.has_objects else self._newest)
 
     def _assign(self, key: ObjectKey, revision: Revision, verb: str) -> Step:
         data = revision, self._fleet.planes[key].resource_version
@@ -156,12 +187,19 @@ class _Progress:
     def verdict(self) -> Verdict:
         if self._wanted.errors:
             return Verdict(False, "InvalidSpec", self._wanted.errors)
+        if self._is_halted and self._wanted.rollout:
+            back = f"{len(self._fleet.planes)} of its {self._wanted.expected_planes} ControlPlanes are back"
+            remedy = f"to go on without the others, run `reconciler rollout approve blueprint/{self._wanted.name}`"
+            return Verdict(False, RESTORING, f"the Blueprint was restored, and {back}; {remedy}")
+        if not self._unfinished and self._untried:
+            cause = f"no Pod of {', '.join(self._untried)} has run it yet"
+            return Verdict(True, UNTRIED, f"revision {self._newest.number} is not known to be good, since {cause}")
         if not self._unfinished:
             return Verdict(True)
         done, total = self._count(self._free) - self._count(self._unfinished), self._count(self._free)
         parts = [f"{done} of {total} ControlPlanes are Ready on revision {self._newest.number}"]
         awaited = self._awaited()
-        gravest = next((each for each in awaited if each["reason"] == "WaitingForApproval"), None)
+        gravest = next((each for each in awaited if each["reason"] == WAITING_FOR_APPROVAL), None)
         parts += (
             f"{e['namespace']}/{e['name']}: {e['message'] or e['reason']}"
             for e in ([gravest] if gravest else awaited[:1])

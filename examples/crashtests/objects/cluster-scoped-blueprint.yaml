@@ -3,6 +3,7 @@ kind: Blueprint
 metadata: {name: cluster-scoped}
 spec:
   allowClusterScope: true
+  namespaceSelector: {}
   components:
     - name: access
       resources:

@@ -1,9 +1,16 @@
 """Blueprints and ControlPlanes for a `World`."""
 
+from functools import partial
+
+import anyio
+
 from controllers.main import operator
-from tests.fixtures.widgets import manifest
+from tests.controllers.invoking import invoke_shipped
+from tests.fixtures.widgets import CONFIG_MAP, config_map, manifest
+from tests.world import eventually
 
 BLUEPRINT = "reconciler.dev/v1alpha1/Blueprint"
+NAME = "${{ metadata.name }}"
 
 
 def part(name, *resources, **options):
@@ -23,3 +30,36 @@ async def publish(planes, *parts, **spec):
 
 async def order(planes, name="w", **spec):
     await planes.create(name, blueprint=planes.namespace, **spec)
+
+
+def page(text):
+    """Ready only with text other than "bad"."""
+    return part("page", {"readyWhen": "self.data.text != 'bad'", "manifest": config_map(NAME, text=text)})
+
+
+async def blueprint(planes, **expected):
+    """The test's Blueprint, once its status is current and has these fields."""
+
+    async def probe():
+        found = await planes.client.get(BLUEPRINT, planes.namespace)
+        assert found.get("status", {}).get("observedGeneration") == found["metadata"]["generation"]
+        assert {name: found["status"].get(name) for name in expected} == expected
+        return found
+
+    return await eventually(probe)
+
+
+async def texts(planes):
+    found = await planes.client.list(CONFIG_MAP, planes.namespace, selector="reconciler.dev/component")
+    return {each["metadata"]["name"]: each["data"]["text"] for each in found}
+
+
+async def rollout(planes, verb, *flags):
+    arguments = ("rollout", verb, f"blueprint/{planes.namespace}", "--kubeconfig", planes.cluster.kubeconfig, *flags)
+    return await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
+
+
+def as_backed_up(obj):
+    """As a backup tool gives it back: with no UID, status or owner."""
+    metadata = {k: v for k, v in obj["metadata"].items() if k in ("name", "namespace", "labels", "annotations")}
+    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}

@@ -207,7 +207,7 @@ async def test_allow_cluster_scope_permits_objects_elsewhere_and_they_go_with_th
     async with make_world("reconciler.dev/v1alpha1/ControlPlane", role) as planes, running(planes):
         name = planes.namespace
         outside = part("main", manifest(CLUSTER_ROLE, name), config_map(name, namespace="default"))
-        await publish(planes, outside, allowClusterScope=True)
+        await publish(planes, outside, allowClusterScope=True, namespaceSelector={})
         await order(planes)
         await planes.ready()
         for kind in (CLUSTER_ROLE, CONFIG_MAP):

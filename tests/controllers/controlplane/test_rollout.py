@@ -10,39 +10,20 @@ from controllers.controlplane.api import CONTROL_PLANE, REVISION
 from controllers.main import operator
 from reconciler import UnprocessableEntity
 from tests.cli.invoking import Commands, steps
-from tests.controllers.controlplane.planes import BLUEPRINT, order, part, publish, running
-from tests.controllers.invoking import invoke_shipped
-from tests.fixtures.widgets import CONFIG_MAP, SECRET, config_map, secret
+from tests.controllers.controlplane.planes import (
+    BLUEPRINT,
+    NAME,
+    blueprint,
+    order,
+    page,
+    part,
+    publish,
+    rollout,
+    running,
+    texts,
+)
+from tests.fixtures.widgets import SECRET, secret
 from tests.world import condition, eventually
-
-NAME = "${{ metadata.name }}"
-
-
-def page(text):
-    """Ready only with text other than "bad"."""
-    return part("page", {"readyWhen": "self.data.text != 'bad'", "manifest": config_map(NAME, text=text)})
-
-
-async def blueprint(planes, **expected):
-    """The test's Blueprint, once its status is current and has these fields."""
-
-    async def probe():
-        found = await planes.client.get(BLUEPRINT, planes.namespace)
-        assert found.get("status", {}).get("observedGeneration") == found["metadata"]["generation"]
-        assert {name: found["status"].get(name) for name in expected} == expected
-        return found
-
-    return await eventually(probe)
-
-
-async def texts(planes):
-    found = await planes.client.list(CONFIG_MAP, planes.namespace, selector="reconciler.dev/component")
-    return {each["metadata"]["name"]: each["data"]["text"] for each in found}
-
-
-async def rollout(planes, verb, *flags):
-    arguments = ("rollout", verb, f"blueprint/{planes.namespace}", "--kubeconfig", planes.cluster.kubeconfig, *flags)
-    return await anyio.to_thread.run_sync(partial(invoke_shipped, *arguments))
 
 
 async def test_each_change_is_an_immutable_revision_and_a_pin_holds_a_control_plane_to_one(planes):
@@ -144,7 +125,7 @@ async def test_a_revision_that_would_delete_changes_nothing_until_it_is_approved
 
 
 async def test_a_rollout_that_comes_with_the_edit_is_staged_and_an_invalid_revision_reaches_nobody(planes):
-    await publish(planes, page("1"))
+    await publish(planes, page("1"), schema={})
     for name in "abc":
         await order(planes, name, values={"size": name})
     async with running(planes):

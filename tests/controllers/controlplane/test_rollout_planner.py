@@ -100,3 +100,33 @@ def test_a_held_control_plane_neither_moves_nor_holds_up_the_rest():
     model.finish()
     assert [each.running.number for each in model.states.values()] == [1, 2, 2]
     assert model.plan().conditions["RolloutComplete"].holds
+
+
+def test_a_revision_is_good_once_each_component_that_keeps_old_pods_has_run_it_somewhere():
+    def good_with(*reports):
+        for key, report in zip(model.states, reports, strict=True):
+            model.states[key] = model.states[key]._replace(pods_updated=frozenset(report.items()))
+        return model.plan().status["lastGoodRevision"]
+
+    model = Model(2, 2)
+    model.finish()
+    model.edits += 1
+    model.act()
+    model.act()
+    for key in model.states:
+        model.answer(key, True)
+    assert good_with({"db": False}, {}) == 1
+    assert good_with({"db": False}, {"agent": True}) == 1
+    assert good_with({"db": False}, {"db": True}) == 2
+
+
+def test_a_last_good_revision_that_is_missing_is_remembered_and_its_control_planes_wait_their_turn():
+    model = Model(3, 1)
+    model.finish()
+    model.edits += 1
+    model.act()
+    model.act()
+    del model.stored[1]
+    model.states = {key: PlaneState(each.candidates[:1], has_objects=True) for key, each in model.states.items()}
+    assert not model.plan().steps
+    assert model.plan().status["lastGoodRevision"] == 1

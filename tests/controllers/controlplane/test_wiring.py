@@ -68,7 +68,7 @@ async def test_a_generated_value_is_stored_first_and_lasts_and_its_loss_stops_it
         first = await plain(planes, "a")
         assert len(first["password"]) == 24
         assert first != await plain(planes, "b")
-        await publish(planes)
+        await publish(planes, prunePolicy="Automatic")
         await planes.gone(SECRET, "a")
     await publish(planes, login(8))
     async with running(planes):
@@ -174,7 +174,7 @@ async def test_a_namespace_that_loses_permission_is_frozen_and_an_open_blueprint
     ],
 )
 def test_a_resource_past_a_limit_or_at_fault_says_why(resource, message):
-    blueprint, plane = offline(part("a", resource), values={"size": "2"})
+    blueprint, plane = offline(part("a", resource), defaults={"size": "2"})
     with pytest.raises(TerminalError, match=message):
         render(control_planes, plane, [blueprint])
 

@@ -1,0 +1,76 @@
+"""A Blueprint and its revisions, as one reconcile of a ControlPlane reads them."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from controllers.controlplane import limits, revisions
+from controllers.controlplane.api import BLUEPRINT, REVISION, BlueprintPolicy
+from controllers.controlplane.blueprint import CompiledBlueprint
+from controllers.controlplane.revisions import Content, Revision
+from reconciler import Object, ReadContext, ReconcileError
+
+
+class Edition(NamedTuple):
+    """A revision with what it holds."""
+
+    revision: Revision
+    blueprint: CompiledBlueprint
+    is_pinnable: bool = False
+
+    def __str__(self) -> str:
+        return f"revision {self.revision.number}" if self.revision.number else "this edit of the Blueprint"
+
+
+class Catalog:
+    def __init__(self, blueprint: Object, context: ReadContext) -> None:
+        self._blueprint, self._context = blueprint, context
+        self.name: str = blueprint["metadata"]["name"]
+        self.policy = BlueprintPolicy.model_validate(blueprint["spec"])
+        self.annotations: dict[str, str] = blueprint["metadata"].get("annotations") or {}
+        self.announced = Revision.parse(self.annotations.get(revisions.ANNOTATION))
+        self.good = Revision.parse(self.annotations.get(revisions.GOOD))
+
+    async def latest(self) -> Edition:
+        """The Blueprint as it is now. Its number is 0 until the Blueprint's controller has stored it."""
+        content = await Content.gather(self._blueprint, partial(self._context.get, BLUEPRINT, status=False))
+        number = self.announced.number if self.announced and self.announced.digest == content.digest else 0
+        return Edition(Revision(number, content.digest), revisions.compiled(content.digest, lambda: content))
+
+    async def newest(self) -> Edition | None:
+        """The latest edit or, while its includes cannot be put together, the revision before it."""
+        with suppress(ReconcileError):
+            return await self.latest()
+        return await self.find(self.announced)
+
+    async def numbered(self, number: int) -> Edition | None:
+        found = await self._context.get(REVISION, revisions.object_name(self.name, number), status=False)
+        if not found:
+            return None
+        digest = found["spec"]["digest"]
+        is_pinnable = (found["metadata"].get("annotations") or {}).get(revisions.PINNABLE) == "true"
+        return Edition(
+            Revision(number, digest), revisions.compiled(digest, partial(Content.unpack, found)), is_pinnable
+        )
+
+    async def find(self, revision: Revision | None) -> Edition | None:
+        # What was run before the Blueprint had any revision is likely to have become its first.
+        found = await self.numbered(revision.number or 1) if revision else None
+        return found if found and revision and found.revision.digest == revision.digest else None
+
+    async def recent(self) -> AsyncIterator[Edition]:
+        newest = self.announced.number if self.announced else 0
+        for number in range(newest, max(newest - limits.REVISIONS_KEPT, 0), -1):
+            if found := await self.numbered(number):
+                yield found
+
+    async def offers(self, edition: Edition) -> bool:
+        """Whether a new ControlPlane may have it. What a later revision has taken out is withdrawn."""
+        digest = edition.revision.digest
+        if edition.is_pinnable or (self.policy.rollout and self.good and self.good.digest == digest):
+            return True
+        return bool((newest := await self.newest()) and newest.revision.digest == digest)
+
+    def approves(self, revision: Revision) -> bool:
+        return self.annotations.get(revisions.APPROVED) in (str(revision), str(revision.number or revision))

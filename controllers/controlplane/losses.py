@@ -1,0 +1,124 @@
+"""What moving from one revision to another would take away from a ControlPlane. Pure."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from adapters.kubernetes.objects import marks
+from controllers.controlplane import secret_values
+from controllers.controlplane.expressions.references import value_at
+from controllers.controlplane.outlines import Outline
+from reconciler import KindName, Object, ReconcileError, Resource
+
+_MOST_NAMED = 20
+
+
+class Loss(NamedTuple):
+    verb: str
+    what: str
+    doubt: ReconcileError | None = None
+    """Why it is not certain."""
+
+
+class _Wants:
+    def __init__(self, outlines: Sequence[Outline], namespace: str) -> None:
+        self._doubts = [each for each in outlines if each.doubt]
+        self.manifests: dict[tuple[str, str, str], Object] = {}
+        self._anywhere: dict[tuple[str, str], Object] = {}
+        for manifest in (manifest for each in outlines for manifest in each.manifests):
+            kind, metadata = KindName.of(manifest).unversioned, manifest["metadata"]
+            self.manifests[kind, str(metadata.get("namespace") or namespace), metadata["name"]] = manifest
+            self._anywhere[kind, metadata["name"]] = manifest
+
+    def manifest(self, found: Resource) -> Object | None:
+        kind = KindName.of(found.data).unversioned
+        if found.namespace:
+            return self.manifests.get((kind, found.namespace, found.name))
+        return self._anywhere.get((kind, found.name))
+
+    def doubt(self, found: Resource) -> ReconcileError | None:
+        kind = KindName.of(found.data).unversioned
+        return next((each.doubt for each in self._doubts if not each.kind or each.kind.unversioned == kind), None)
+
+
+def losses(
+    existing: Sequence[Resource],
+    before: Sequence[Outline] | None,
+    after: Sequence[Outline],
+    namespace: str,
+    *,
+    every_deletion: bool = False,
+    presume_existence: bool = False,
+) -> list[Loss]:
+    """Both revisions are outlined at the same values, so what the tenant has turned off is in neither.
+
+    `before` is None if that revision is gone, and then it may have wanted anything. `presume_existence` counts what it
+    wants even if that is missing, as it may be for a while after a restore.
+    """
+    # A doubt that both share is not this revision's doing.
+    shared = [each.inputs for each in before or () if each.doubt and any(each.inputs == b.inputs for b in after)]
+    old, new = (_Wants([e for e in each if e.inputs not in shared], namespace) for each in (before or (), after))
+    candidates = [each for each in existing if not _is_the_operators(each) and not marks.is_terminating(each.data)]
+    if presume_existence:
+        seen = {id(old.manifest(each)) for each in existing}
+        candidates += (_missing(each, key[1]) for key, each in old.manifests.items() if id(each) not in seen)
+
+    found: list[Loss] = []
+    for each in candidates:
+        was, will_be = old.manifest(each), new.manifest(each)
+        if not (was or before is None or old.doubt(each)):
+            continue
+        if will_be:
+            found += _by_change(each, was, will_be)
+        elif each.holds_data or (every_deletion and not each.kept):
+            found.append(Loss("release" if each.kept else "delete", str(each), new.doubt(each)))
+    return sorted(found, key=lambda each: (bool(each.doubt), each.verb, each.what))
+
+
+def describe(found: Sequence[Loss]) -> str:
+    """As in "would delete Secret a/b, Secret a/c, and would release PersistentVolumeClaim a/d"."""
+    groups: dict[str, list[str]] = {}
+    for each in found[:_MOST_NAMED]:
+        groups.setdefault(f"{'might' if each.doubt else 'would'} {each.verb}", []).append(each.what)
+    rest = f", and {len(found) - _MOST_NAMED} more" if found[_MOST_NAMED:] else ""
+    text = ", and ".join(f"{verb} {', '.join(names)}" for verb, names in groups.items()) + rest
+    return text + next((f" ({each.doubt})" for each in found if each.doubt), "")
+
+
+def _by_change(found: Resource, was: Object | None, will_be: Object) -> Iterator[Loss]:
+    if KindName.of(will_be).unversioned == "StatefulSet.apps":
+        for name in (_claim_names(found.data) & _claim_names(was or found.data)) - _claim_names(will_be):
+            yield Loss("release", f"the claims of the template {name} of {found}")
+    elif found.holds_data and _at(will_be, "metadata", "annotations", marks.RECREATE) == "true":
+        # A claim is resized in place. Of any other field, only the server can tell whether it is immutable.
+        before, after = (_at(each, "spec") or {} for each in (was if was and "spec" in was else found.data, will_be))
+        fields = after.keys() - ({"resources"} if found.kind == "PersistentVolumeClaim" else set())
+        if any(before.get(field) != after[field] for field in fields):
+            yield Loss("change, and if need be recreate,", str(found))
+
+
+def _claim_names(stateful_set: Object) -> set[str]:
+    templates = _at(stateful_set, "spec", "volumeClaimTemplates")
+    return {str(_at(each, "metadata", "name")) for each in templates} if isinstance(templates, list) else set()
+
+
+def _at(tree: Any, *path: str) -> Any:
+    return value_at(path, tree)
+
+
+def _missing(manifest: Object, namespace: str) -> Resource:
+    kind = KindName.of(manifest)
+    return Resource(
+        "",
+        kind.kind,
+        manifest["metadata"]["name"],
+        namespace=namespace,
+        holds_data=kind.holds_data,
+        kept=marks.is_kept(manifest),
+        data=manifest,
+    )
+
+
+def _is_the_operators(found: Resource) -> bool:
+    """No revision asks for the generated values, nor for the ConfigMap that earlier releases made as a witness."""
+    is_witness = found.kind == "ConfigMap" and found.name.startswith("cascade-witness-")
+    return is_witness or found.component == secret_values.COMPONENT

@@ -1,0 +1,119 @@
+"""The record of what a ControlPlane has been given. It is a stored format.
+
+It is kept twice. A tenant cannot write `status.served`, but a restore from backup drops it. The annotation survives a
+restore and is written before any step, but a tenant can write it, so it is signed with a key that the Blueprint holds.
+"""
+
+import hmac
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from controllers.controlplane import revisions
+from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, Served
+from controllers.controlplane.catalog import Catalog
+from controllers.controlplane.revisions import Revision
+
+ANNOTATION = "reconciler.dev/served"
+
+_MOST_REVISIONS = 20
+_UNKNOWN = Revision(0, "0" * 16)
+
+
+def present(record: Served | None) -> Revision | None:
+    return Revision.parse(record.revisions[-1]) if record and record.revisions else None
+
+
+def has_run(record: Served | None, revision: Revision) -> bool:
+    return bool(record and any(each.endswith(revision.digest) for each in record.revisions))
+
+
+def running(status: ControlPlaneStatus) -> Revision | None:
+    return Revision.in_status(status.model_dump(include={"revision", "revision_digest"}))
+
+
+def is_unedited(plane: ControlPlane) -> bool:
+    """Whether its components were last reconciled with the spec that it has now."""
+    conditions = (c for each in (plane.status.components if plane.status else ()) for c in each.conditions)
+    return any(each.observed_generation == plane.metadata.generation for each in conditions)
+
+
+def is_restored(plane: ControlPlane) -> bool:
+    """Whether it has been served before, and has lost its status since. A tenant could fake this."""
+    return "reconciler.dev/journal" in plane.metadata.annotations and not (plane.status and plane.status.components)
+
+
+def moved(record: Served, revision: Revision, *, was_ready: bool) -> Served:
+    before = present(record)
+    is_a_change = before and before.digest != revision.digest
+    earlier = [each for each in record.revisions if not each.endswith(revision.digest)]
+    return record.model_copy(
+        update={
+            "revisions": [*earlier, str(revision)][-_MOST_REVISIONS:],
+            "last_ready": str(before) if is_a_change and was_ready else record.last_ready,
+        }
+    )
+
+
+def annotations(record: Served, plane: ControlPlane, catalog: Catalog) -> dict[str, str]:
+    text = record.model_dump_json(exclude_none=True)
+    signature = _signature(text, plane, catalog)
+    return {ANNOTATION: f"{signature} {text}"} if signature else {}
+
+
+async def read(plane: ControlPlane, catalog: Catalog) -> Served | None:
+    """None for a ControlPlane that this Blueprint is not known to have served."""
+    status = plane.status or ControlPlaneStatus()
+    copies = [each for each in (status.served, _signed(plane, catalog)) if each and each.blueprint == catalog.name]
+    # The annotation is ahead after a kill, and behind if the tenant has put an old one back.
+    record, ran = max(copies, key=_number, default=None), running(status)
+    is_recorded = status.served and (not ran or ran == present(status.served))
+    if is_recorded or not status.components or (record and _number(record) >= (ran.number if ran else 0)):
+        return record
+    return await _from_status(plane, status, record, catalog)
+
+
+async def _from_status(
+    plane: ControlPlane, status: ControlPlaneStatus, record: Served | None, catalog: Catalog
+) -> Served | None:
+    """For a ControlPlane that was last served by a release which kept no record."""
+    ran = running(status)
+    if is_unedited(plane):
+        if any((each.type, each.reason) == ("Ready", "NotPermitted") for each in status.conditions):
+            return record
+    # The edit may have been to spec.blueprint. A digest covers the Blueprint's name.
+    elif not await catalog.find(ran):
+        return record
+    record = record or Served(blueprint=catalog.name, cluster_scope=catalog.policy.allow_cluster_scope)
+    # One that is on its way may still have objects of an earlier revision, whose deletion nobody has approved.
+    for each in filter(None, (ran, _UNKNOWN if status.previous_revision is not None else None)):
+        record = moved(record, each, was_ready=False)
+    return record.model_copy(update={"unread_values": None})
+
+
+def _number(record: Served) -> int:
+    return revision.number if (revision := present(record)) else 0
+
+
+def claimed(plane: ControlPlane) -> Revision | None:
+    """The revision in the annotation, signed or not. That may hold a ControlPlane back, and must give it nothing."""
+    with suppress(ValidationError):
+        record = Served.model_validate_json(plane.metadata.annotations.get(ANNOTATION, "").partition(" ")[2])
+        return present(record) if record.blueprint == plane.spec.blueprint else None
+    return None
+
+
+def _signed(plane: ControlPlane, catalog: Catalog) -> Served | None:
+    signature, _, text = plane.metadata.annotations.get(ANNOTATION, "").partition(" ")
+    if signature and hmac.compare_digest(signature.encode(), _signature(text, plane, catalog).encode()):
+        with suppress(ValidationError):
+            return Served.model_validate_json(text)
+    return None
+
+
+def _signature(text: str, plane: ControlPlane, catalog: Catalog) -> str:
+    """It covers the ControlPlane's name and not its UID, so it is void on a copy and holds after a restore."""
+    if not (key := catalog.annotations.get(revisions.SIGNING_KEY)):
+        return ""
+    message = f"{plane.metadata.namespace}/{plane.metadata.name} {text}"
+    return hmac.new(key.encode(), message.encode(), "sha256").hexdigest()[:32]
