@@ -159,7 +159,38 @@ spec:
                 description: A digest of what that holds.
               previousRevision:
                 type: integer
-                description: The one that a rollout has moved it from, until it is Ready. 0 if that is unknown.
+                description: The one that it has moved from, until it is Ready. 0 if that is unknown.
+              served:
+                description: What it has been given so far.
+                required:
+                - blueprint
+                type: object
+                properties:
+                  blueprint:
+                    description: The Blueprint that the other fields are about.
+                    type: string
+                  revisions:
+                    description: Those that it has run, as NUMBER/DIGEST. The last is the present one.
+                    type: array
+                    items:
+                      type: string
+                  lastReady:
+                    type: string
+                    description: The latest that it was Ready on, before the present one.
+                  clusterScope:
+                    default: false
+                    description: Whether it has been allowed objects outside its namespace.
+                    type: boolean
+                  unreadValues:
+                    type: array
+                    description: The keys of its values that nothing reads, and that it may keep.
+                    items:
+                      type: string
+              podsUpdated:
+                type: object
+                description: 'For each component that keeps old Pods, as under OnDelete: whether each workload has an up-to-date Pod.'
+                additionalProperties:
+                  type: boolean
               outputs:
                 type: object
                 description: The Blueprint's outputs.
@@ -178,7 +209,7 @@ spec:
               revision:
                 minimum: 1
                 type: integer
-                description: Stay on this revision of the Blueprint.
+                description: 'Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get.'
               values:
                 description: 'Merged over the Blueprint''s defaults: maps key by key, and anything else whole.'
                 type: object
@@ -384,7 +415,7 @@ spec:
                 description: A digest of what it holds.
               lastGoodRevision:
                 type: integer
-                description: 'With `rollout`: the one that is known to work, on which new ControlPlanes start.'
+                description: The one that is known to work. With `rollout`, new ControlPlanes start on it.
               controlPlanes:
                 type: integer
                 description: How many use this Blueprint.
@@ -453,7 +484,7 @@ spec:
                 description: Allow cluster-scoped objects, and objects outside the ControlPlane's namespace.
                 type: boolean
               namespaceSelector:
-                description: The namespaces whose ControlPlanes may use this Blueprint. By default, all.
+                description: The namespaces whose ControlPlanes may use this Blueprint. By default all or, with allowClusterScope, none.
                 type: object
                 properties:
                   matchLabels:
@@ -488,7 +519,7 @@ spec:
                           items:
                             type: string
               rollout:
-                description: Move a few ControlPlanes at a time, and delete nothing unapproved. By default, all follow an edit at once.
+                description: Move a few ControlPlanes at a time. By default, all follow an edit at once.
                 type: object
                 properties:
                   maxConcurrent:
@@ -498,6 +529,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
+              prunePolicy:
+                default: Guarded
+                description: 'Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval.'
+                enum:
+                - Guarded
+                - Automatic
+                type: string
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.

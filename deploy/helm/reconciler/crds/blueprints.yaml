@@ -160,7 +160,7 @@ spec:
                 description: A digest of what it holds.
               lastGoodRevision:
                 type: integer
-                description: 'With `rollout`: the one that is known to work, on which new ControlPlanes start.'
+                description: The one that is known to work. With `rollout`, new ControlPlanes start on it.
               controlPlanes:
                 type: integer
                 description: How many use this Blueprint.
@@ -229,7 +229,7 @@ spec:
                 description: Allow cluster-scoped objects, and objects outside the ControlPlane's namespace.
                 type: boolean
               namespaceSelector:
-                description: The namespaces whose ControlPlanes may use this Blueprint. By default, all.
+                description: The namespaces whose ControlPlanes may use this Blueprint. By default all or, with allowClusterScope, none.
                 type: object
                 properties:
                   matchLabels:
@@ -264,7 +264,7 @@ spec:
                           items:
                             type: string
               rollout:
-                description: Move a few ControlPlanes at a time, and delete nothing unapproved. By default, all follow an edit at once.
+                description: Move a few ControlPlanes at a time. By default, all follow an edit at once.
                 type: object
                 properties:
                   maxConcurrent:
@@ -274,6 +274,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
+              prunePolicy:
+                default: Guarded
+                description: 'Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval.'
+                enum:
+                - Guarded
+                - Automatic
+                type: string
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.

@@ -160,7 +160,38 @@ spec:
                 description: A digest of what that holds.
               previousRevision:
                 type: integer
-                description: The one that a rollout has moved it from, until it is Ready. 0 if that is unknown.
+                description: The one that it has moved from, until it is Ready. 0 if that is unknown.
+              served:
+                description: What it has been given so far.
+                required:
+                - blueprint
+                type: object
+                properties:
+                  blueprint:
+                    description: The Blueprint that the other fields are about.
+                    type: string
+                  revisions:
+                    description: Those that it has run, as NUMBER/DIGEST. The last is the present one.
+                    type: array
+                    items:
+                      type: string
+                  lastReady:
+                    type: string
+                    description: The latest that it was Ready on, before the present one.
+                  clusterScope:
+                    default: false
+                    description: Whether it has been allowed objects outside its namespace.
+                    type: boolean
+                  unreadValues:
+                    type: array
+                    description: The keys of its values that nothing reads, and that it may keep.
+                    items:
+                      type: string
+              podsUpdated:
+                type: object
+                description: 'For each component that keeps old Pods, as under OnDelete: whether each workload has an up-to-date Pod.'
+                additionalProperties:
+                  type: boolean
               outputs:
                 type: object
                 description: The Blueprint's outputs.
@@ -179,7 +210,7 @@ spec:
               revision:
                 minimum: 1
                 type: integer
-                description: Stay on this revision of the Blueprint.
+                description: 'Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get.'
               values:
                 description: 'Merged over the Blueprint''s defaults: maps key by key, and anything else whole.'
                 type: object
