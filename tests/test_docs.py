@@ -18,7 +18,7 @@ from reconciler.testing.crash.scenario import load_scenario
 from tests.cli.invoking import invoke
 from tests.world import ROOT, components
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

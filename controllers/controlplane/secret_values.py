@@ -8,13 +8,12 @@ import base64
 import re
 import secrets
 import string
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import anyio.from_thread
 
-from controllers.controlplane import limits, recovery
+from controllers.controlplane import limits, masking, recovery
 from controllers.controlplane.api import ControlPlane
 from controllers.controlplane.expressions.expression import ExpressionError
 from controllers.controlplane.expressions.worker import GENERATED, Call
@@ -23,7 +22,6 @@ from reconciler import Context, Forbidden, Object, TerminalError, Waiting
 COMPONENT = "reconciler.generated"
 
 _ALPHABET = string.ascii_letters + string.digits
-_SHORTEST_TELLING = 4
 
 
 class Secrets:
@@ -34,7 +32,6 @@ class Secrets:
         self._identity = f"ControlPlane.reconciler.dev/{self._namespace}/{plane.metadata.name}"
         self._name = f"{plane.metadata.name[:240].rstrip('.-')}-generated"
         self._unstored: dict[str, str] = {}
-        self._concealed: set[str] = set()
         self.misses = 0
         """How many calls have been answered with a value that is not stored yet."""
         self.drafts: list[Object] = []
@@ -50,13 +47,8 @@ class Secrets:
         return value
 
     def conceal(self, context: Context, value: Any) -> None:
-        for text in _texts(value):
+        for text in masking.texts_in(value):
             context.conceal(text)
-            self._concealed.add(text)
-
-    def show_in(self, value: Any) -> bool:
-        telling = [each for each in self._concealed if len(each) >= _SHORTEST_TELLING]
-        return any(each in text for text in _texts(value) for each in telling)
 
     def store(self, context: Context) -> list[Object]:
         """With every value that it has ever had, wanted or not."""
@@ -122,13 +114,6 @@ class Secrets:
 
 def _marked_for(obj: Object) -> str:
     return str((obj["metadata"].get("annotations") or {}).get("reconciler.dev/owned-by", ""))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts(item)
 
 
 def _text(encoded: str, what: str, path: str) -> str:
