@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from controllers.controlplane import revisions, served
-from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, LabelSelector, Served
+from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, LabelSelector
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.revisions import Revision
+from controllers.controlplane.served import Record
 from reconciler import Invalid, ReadContext, TerminalError
 
 
@@ -13,7 +14,7 @@ class NotPermitted(TerminalError):
     condition_reason = "NotPermitted"
 
 
-async def admit(plane: ControlPlane, record: Served | None, catalog: Catalog, context: ReadContext) -> bool:
+async def admit(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ReadContext) -> bool:
     """Raises unless the ControlPlane may use the Blueprint. Returns whether it may have objects anywhere."""
     policy, name = catalog.policy, plane.metadata.namespace
     if policy.namespace_selector is None and not policy.allow_cluster_scope:
@@ -39,7 +40,7 @@ async def admit(plane: ControlPlane, record: Served | None, catalog: Catalog, co
     )
 
 
-async def pinned(number: int, record: Served | None, catalog: Catalog) -> Edition:
+async def pinned(number: int, record: Record | None, catalog: Catalog) -> Edition:
     if not (edition := await catalog.numbered(number)):
         raise Invalid("spec.revision", f"the Blueprint {catalog.name} has no revision {number}")
     ran = served.present(record)
@@ -56,7 +57,7 @@ async def pinned(number: int, record: Served | None, catalog: Catalog) -> Editio
     return edition
 
 
-async def assigned(plane: ControlPlane, record: Served | None, catalog: Catalog) -> Edition | None:
+async def assigned(plane: ControlPlane, record: Record | None, catalog: Catalog) -> Edition | None:
     """What a rollout has given it. The tenant can write that annotation too, so it is checked as a pin is."""
     given = Revision.parse(plane.metadata.annotations.get(revisions.ANNOTATION))
     ran = served.running(plane.status or ControlPlaneStatus()), served.present(record)

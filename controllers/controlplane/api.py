@@ -231,10 +231,8 @@ class Served(Model):
 
     blueprint: str
     """The Blueprint that the other fields are about."""
-    revisions: list[str] = Field(default_factory=list)
-    """Those that it has run, as NUMBER/DIGEST. The last is the present one."""
-    last_ready: str | None = None
-    """The latest that it was Ready on, before the present one."""
+    revision: str | None = None
+    """The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision."""
     cluster_scope: bool = False
     """Whether it has been allowed objects outside its namespace."""
     unread_values: list[str] | None = None

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from adapters.kubernetes import Manifests
 from controllers.controlplane import access, guard, pods, served, unread
-from controllers.controlplane.api import BLUEPRINT, REVISION, ControlPlane, ControlPlaneStatus, Served
+from controllers.controlplane.api import BLUEPRINT, REVISION, ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.rendering import Rendering
+from controllers.controlplane.served import Record
 from reconciler import (
     ComponentsContext,
     ComponentSet,
@@ -59,7 +60,7 @@ async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> Com
     choice = await _choose(plane, before, catalog, context)
     rendering = Rendering(choice.edition.blueprint, plane, confined=not has_cluster_scope)
 
-    record = (before or Served(blueprint=catalog.name)).model_copy()
+    record = (before or Record(blueprint=catalog.name)).model_copy()
     record.unread_values = await unread.check(plane, before, choice.edition, catalog)
     record.cluster_scope |= has_cluster_scope
     after = served.moved(record, choice.edition.revision, was_ready=status.previous_revision is None)
@@ -73,7 +74,7 @@ async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> Com
         if not is_paused or context.verdict.holds:
             fields |= _arrival(choice.edition, after, status, is_ready=bool(context.verdict.holds and not failures))
         elif before or not status.served:
-            fields["served"] = record.model_dump(exclude_none=True)
+            fields["served"] = record.for_status()
         return _result(fields, failures, choice.obstacle)
 
     # Outputs block while they are evaluated, so only they are worth a thread.
@@ -88,7 +89,7 @@ async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> Com
     )
 
 
-async def _choose(plane: ControlPlane, record: Served | None, catalog: Catalog, context: ComponentsContext) -> _Choice:
+async def _choose(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ComponentsContext) -> _Choice:
     if plane.spec.revision:
         return _Choice(await access.pinned(plane.spec.revision, record, catalog))
     due, ran = await _due(plane, record, catalog, context), served.present(record)
@@ -118,7 +119,7 @@ async def _choose(plane: ControlPlane, record: Served | None, catalog: Catalog, 
     return _Choice(present, objection)
 
 
-async def _due(plane: ControlPlane, record: Served | None, catalog: Catalog, context: ComponentsContext) -> Edition:
+async def _due(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ComponentsContext) -> Edition:
     if not catalog.policy.rollout:
         return await catalog.latest()
     # A plan for an edit shows what the rollout would come to.
@@ -140,7 +141,7 @@ def _fault(edition: Edition, plane: ControlPlane) -> TerminalError | None:
     return None
 
 
-def _arrival(edition: Edition, record: Served, status: ControlPlaneStatus, *, is_ready: bool) -> Object:
+def _arrival(edition: Edition, record: Record, status: ControlPlaneStatus, *, is_ready: bool) -> Object:
     revision, previous = edition.revision, status.previous_revision
     ran = served.running(status) or served.present(status.served)
     # An edit that has only been given its number is no move.
@@ -151,7 +152,7 @@ def _arrival(edition: Edition, record: Served, status: ControlPlaneStatus, *, is
         "revision": revision.number or None,
         "revisionDigest": revision.digest if revision.number else None,
         "previousRevision": None if is_ready else previous,
-        "served": record.model_dump(exclude_none=True),
+        "served": record.for_status(),
     }
 
 

@@ -10,11 +10,12 @@ from functools import partial
 import anyio.to_thread
 
 from controllers.controlplane import revisions, served
-from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, Served
+from controllers.controlplane.api import ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.losses import Loss, describe, losses
 from controllers.controlplane.outlines import Outliner
 from controllers.controlplane.revisions import Revision
+from controllers.controlplane.served import Record
 from reconciler import ComponentsContext, Context, KindName, ReconcileError, TerminalError, Waiting
 
 CONDITION = "WaitingForApproval"
@@ -26,7 +27,7 @@ class WaitingForApproval(Waiting):
 
 async def objection(
     plane: ControlPlane,
-    record: Served | None,
+    record: Record | None,
     present: Edition | None,
     due: Edition,
     catalog: Catalog,

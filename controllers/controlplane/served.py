@@ -7,12 +7,13 @@ restore and is written before any step, but a tenant can write it, so it is sign
 import hmac
 from contextlib import suppress
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from controllers.controlplane import revisions
 from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, Served
 from controllers.controlplane.catalog import Catalog
 from controllers.controlplane.revisions import Revision
+from reconciler import Object
 
 ANNOTATION = "reconciler.dev/served"
 
@@ -20,12 +21,24 @@ _MOST_REVISIONS = 20
 _UNKNOWN = Revision(0, "0" * 16)
 
 
+class Record(Served):
+    """With how it got there. Status leaves that out, so that it is the same whichever edits the operator saw apart."""
+
+    earlier: list[str] = Field(default_factory=list)
+    """The revisions that it has run before."""
+    last_ready: str | None = None
+    """The latest of those that it was Ready on."""
+
+    def for_status(self) -> Object:
+        return self.model_dump(include=set(Served.model_fields), exclude_none=True)
+
+
 def present(record: Served | None) -> Revision | None:
-    return Revision.parse(record.revisions[-1]) if record and record.revisions else None
+    return Revision.parse(record.revision) if record else None
 
 
-def has_run(record: Served | None, revision: Revision) -> bool:
-    return bool(record and any(each.endswith(revision.digest) for each in record.revisions))
+def has_run(record: Record | None, revision: Revision) -> bool:
+    return bool(record and any(each.endswith(revision.digest) for each in (record.revision or "", *record.earlier)))
 
 
 def running(status: ControlPlaneStatus) -> Revision | None:
@@ -43,30 +56,30 @@ def is_restored(plane: ControlPlane) -> bool:
     return "reconciler.dev/journal" in plane.metadata.annotations and not (plane.status and plane.status.components)
 
 
-def moved(record: Served, revision: Revision, *, was_ready: bool) -> Served:
+def moved(record: Record, revision: Revision, *, was_ready: bool) -> Record:
     before = present(record)
-    is_a_change = before and before.digest != revision.digest
-    earlier = [each for each in record.revisions if not each.endswith(revision.digest)]
-    return record.model_copy(
-        update={
-            "revisions": [*earlier, str(revision)][-_MOST_REVISIONS:],
-            "last_ready": str(before) if is_a_change and was_ready else record.last_ready,
-        }
-    )
+    record = record.model_copy(update={"revision": str(revision)})
+    if before and before.digest != revision.digest:
+        record.earlier = [*(each for each in record.earlier if each != str(before)), str(before)][-_MOST_REVISIONS:]
+        record.last_ready = str(before) if was_ready else record.last_ready
+    return record
 
 
-def annotations(record: Served, plane: ControlPlane, catalog: Catalog) -> dict[str, str]:
+def annotations(record: Record, plane: ControlPlane, catalog: Catalog) -> dict[str, str]:
     text = record.model_dump_json(exclude_none=True)
     signature = _signature(text, plane, catalog)
     return {ANNOTATION: f"{signature} {text}"} if signature else {}
 
 
-async def read(plane: ControlPlane, catalog: Catalog) -> Served | None:
+async def read(plane: ControlPlane, catalog: Catalog) -> Record | None:
     """None for a ControlPlane that this Blueprint is not known to have served."""
     status = plane.status or ControlPlaneStatus()
-    copies = [each for each in (status.served, _signed(plane, catalog)) if each and each.blueprint == catalog.name]
+    record, ran = _signed(plane, catalog), running(status)
     # The annotation is ahead after a kill, and behind if the tenant has put an old one back.
-    record, ran = max(copies, key=_number, default=None), running(status)
+    if status.served and status.served.blueprint == catalog.name and _number(status.served) >= _number(record):
+        record = record or Record(blueprint=catalog.name)
+        record = moved(record, now, was_ready=True) if (now := present(status.served)) else record
+        record = record.model_copy(update=dict(status.served))
     is_recorded = status.served and (not ran or ran == present(status.served))
     if is_recorded or not status.components or (record and _number(record) >= (ran.number if ran else 0)):
         return record
@@ -74,8 +87,8 @@ async def read(plane: ControlPlane, catalog: Catalog) -> Served | None:
 
 
 async def _from_status(
-    plane: ControlPlane, status: ControlPlaneStatus, record: Served | None, catalog: Catalog
-) -> Served | None:
+    plane: ControlPlane, status: ControlPlaneStatus, record: Record | None, catalog: Catalog
+) -> Record | None:
     """For a ControlPlane that was last served by a release which kept no record."""
     ran = running(status)
     if is_unedited(plane):
@@ -84,14 +97,14 @@ async def _from_status(
     # The edit may have been to spec.blueprint. A digest covers the Blueprint's name.
     elif not await catalog.find(ran):
         return record
-    record = record or Served(blueprint=catalog.name, cluster_scope=catalog.policy.allow_cluster_scope)
+    record = record or Record(blueprint=catalog.name, cluster_scope=catalog.policy.allow_cluster_scope)
     # One that is on its way may still have objects of an earlier revision, whose deletion nobody has approved.
     for each in filter(None, (ran, _UNKNOWN if status.previous_revision is not None else None)):
         record = moved(record, each, was_ready=False)
     return record.model_copy(update={"unread_values": None})
 
 
-def _number(record: Served) -> int:
+def _number(record: Served | None) -> int:
     return revision.number if (revision := present(record)) else 0
 
 
@@ -103,11 +116,12 @@ def claimed(plane: ControlPlane) -> Revision | None:
     return None
 
 
-def _signed(plane: ControlPlane, catalog: Catalog) -> Served | None:
+def _signed(plane: ControlPlane, catalog: Catalog) -> Record | None:
     signature, _, text = plane.metadata.annotations.get(ANNOTATION, "").partition(" ")
     if signature and hmac.compare_digest(signature.encode(), _signature(text, plane, catalog).encode()):
         with suppress(ValidationError):
-            return Served.model_validate_json(text)
+            record = Record.model_validate_json(text)
+            return record if record.blueprint == catalog.name else None
     return None
 
 

@@ -4,15 +4,16 @@ import difflib
 from collections.abc import Collection, Iterator
 
 from controllers.controlplane import served
-from controllers.controlplane.api import ControlPlane, Served
+from controllers.controlplane.api import ControlPlane
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.expressions.references import Path
+from controllers.controlplane.served import Record
 from reconciler import Invalid, Object
 
 _MOST_RECORDED, _LONGEST_NAME, _MOST_FAULTS = 100, 100, 10
 
 
-async def check(plane: ControlPlane, record: Served | None, edition: Edition, catalog: Catalog) -> list[str] | None:
+async def check(plane: ControlPlane, record: Record | None, edition: Edition, catalog: Catalog) -> list[str] | None:
     """Raises for an unread key that the tenant has added. Returns the others, for the record, unless they are many."""
     read = edition.blueprint.value_paths
     unread = list(unread_keys(plane.spec.values, read))
@@ -37,7 +38,7 @@ def unread_keys(values: Object, read: Collection[Path], above: Path = ()) -> Ite
 
 
 async def _unexcused(
-    keys: list[Path], plane: ControlPlane, record: Served | None, edition: Edition, catalog: Catalog
+    keys: list[Path], plane: ControlPlane, record: Record | None, edition: Edition, catalog: Catalog
 ) -> list[Path]:
     if served.is_restored(plane) or (record and served.is_unedited(plane)):
         return []

@@ -8,7 +8,7 @@ setup:
 waitFor: {object: controlplane/acme}
 steps:
   - apply: objects/shop.yaml
-  # With this step between, no trial edits the Blueprint before its first revision has been rolled out.
+  # With this step between, no trial edits the Blueprint before the ControlPlane has its Secret.
   - patch: {object: blueprint/shop, merge: {metadata: {labels: {stage: started}}}}
     waitFor: {object: blueprint/shop, jsonPath: .status.lastGoodRevision, equals: 1}
   - patch:

@@ -162,11 +162,13 @@ class Rollouts(Adapter[Wanted, Seen]):
                 await client.delete(REVISION, target.name, uid=target.data)
             case planner.ANNOUNCE | planner.TRUST:
                 newest, good = target.data
+                is_unfinished = good and good != newest
+                size = len(self._mirrors[client].fleets[owner.key.name].planes) if is_unfinished else 0
                 annotations = {
                     revisions.ANNOTATION: str(newest),
                     revisions.GOOD: good and str(good),
-                    revisions.GOOD_CONTENT: await _copy(good, scope) if good and good != newest else None,
-                    revisions.FLEET: f"{owner.uid}/{len(self._mirrors[client].fleets[owner.key.name].planes)}",
+                    revisions.GOOD_CONTENT: await _copy(good, scope) if is_unfinished else None,
+                    revisions.FLEET: f"{owner.uid}/{size}",
                 }
                 await owner.update(finalizer=owner.has_finalizer, annotations=annotations)
             case planner.ASSIGN:

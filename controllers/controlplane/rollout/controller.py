@@ -61,8 +61,8 @@ async def revise(blueprint: Blueprint, context: ReadContext) -> ComponentSet[Blu
         {_UNRESTRICTED: warning.message} if warning and warning.reason not in told else {},
         partial(_misfit, compiled),
         good_content=copy if copy and good and (copy.digest, copy.name) == (good.digest, metadata.name) else None,
-        is_recorded=uid == metadata.uid,
-        expected_planes=0 if uid == metadata.uid else _number(size),
+        is_recorded=bool(uid),
+        expected_planes=None if uid in ("", metadata.uid) else _number(size),
         # An approval by number that came with a new Blueprint was meant for a revision of an earlier one.
         first_number=_number(annotations.get(revisions.APPROVED, "")) + 1,
     )

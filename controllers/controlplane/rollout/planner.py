@@ -49,9 +49,9 @@ class Wanted:
     good_content: Content | None = None
     """The copy of the last good revision that the Blueprint holds."""
     is_recorded: bool = True
-    """Whether the annotations were written for this Blueprint, and not for one that it was restored from."""
-    expected_planes: int = 0
-    """If it was restored: how many ControlPlanes it had."""
+    """Whether it has the annotation that would show a restore."""
+    expected_planes: int | None = None
+    """If it was restored and has not been edited since: how many ControlPlanes its unfinished rollout had."""
     first_number: int = 1
 
 
@@ -90,7 +90,7 @@ class _Progress:
         self._updated = [state for state in fleet.groups if state.ready and state.running == newest]
         self._unfinished = [state for state in self._free if state not in self._updated]
         # The ControlPlanes that a restore has yet to bring back may be the very ones that this revision broke.
-        self._is_restoring = len(fleet.planes) < wanted.expected_planes
+        self._is_restoring = len(fleet.planes) < (wanted.expected_planes or 0)
         self._is_halted = self._is_restoring and wanted.announced == newest != wanted.good
         self._untried = self._untried_components()
         self._good = self._find_good()
@@ -135,7 +135,8 @@ class _Progress:
 
     def upkeep(self) -> Iterator[Step]:
         wanted, newest = self._wanted, self._newest
-        if (wanted.announced, wanted.good) != (newest, self._good) or not (wanted.is_recorded or self._is_restoring):
+        are_all_back = wanted.expected_planes and not self._is_restoring
+        if (wanted.announced, wanted.good) != (newest, self._good) or not wanted.is_recorded or are_all_back:
             verb, reason = (
                 (TRUST, "the last good one changed") if wanted.announced == newest else (ANNOUNCE, "it is new")
             )
@@ -144,7 +145,8 @@ class _Progress:
         in_use |= {self._good and self._good.number}
         for position, (number, each) in enumerate(sorted(self._stored.items(), reverse=True)):
             target = revision_resource(wanted.name, each.revision, each.uid)
-            if position >= REVISIONS_KEPT and number not in in_use and not self._is_restoring:
+            # A ControlPlane that has not been restored yet may be pinned to it.
+            if position >= REVISIONS_KEPT and number not in in_use and wanted.expected_planes is None:
                 yield Step(DROP, target, "it is old, and nothing uses it", prunes=True)
             elif each.owner_uid != wanted.uid:
                 yield Step(ADOPT, target, "it is from an earlier Blueprint of this name")

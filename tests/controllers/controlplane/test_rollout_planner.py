@@ -130,3 +130,12 @@ def test_a_last_good_revision_that_is_missing_is_remembered_and_its_control_plan
     model.states = {key: PlaneState(each.candidates[:1], has_objects=True) for key, each in model.states.items()}
     assert not model.plan().steps
     assert model.plan().status["lastGoodRevision"] == 1
+
+
+def test_a_restored_blueprint_drops_no_revision_that_a_control_plane_yet_to_come_may_have_pinned():
+    content = Content([("b", {})])
+    stored = {n: planner.Stored(Revision(n, content.digest), owner_uid="uid") for n in range(1, 13)}
+    newest = stored[12].revision
+    for expected, verbs in ((0, []), (None, [planner.DROP] * 2)):
+        wanted = planner.Wanted("b", "uid", content, None, newest, newest, expected_planes=expected)
+        assert [step.verb for step in planner.plan(wanted, stored, Fleet()).steps] == verbs
