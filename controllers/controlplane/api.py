@@ -100,8 +100,9 @@ class BlueprintPolicy(Model):
     """The namespaces whose ControlPlanes may use this Blueprint. By default all or, with allowClusterScope, none."""
     rollout: Rollout | None = None
     """Move a few ControlPlanes at a time. By default, all follow an edit at once."""
-    prune_policy: Literal["Guarded", "Automatic"] = "Guarded"
-    """Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval."""
+    # A default in the CRD would change every Blueprint's digest for an earlier operator, which runs during an upgrade.
+    prune_policy: Literal["Guarded", "Automatic"] | None = None
+    """Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval."""
 
 
 class BlueprintSpec(BlueprintPolicy):
