@@ -1,12 +1,14 @@
 """One step, as conditional requests. A precondition that fails means "look again", never "overwrite"."""
 
+from contextlib import suppress
+
 from adapters.kubernetes import takeover
 from adapters.kubernetes.hints import Hints, Unlisted
 from adapters.kubernetes.objects import claims, marks
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import drift, planner, recreation, refusals
 from adapters.kubernetes.planning.state import Amendment, Change
-from reconciler import ApiError, Done, Kind, KindNotServed, Object, Outcome, Refused, Scope, Step, Unknown
+from reconciler import ApiError, Conflict, Done, Kind, KindNotServed, Object, Outcome, Refused, Scope, Step, Unknown
 
 # An apply at this resourceVersion creates an object that is absent, and gets a 409 for one that exists.
 _CREATE_ONLY = "1"
@@ -50,7 +52,7 @@ async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
     suspects = Hints.of(scope).losing_labels
     fault = identity in suspects and refusals.stripped_labels(body, await scope.reader.client.apply(body, dry_run=True))
     if not fault:
-        result = await _apply(scope, body, {"resourceVersion": _CREATE_ONLY})
+        result = await _apply_new(scope, body)
         if fault := refusals.stripped_labels(body, result):
             await scope.reader.client.delete(kind, identity.name, identity.namespace, uid=_uid(result))
     if fault:
@@ -58,6 +60,20 @@ async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
         return Refused(f"cannot create {body['kind']} {identity.name}: {fault}")
     suspects.discard(identity)
     return None
+
+
+async def _apply_new(scope: Scope, body: Object) -> Object:
+    """Data has an owner reference for just its first write, so that a create which lands after the owner has gone is
+    collected. An intent would do too, but a kill could then hold the owner's deletion for a whole settle window.
+    """
+    owner, conditions = Marks.of(scope), {"resourceVersion": _CREATE_ONLY}
+    if marks.is_kept(body) or owner.is_referenced_by(body) or not owner.can_be_referenced(Identity.of(body)):
+        return await _apply(scope, body, conditions)
+    result = await _apply(scope, body, conditions | {"ownerReferences": [*marks.references(body), owner.reference()]})
+    # If its controller has been quicker, the next plan removes the reference.
+    with suppress(Conflict):
+        return await _apply(scope, body, {"uid": _uid(result), **_unchanged(result)})
+    return result
 
 
 async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Object) -> Refused | None:

@@ -225,7 +225,8 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             return None
         findings.unavailable.append(f"{target} does not exist")
         # If this create landed after its owner had gone, nothing would ever delete the object.
-        could_leak = (live.owner.may_stop_matching or not live.owner.is_referenced_by(body)) and not marks.is_kept(body)
+        is_collected = live.owner.can_be_referenced(wanted.identity) and not live.owner.may_stop_matching
+        could_leak = not is_collected and not marks.is_kept(body)
         vanished = wanted.difference is Difference.VANISHED
         return Step(
             CREATE,
