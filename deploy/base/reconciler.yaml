@@ -169,14 +169,9 @@ spec:
                   blueprint:
                     description: The Blueprint that the other fields are about.
                     type: string
-                  revisions:
-                    description: Those that it has run, as NUMBER/DIGEST. The last is the present one.
-                    type: array
-                    items:
-                      type: string
-                  lastReady:
+                  revision:
                     type: string
-                    description: The latest that it was Ready on, before the present one.
+                    description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
                   clusterScope:
                     default: false
                     description: Whether it has been allowed objects outside its namespace.
@@ -530,12 +525,11 @@ spec:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
               prunePolicy:
-                default: Guarded
-                description: 'Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval.'
                 enum:
                 - Guarded
                 - Automatic
                 type: string
+                description: 'Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval.'
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.

@@ -275,12 +275,11 @@ spec:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
               prunePolicy:
-                default: Guarded
-                description: 'Guarded: a revision that would take data away, or with `rollout` delete anything, waits for approval.'
                 enum:
                 - Guarded
                 - Automatic
                 type: string
+                description: 'Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval.'
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.

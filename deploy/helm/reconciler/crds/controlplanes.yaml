@@ -170,14 +170,9 @@ spec:
                   blueprint:
                     description: The Blueprint that the other fields are about.
                     type: string
-                  revisions:
-                    description: Those that it has run, as NUMBER/DIGEST. The last is the present one.
-                    type: array
-                    items:
-                      type: string
-                  lastReady:
+                  revision:
                     type: string
-                    description: The latest that it was Ready on, before the present one.
+                    description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
                   clusterScope:
                     default: false
                     description: Whether it has been allowed objects outside its namespace.
