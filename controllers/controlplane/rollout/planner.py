@@ -102,8 +102,9 @@ class _Progress:
         if self._is_restoring:
             return wanted.good
         if not self._fleet.planes:
-            # Nobody is there to try an edit, so the next ControlPlane starts on it.
-            return wanted.good if wanted.announced == self._newest else None
+            # The next ControlPlane starts on the newest, unless that was halted or the others are yet to be restored.
+            is_kept = wanted.good != self._newest or wanted.expected_planes is not None
+            return wanted.good if is_kept and wanted.announced == self._newest else None
         has_reached_all = self._updated and not any(state.fits for state in self._unfinished)
         if has_reached_all and not wanted.errors and not self._untried:
             return self._newest

@@ -138,4 +138,13 @@ def test_a_restored_blueprint_drops_no_revision_that_a_control_plane_yet_to_come
     newest = stored[12].revision
     for expected, verbs in ((0, []), (None, [planner.DROP] * 2)):
         wanted = planner.Wanted("b", "uid", content, None, newest, newest, expected_planes=expected)
-        assert [step.verb for step in planner.plan(wanted, stored, Fleet()).steps] == verbs
+        steps = planner.plan(wanted, stored, Fleet()).steps
+        assert [step.verb for step in steps if step.prunes] == verbs
+
+
+def test_a_blueprint_whose_control_planes_have_gone_is_the_same_whether_or_not_they_were_ever_ready():
+    content = Content([("b", {})])
+    newest = Revision(1, content.digest)
+    for good in (None, newest):
+        wanted = planner.Wanted("b", "uid", content, None, newest, good)
+        assert planner.plan(wanted, {1: planner.Stored(newest)}, Fleet()).status["lastGoodRevision"] is None
