@@ -1,32 +1,102 @@
-"""An operator: some controllers, and the command line that runs and installs them."""
+"""An operator: some controllers, running them, and its command line."""
 
-from collections.abc import Callable
-from functools import cached_property
+import inspect
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from reconciler.controller.controller import Controller
-from reconciler.controller.operator import BaseOperator
+import anyio
+from anyio.abc import TaskStatus
+
+from reconciler.api.settings import Settings
+from reconciler.controller import Controller, hooks_of, program_of
+from reconciler.kube.kinds import Object
+from reconciler.process.main import run_process
+from reconciler.process.term import Lifespan
+from reconciler.runtime.clock import Clock
+from reconciler.webhooks.hooks import Hooks
+from reconciler.webhooks.service import serve_webhooks
 
 if TYPE_CHECKING:
     import typer
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Manifests = Callable[[str], Iterable[Object]]
 
 
-class Operator(BaseOperator):
+class Operator:
     """`name` is the operator's field manager and names its Lease. Under a new name, owners must be handed over."""
 
     def __init__(self, name: str, *controllers: Controller[Any]) -> None:
-        super().__init__(name, *controllers)
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,48}[a-z0-9])?", name):
+            raise ValueError(f"operator name {name!r}: use up to 50 lower-case letters, digits and dashes")
+        kinds = [controller.owner.definition.kind.name.unversioned for controller in controllers]
+        if len(set(kinds)) < len(kinds):
+            raise ValueError(f"operator {name} has two controllers for one kind, which would prune each other's work")
+        self.name = name
+        self.controllers = controllers
+        self._lifespans: list[Lifespan] = []
+        self._manifests: list[_Manifests] = []
         self._run_options: list[Callable[..., None]] = []
         self._install_options: list[Callable[..., Any]] = []
 
-    def run_options(self, function: Function) -> Function:
+    def install_manifests(self, function: _Manifests) -> _Manifests:
+        """Decorate a function that gets the operator's namespace, and returns further objects to install with it.
+
+        `install` applies them before the roles and the Deployment, `install render` prints them, and `uninstall`
+        removes them. Use it for admission policies, a NetworkPolicy or a ServiceMonitor.
+        """
+        self._manifests.append(function)
+        return function
+
+    def lifespan(self, function: Callable[[], AsyncIterator[object]]) -> Callable[[], AsyncIterator[object]]:
+        """Decorate an async generator that yields once. It runs around each time in which this process leads.
+
+        No reconcile, task, timer or daemon runs before its `yield` or after it. An exception ends the process.
+        """
+        if not inspect.isasyncgenfunction(function):
+            raise TypeError(f"the lifespan {function.__name__} must be an `async def` with one `yield`")
+        self._lifespans.append(asynccontextmanager(function))
+        return function
+
+    async def run(
+        self,
+        settings: Settings | None = None,
+        *,
+        stop: anyio.Event | None = None,
+        clock: Clock | None = None,
+        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """Reconcile until cancelled, or until `stop` is set and the reconciles under way have ended.
+
+        With `task_group.start(operator.run)`, the call returns once the owners have been listed.
+        """
+        programs = [program_of(controller).check() for controller in self.controllers]
+        try:
+            await run_process(
+                self.name,
+                programs,
+                settings or Settings(),
+                clock or Clock(),
+                stop or anyio.Event(),
+                task_status.started,
+                self._lifespans,
+                partial(serve_webhooks, served_hooks(self)),
+            )
+        except ExceptionGroup as group:
+            error: Exception = group
+            while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
+
+    def run_options(self, function: _Function) -> _Function:
         """Decorate a function whose typer parameters become flags of `run`. It is called before the operator starts."""
         self._run_options.append(function)
         return function
 
-    def install_options(self, function: Function) -> Function:
+    def install_options(self, function: _Function) -> _Function:
         """Decorate a function whose typer parameters become flags of `install` and `install render`.
 
         It returns the `InstallOptions` that they stand for.
@@ -46,3 +116,12 @@ class Operator(BaseOperator):
         from reconciler.cli.app import run_app
 
         run_app(self.cli)
+
+
+def served_hooks(operator: Operator) -> list[Hooks]:
+    """Of the controllers that have any."""
+    return [hooks for each in operator.controllers if (hooks := hooks_of(each))]
+
+
+def manifests_of(operator: Operator, namespace: str) -> list[Object]:
+    return [manifest for function in operator._manifests for manifest in function(namespace)]

@@ -11,7 +11,7 @@ import pytest
 import reconciler
 from adapters.kubernetes import Manifests
 from controllers.main import operator
-from reconciler.controller.reconciler import Reconciler
+from reconciler.controller import program_of
 from reconciler.install.crds import crd_for
 from reconciler.testing import LocalCluster, Process
 from reconciler.testing.crash.scenario import load_scenario
@@ -64,7 +64,7 @@ def test_the_librarys_fragments_make_one_operator():
     for block in blocks("docs/library.md", "python"):
         exec(block, names)
     websites = names["websites"]
-    assert list(Reconciler(websites).adapters) == ["kubernetes", "tasks"]
+    assert list(program_of(websites).check().adapters) == ["kubernetes", "tasks"]
     assert reconciler.Rule.for_kind("v1/ConfigMap") in websites.rules()
     schema = crd_for(websites.owner)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert "maxReplicas" in schema["properties"]["spec"]["properties"]
@@ -75,7 +75,7 @@ def test_the_webhook_fragments_make_one_operator():
     for block in blocks("docs/webhooks.md", "python"):
         exec(block, names)
     old = {"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": "a"}, "spec": {"gigabytes": 3}}
-    assert Reconciler(names["disks"]).converter.convert(old)["spec"] == {"size": 3}
+    assert program_of(names["disks"]).check().converter.convert(old)["spec"] == {"size": 3}
 
 
 @pytest.mark.parametrize(("page", "expected"), [("docs/blueprints.md", "acme-settings"), ("docs/nodepools.md", "c8i.")])

@@ -7,15 +7,29 @@ import re
 import socket
 import sys
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 import anyio
 
-from reconciler import Client, KindNotServed, NotFound, Operator, Settings
+from reconciler import Client, Clock, KindNotServed, NotFound, Operator, Settings
 from reconciler.testing import Process
 
 ROOT = Path(__file__).parent.parent
+
+
+class FastClock(Clock):
+    """Waits end sooner, by this factor. The time of day is the real one, since the servers have it too."""
+
+    def __init__(self, factor):
+        self._factor = factor
+
+    def monotonic(self):
+        return super().monotonic() * self._factor
+
+    def timeout(self, seconds):
+        return super().timeout(seconds / self._factor)
 
 
 async def eventually(probe, seconds=40):
@@ -92,15 +106,14 @@ class World:
     # The operator
 
     @asynccontextmanager
-    async def operator(self, *controllers, name="widgets", **settings):
+    async def operator(self, *controllers, name="widgets", clock=None, **settings):
         """Run controllers in this process."""
         self._metrics = f"127.0.0.1:{free_port()}"
         defaults = {"kubeconfig": self.proxy.kubeconfig, "leader_elect": False}
         failure = None
         async with anyio.create_task_group() as tasks:
-            await tasks.start(
-                Operator(name, *controllers).run, Settings(**defaults | settings, metrics_bind_address=self._metrics)
-            )
+            run = partial(Operator(name, *controllers).run, clock=clock)
+            await tasks.start(run, Settings(**defaults | settings, metrics_bind_address=self._metrics))
             try:
                 yield
             except Exception as error:

@@ -1,7 +1,7 @@
 """The `Manifests` adapter."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,6 +19,7 @@ from reconciler import (
     Description,
     Effect,
     Intent,
+    Kind,
     KindName,
     Leftover,
     Object,
@@ -27,12 +28,12 @@ from reconciler import (
     Refused,
     Resource,
     Rule,
+    Runtime,
     Scope,
     Step,
 )
 
 _VERBS = ("get", "list", "watch", "create", "patch", "delete")
-_STEPS_AT_ONCE = 16
 _NEIGHBOURS = {
     "StatefulSet.apps": (
         Rule("", "persistentvolumeclaims", ("get", "list", "watch", "patch")),
@@ -50,24 +51,33 @@ class Manifests(Adapter[Desired, Live]):
     """
 
     name = "kubernetes"
+    steps_at_once = 16
 
     def __init__(self, *kinds: str) -> None:
         self._kinds = tuple(dict.fromkeys(kinds))
         self._granted = {KindName.parse(kind).unversioned for kind in kinds}
         self._schemas = Schemas()
-        # A subclass's own `execute` may count on having one step at a time.
-        if type(self).execute is Manifests.execute:
-            self.steps_at_once = _STEPS_AT_ONCE
 
     def rules(self) -> Sequence[Rule]:
         own = [Rule.for_kind(kind, _VERBS) for kind in self._kinds]
         return [*own, *(rule for kind, rules in _NEIGHBOURS.items() if kind in self._granted for rule in rules)]
 
     def combine(self, other: Adapter[Any, Any]) -> Adapter[Desired, Live]:
-        return Manifests(*self._kinds, *other._kinds) if isinstance(other, Manifests) else super().combine(other)
+        if not isinstance(other, Manifests):
+            return super().combine(other)
+        # A plain one adds only its kinds. Two of a subclass may differ in more, unless they have nothing else.
+        special = [each for each in (self, other) if type(each) is not Manifests]
+        if special[1:] and (type(self) is not type(other) or _own_state(self) != _own_state(other)):
+            return super().combine(other)
+        combined = copy.copy(special[0] if special else self)
+        Manifests.__init__(combined, *self._kinds, *other._kinds)
+        return combined
+
+    async def find_entries(self, runtime: Runtime, owner_kind: Kind) -> Mapping[str, Iterable[str]]:
+        return await inventory.entries_by_origin(runtime, owner_kind, self._kinds)
 
     def needs_finalizer(self, entry: str) -> bool:
-        # Objects that hold data have no owner reference.
+        # Without it, the garbage collector would delete data at once, with no regard to what is marked to be kept.
         return entry.endswith(ANYWHERE) or bool((kind := kind_of(entry)) and kind.holds_data)
 
     async def check_access(self, scope: Scope, entry: str) -> None:
@@ -80,9 +90,7 @@ class Manifests(Adapter[Desired, Live]):
         return await Resolver(scope, component, observed, self._granted, self._schemas).resolve(rendered)
 
     def plan(self, desired: Mapping[str, Desired], observed: Live, intents: Sequence[Intent], now: datetime) -> Plan:
-        plan = planner.plan(desired, observed, intents)
-        # A subclass may have its own idea of what is ready.
-        return plan if type(self) is Manifests else replace(plan, immediate=())
+        return planner.plan(desired, observed, intents)
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
         return await executor.execute(scope, step)
@@ -111,3 +119,7 @@ class Manifests(Adapter[Desired, Live]):
 
     def documents(self, rendered: Any) -> Sequence[Object]:
         return normalize(rendered)
+
+
+def _own_state(adapter: Manifests) -> dict[str, Any]:
+    return {name: value for name, value in vars(adapter).items() if name not in vars(Manifests())}

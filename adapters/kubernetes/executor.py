@@ -1,17 +1,19 @@
 """One step, as conditional requests. A precondition that fails means "look again", never "overwrite"."""
 
-from contextlib import suppress
-
 from adapters.kubernetes import takeover
-from adapters.kubernetes.hints import Hints, Unlisted
+from adapters.kubernetes.hints import Hints, Unlisted, readers_of
 from adapters.kubernetes.objects import claims, marks
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import drift, planner, recreation, refusals
-from adapters.kubernetes.planning.state import Amendment, Change
-from reconciler import ApiError, Conflict, Done, Kind, KindNotServed, Object, Outcome, Refused, Scope, Step, Unknown
+from adapters.kubernetes.planning.state import Amendment, Change, as_resource
+from reconciler import ApiError, Done, Kind, KindNotServed, Object, Outcome, Refused, Scope, Step, Unknown
 
 # An apply at this resourceVersion creates an object that is absent, and gets a 409 for one that exists.
 _CREATE_ONLY = "1"
+_GONE_AT_ONCE = {
+    *("ConfigMap", "Secret", "ServiceAccount", "Service", "Deployment.apps", "DaemonSet.apps"),
+    *(f"{kind}.rbac.authorization.k8s.io" for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")),
+}
 _CLAIM = "v1/PersistentVolumeClaim"
 
 
@@ -29,7 +31,7 @@ async def _execute(scope: Scope, step: Step) -> Outcome:
     identity = Identity.of(change.body)
     kind = await scope.reader.client.kind(f"{change.body['apiVersion']}/{change.body['kind']}")
     try:
-        refusal = await (
+        written = await (
             _alter(scope, kind, step, change, change.live) if change.live else _create(scope, kind, change)
         )
     except ApiError as error:
@@ -44,39 +46,41 @@ async def _execute(scope: Scope, step: Step) -> Outcome:
         Hints.of(scope).recreating.add(identity)
     else:
         Hints.of(scope).recreating.discard(identity)
-    return refusal or Done()
+    return written if isinstance(written, Refused) else _hand_back(scope, kind, step, change, written)
 
 
-async def _create(scope: Scope, kind: Kind, change: Change) -> Refused | None:
+def _hand_back(scope: Scope, kind: Kind, step: Step, change: Change, written: Object | None) -> Done:
+    """Only where it is certain what observing would find now."""
+    owner, identity = Marks.of(scope), Identity.of(change.body)
+    if written and owner.owns(written, identity) and owner.is_listed(written):
+        wrote = [as_resource(written, identity, step.component, owner)]
+    elif (
+        step.verb == planner.DELETE and identity.kind in _GONE_AT_ONCE and not change.body["metadata"].get("finalizers")
+    ):
+        wrote = []
+    else:
+        return Done()
+    scope.reader.wrote(kind, kind.key(identity.namespace, identity.name), written)
+    return Done(wrote=wrote, affects=readers_of(scope, identity))
+
+
+async def _create(scope: Scope, kind: Kind, change: Change) -> Object | Refused:
     body, identity = change.body, Identity.of(change.body)
     suspects = Hints.of(scope).losing_labels
     fault = identity in suspects and refusals.stripped_labels(body, await scope.reader.client.apply(body, dry_run=True))
     if not fault:
-        result = await _apply_new(scope, body)
+        result = await _apply(scope, body, {"resourceVersion": _CREATE_ONLY})
         if fault := refusals.stripped_labels(body, result):
             await scope.reader.client.delete(kind, identity.name, identity.namespace, uid=_uid(result))
     if fault:
         suspects.add(identity)
         return Refused(f"cannot create {body['kind']} {identity.name}: {fault}")
     suspects.discard(identity)
-    return None
-
-
-async def _apply_new(scope: Scope, body: Object) -> Object:
-    """Data has an owner reference for just its first write, so that a create which lands after the owner has gone is
-    collected. An intent would do too, but a kill could then hold the owner's deletion for a whole settle window.
-    """
-    owner, conditions = Marks.of(scope), {"resourceVersion": _CREATE_ONLY}
-    if marks.is_kept(body) or owner.is_referenced_by(body) or not owner.can_be_referenced(Identity.of(body)):
-        return await _apply(scope, body, conditions)
-    result = await _apply(scope, body, conditions | {"ownerReferences": [*marks.references(body), owner.reference()]})
-    # If its controller has been quicker, the next plan removes the reference.
-    with suppress(Conflict):
-        return await _apply(scope, body, {"uid": _uid(result), **_unchanged(result)})
     return result
 
 
-async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Object) -> Refused | None:
+async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Object) -> Object | Refused | None:
+    """Returns the object, if it was applied."""
     match step.verb:
         case _ if isinstance(step.target.data, Amendment):
             fields = dict(step.target.data.patch)
@@ -90,27 +94,27 @@ async def _alter(scope: Scope, kind: Kind, step: Step, change: Change, live: Obj
         case planner.ADOPT:
             await _adopt(scope, kind, step.component, change, live)
         case _:
-            await _update(scope, kind, change, live)
+            return await _update(scope, kind, change, live)
     return None
 
 
-async def _update(scope: Scope, kind: Kind, change: Change, live: Object) -> None:
-    async def apply_over(live: Object) -> None:
+async def _update(scope: Scope, kind: Kind, change: Change, live: Object) -> Object:
+    async def apply_over(live: Object) -> Object:
         # Without the UID, an apply would bring back an object that has been deleted.
-        await _apply(scope, change.body, {"uid": _uid(live), **_unchanged(live)})
+        return await _apply(scope, change.body, {"uid": _uid(live), **_unchanged(live)})
 
     client = scope.reader.client
     if _may_have_left(Marks.of(scope), change.body, live):
-        await scope.owner.confirm()
+        await scope.confirm()
     if predecessors := set(marks.operators_of(live)) - {client.field_manager}:
         fields = takeover.from_operators(change.body, live, client.field_manager, predecessors)
         live = await _patch(scope, kind, live, {"managedFields": fields})
     try:
-        await apply_over(live)
+        return await apply_over(live)
     except ApiError as error:
         if (remedy := await takeover.remedy(client, error, change.body, live)) is None:
             raise
-        await apply_over(await _patch(scope, kind, live, {"managedFields": remedy}))
+        return await apply_over(await _patch(scope, kind, live, {"managedFields": remedy}))
 
 
 async def _apply(scope: Scope, body: Object, conditions: Object) -> Object:

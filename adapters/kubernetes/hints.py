@@ -1,4 +1,4 @@
-"""What the adapter remembers of one owner between passes. Losing any of it costs a request, and changes no outcome."""
+"""What the adapter remembers of one owner. Losing any of it costs a request, and changes no outcome."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -28,3 +28,9 @@ class Hints:
     def of(scope: Scope) -> "Hints":
         hints: Hints = scope.hints.get(Hints) or scope.hints.setdefault(Hints, Hints())
         return hints
+
+
+def readers_of(scope: Scope, source: Identity) -> set[str]:
+    """The components that have a workload which rolls for this ConfigMap or Secret, as far as this reconcile knows."""
+    readers: set[str] = scope.scratch.setdefault(source, set())
+    return readers

@@ -1,8 +1,9 @@
-"""Finding what owners have left in the cluster, for the `kept` command. It only reads."""
+"""Finding marked objects without their owner's journal: for the `kept` command, and where the journal was wiped."""
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -12,8 +13,8 @@ from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.pod_specs import at, each
 from adapters.kubernetes.planning import keeping
 from adapters.kubernetes.planning.keeping import VOLUME
-from adapters.kubernetes.planning.state import ANYWHERE, kind_of
-from reconciler import Client, Forbidden, Kind, KindName, KubeError, Leftover, Object, Resource
+from adapters.kubernetes.planning.state import ANYWHERE, journal_entry, kind_of
+from reconciler import Client, Forbidden, Kind, KindName, KubeError, Leftover, Object, Resource, Runtime
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
 _CRD = "CustomResourceDefinition.apiextensions.k8s.io"
@@ -39,6 +40,19 @@ async def leftovers(client: Client, namespace: str) -> tuple[list[Leftover], lis
         owner = marks.annotations(obj)[marks.OWNED_BY]
         found.append(Leftover(owner, resource, released=is_released, rank=_rank(obj)))
     return found, unseen
+
+
+async def entries_by_origin(runtime: Runtime, owner_kind: Kind, kinds: Iterable[str]) -> dict[str, set[str]]:
+    client, found = runtime.client, defaultdict[str, set[str]](set)
+    selector, prefix = f"{marks.OWNER_KIND}={marks.kind_label(owner_kind.name)}", f"{client.field_manager}:"
+    for kind in filter(None, [await client.discovery.find(KindName.parse(name)) for name in kinds]):
+        for namespace in runtime.settings.namespaces if kind.namespaced else [""]:
+            for obj in await _list(client, kind, namespace, selector):
+                annotations, home = marks.annotations(obj), obj["metadata"].get("namespace", "")
+                if (owner := annotations.get(marks.OWNED_BY, "")).startswith(prefix) and marks.ORIGIN in annotations:
+                    shard, remote = marks.labels(obj).get(marks.SHARD, ""), not home or f"/{home}/" not in owner
+                    found[annotations[marks.ORIGIN]].add(journal_entry(kind.name, shard, remote=remote))
+    return found
 
 
 async def obstacle(client: Client, leftover: Leftover) -> str:
@@ -85,10 +99,10 @@ async def _contents(client: Client, container: Identity) -> str:
     return f"it may hold objects of {unseen[0]}" if unseen else ""
 
 
-async def _list(client: Client, kind: Kind, namespace: str) -> list[Object]:
+async def _list(client: Client, kind: Kind, namespace: str, selector: str = "") -> list[Object]:
     """Only metadata, so that no Secret's data is fetched."""
     names = {"apiVersion": kind.name.api_version, "kind": kind.name.kind}
-    pages = client.pages(kind, namespace, {}, _METADATA_ONLY)
+    pages = client.pages(kind, namespace, {"labelSelector": selector}, _METADATA_ONLY)
     return [msgspec.json.decode(raw) | names async for page in pages for raw in page.items or ()]
 
 

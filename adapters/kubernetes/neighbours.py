@@ -68,7 +68,9 @@ async def _abandoned(
     if live and claim_set.template in claims.templates(live):
         return []
     place = journal_entry(_STATEFUL_SETS.name, owner.shard, remote=owner.is_remote(identity))
-    found = Resource(claim_set.component, CLAIM, "", namespace=identity.namespace, api_version="v1", place=place)
+    found = Resource(
+        claim_set.component, CLAIM, "", namespace=identity.namespace, api_version="v1", journal_entry=place
+    )
     return [replace(found, name=each["metadata"]["name"], data=each) for each in left]
 
 

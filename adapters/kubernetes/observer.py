@@ -42,7 +42,6 @@ async def observe(scope: Scope) -> Live:
         orphaned=_have_lost_references(objects, owner) if scope.owner.deleting else None,
         owner=owner,
         field_manager=manager,
-        ours=ours,
         foreign=foreign,
         neighbours=neighbours,
         notes=scope.notes,

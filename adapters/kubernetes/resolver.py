@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from adapters.kubernetes import takeover
-from adapters.kubernetes.hints import Hints, Unlisted
+from adapters.kubernetes.hints import Hints, Unlisted, readers_of
 from adapters.kubernetes.objects import claims, config_hash, marks
 from adapters.kubernetes.objects.manifest import Confined, kind_name, locate, normalize, stamp, with_live_state
 from adapters.kubernetes.objects.marks import Identity
@@ -14,6 +14,8 @@ from adapters.kubernetes.planning.refusals import is_about_immutability
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from adapters.kubernetes.schemas import Schemas
 from reconciler import ApiError, Kind, KindName, Object, Scope, TerminalError
+
+_LISTED = "listed"
 
 
 class Resolver:
@@ -55,6 +57,8 @@ class Resolver:
         generated = generate_once.keep_values(body, existing or restored, owner, self._scope.notes)
         uses = config_hash.uses(body, identity)
         sources = {use: None if use.reloaded else await self._config(use.source, siblings) for use in uses}
+        for use in uses:
+            readers_of(self._scope, use.source).add(self._component)
         config_hash.add_hash(body, sources, live)
         ran = run_once.note_for(body, owner)
         stamp(body, identity, self._component, owner)
@@ -67,7 +71,8 @@ class Resolver:
             body = claims.with_live_sizes(body, existing, may_recreate=recreation.is_allowed(body, existing))
 
         is_leaving = live is None or marks.is_terminating(live)
-        is_current = live is not None and marks.short_digest(live) == marks.short_digest(body)
+        is_inherited = bool(ran and live and owner.is_predecessors(live))
+        is_current = live is not None and marks.short_digest(live) == marks.short_digest(body) and not is_inherited
         has_run = bool(ran) and (ran in self._scope.notes or bool(live and is_current and run_once.has_succeeded(live)))
         if ran and not has_run:
             body = run_once.without_ttl(body)
@@ -75,6 +80,8 @@ class Resolver:
             difference = Difference.EXPIRED
         elif live is None:
             difference = Difference.VANISHED if self._has_vanished(identity, body) else Difference.ABSENT
+        elif is_inherited and not has_run:
+            difference = Difference.INHERITED
         elif has_run and is_current and run_once.has_ttl(body) and not run_once.has_ttl(live):
             difference = Difference.EXPIRING
         else:
@@ -137,9 +144,9 @@ class Resolver:
         return not await takeover.recreate_obstacle(self._client, body, live)
 
     def _has_vanished(self, identity: Identity, body: Object) -> bool:
-        key = (body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"])
-        return identity not in Hints.of(self._scope).recreating and any(
-            (each.get("kind"), each.get("namespace"), each.get("name")) == key
-            for component in self._scope.owner.status.get("components") or ()
-            for each in component.get("resources") or ()
-        )
+        if _LISTED not in self._scope.scratch:
+            self._scope.scratch[_LISTED] = {
+                (each.kind, each.namespace, each.name) for each in self._scope.last_resources
+            }
+        was_listed = (body["kind"], identity.namespace, identity.name) in self._scope.scratch[_LISTED]
+        return was_listed and identity not in Hints.of(self._scope).recreating

@@ -7,14 +7,14 @@ from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, Label
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.revisions import Revision
 from controllers.controlplane.served import Record
-from reconciler import Invalid, ReadContext, TerminalError
+from reconciler import Context, Invalid, TerminalError
 
 
 class NotPermitted(TerminalError):
     condition_reason = "NotPermitted"
 
 
-async def admit(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ReadContext) -> bool:
+async def admit(plane: ControlPlane, record: Record | None, catalog: Catalog, context: Context) -> bool:
     """Raises unless the ControlPlane may use the Blueprint. Returns whether it may have objects anywhere."""
     policy, name = catalog.policy, plane.metadata.namespace
     if policy.namespace_selector is None and not policy.allow_cluster_scope:

@@ -9,7 +9,7 @@ from controllers.controlplane import limits, revisions
 from controllers.controlplane.api import BLUEPRINT, REVISION, BlueprintPolicy
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.revisions import Content, Revision
-from reconciler import Object, ReadContext, ReconcileError
+from reconciler import Context, Object, ReconcileError
 
 
 class Edition(NamedTuple):
@@ -24,7 +24,7 @@ class Edition(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, blueprint: Object, context: ReadContext) -> None:
+    def __init__(self, blueprint: Object, context: Context) -> None:
         self._blueprint, self._context = blueprint, context
         self.name: str = blueprint["metadata"]["name"]
         self.policy = BlueprintPolicy.model_validate(blueprint["spec"])

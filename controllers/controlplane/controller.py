@@ -10,7 +10,6 @@ from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.rendering import Rendering
 from controllers.controlplane.served import Record
 from reconciler import (
-    ComponentsContext,
     ComponentSet,
     Context,
     Controller,
@@ -48,7 +47,7 @@ class _Choice(NamedTuple):
 
 
 @control_planes.components
-async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> ComponentSet[ControlPlane]:
+async def from_blueprint(plane: ControlPlane, context: Context) -> ComponentSet[ControlPlane]:
     # A Blueprint's status changes with every ControlPlane's, and must not wake all the others.
     blueprint = await context.get(BLUEPRINT, plane.spec.blueprint, status=False)
     if blueprint is None:
@@ -89,7 +88,7 @@ async def from_blueprint(plane: ControlPlane, context: ComponentsContext) -> Com
     )
 
 
-async def _choose(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ComponentsContext) -> _Choice:
+async def _choose(plane: ControlPlane, record: Record | None, catalog: Catalog, context: Context) -> _Choice:
     if plane.spec.revision:
         return _Choice(await access.pinned(plane.spec.revision, record, catalog))
     due, ran = await _due(plane, record, catalog, context), served.present(record)
@@ -119,7 +118,7 @@ async def _choose(plane: ControlPlane, record: Record | None, catalog: Catalog, 
     return _Choice(present, objection)
 
 
-async def _due(plane: ControlPlane, record: Record | None, catalog: Catalog, context: ComponentsContext) -> Edition:
+async def _due(plane: ControlPlane, record: Record | None, catalog: Catalog, context: Context) -> Edition:
     if not catalog.policy.rollout:
         return await catalog.latest()
     # A plan for an edit shows what the rollout would come to.

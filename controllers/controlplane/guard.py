@@ -16,7 +16,7 @@ from controllers.controlplane.losses import Loss, describe, losses
 from controllers.controlplane.outlines import Outliner
 from controllers.controlplane.revisions import Revision
 from controllers.controlplane.served import Record
-from reconciler import ComponentsContext, Context, KindName, ReconcileError, TerminalError, Waiting
+from reconciler import Context, KindName, ReconcileError, TerminalError, Waiting
 
 CONDITION = "WaitingForApproval"
 
@@ -31,7 +31,7 @@ async def objection(
     present: Edition | None,
     due: Edition,
     catalog: Catalog,
-    context: ComponentsContext,
+    context: Context,
 ) -> ReconcileError | None:
     """Why it must stay on its `present` revision, which is None if that is unknown or gone."""
     status = plane.status or ControlPlaneStatus()
@@ -68,7 +68,7 @@ async def objection(
     return WaitingForApproval(f"{due} {describe(found)}; {_remedy(due, catalog, context)}")
 
 
-def _remedy(due: Edition, catalog: Catalog, context: ComponentsContext) -> str:
+def _remedy(due: Edition, catalog: Catalog, context: Context) -> str:
     if catalog.announced or context.preview:
         return f"approve it with `reconciler rollout approve blueprint/{catalog.name}`"
     # No process serves the Blueprint, so its edits get no numbers.

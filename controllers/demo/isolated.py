@@ -15,7 +15,7 @@ from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.rendering import Rendering
 from controllers.nodepool import api as pools_api
 from controllers.nodepool.controller import machines, observe_options
-from reconciler import Component, Controller, Operator, ReadContext, Runtime, TerminalError
+from reconciler import Component, Context, Controller, Operator, Runtime, TerminalError
 
 GROUP_VARIABLE = "RECONCILER_DEMO_GROUP"
 EC2_VARIABLE = "RECONCILER_DEMO_EC2"
@@ -47,14 +47,14 @@ def build_operator(group: str) -> Operator:
     planes = Controller(ControlPlane, adapter=Manifests())
 
     @planes.components
-    async def from_blueprint(plane: ControlPlane, context: ReadContext) -> list[Component]:
+    async def from_blueprint(plane: ControlPlane, context: Context) -> list[Component]:
         blueprint = await context.get(str(Blueprint.definition.kind.name), plane.spec.blueprint)
         if blueprint is None:
             raise TerminalError(f"there is no Blueprint named {plane.spec.blueprint}")
         return Rendering(CompiledBlueprint(Blueprint.model_validate(blueprint).spec), plane).components()
 
     pools = Controller(NodePool, adapter=_SimulatedMachines(NodePool.definition.kind, observe_options))
-    pools.component()(machines.function)
+    pools.component()(machines.render.function)
     return Operator("reconciler-demo", planes, Controller(Blueprint), pools)
 
 

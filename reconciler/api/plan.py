@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from reconciler.api.conditions import Verdict
+from reconciler.api.notes import Note
+from reconciler.api.result import Result
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +19,7 @@ class Resource:
     _: KW_ONLY
     namespace: str = ""
     api_version: str = ""
-    place: str = ""
+    journal_entry: str = ""
     """What the journal must hold for `observe` to find this again. By default, the kind."""
     digest: str = field(default="", compare=False)
     """A short digest of what was applied to it or, for a step's target, of what is to be.
@@ -34,9 +35,9 @@ class Resource:
     data: Any = field(default=None, repr=False, compare=False)
     """The adapter's own form of it. This is what render functions get from their context."""
 
-    @property
-    def journal_entry(self) -> str:
-        return self.place or self.kind
+    def __post_init__(self) -> None:
+        if not self.journal_entry:
+            object.__setattr__(self, "journal_entry", self.kind)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
@@ -109,6 +110,9 @@ class Intent:
     """When it was last sent, not counting sends that were refused."""
     result: Mapping[str, Any] | None = None
     """What `Done` returned, once a send has been answered. An answered intent is not sent again."""
+    namespace: str | None = None
+    journal_entry: str | None = None
+    """Releases before 0.3.0 stored neither of these two."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,11 +138,9 @@ class Plan:
     seen: Collection[str] = ()
     """The tokens of intents whose resources have all been observed."""
     recheck_after: float | None = None
-    conditions: Mapping[str, Verdict | None] = field(default_factory=dict)
-    """Further conditions for the owner."""
-    status: Mapping[str, Any] = field(default_factory=dict)
-    """Further fields for the owner's status, as JSON."""
-    notes: Collection[str] = ()
+    result: Result = field(default_factory=Result)
+    """Further conditions for the owner, and fields for its status, as JSON."""
+    notes: Collection[Note | str] = ()
     """Short facts that could not be observed again, such as that a Job has run. Leave one out to have it dropped.
 
     They are journalled before any step of this plan runs, and come back in `Scope.notes`.
@@ -146,9 +148,9 @@ class Plan:
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warning Events for the owner, by reason."""
     immediate: Collection[str] = ()
-    """Components that are ready, or gone, as soon as their steps are done, and whose steps depend on no other resource.
+    """Components that can be planned by themselves, and whose steps change neither the notes nor the result.
 
-    A chain of these is worked through with no look in between.
+    If their steps hand back what they wrote, `plan` is next called with only these, and with only their resources.
     """
 
 
@@ -156,6 +158,11 @@ class Plan:
 class Done:
     result: Mapping[str, Any] = field(default_factory=dict)
     """For a step with an intent: JSON to keep on it, such as the ids that came back."""
+    _: KW_ONLY
+    wrote: Sequence[Resource] | None = None
+    """The target as `observe` would find it now, or nothing if it is gone. With None, everything is observed again."""
+    affects: Collection[str] = ()
+    """Other components whose steps may differ because of this write."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,9 @@ from reconciler.api.plan import Step
 from reconciler.api.settings import Settings
 from reconciler.cli.inputs import namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
-from reconciler.controller.operator import BaseOperator
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
+from reconciler.operator import Operator
 
 
 class _Adoption(NamedTuple):
@@ -24,7 +24,7 @@ class _Adoption(NamedTuple):
     """As `plan` would give it, if all of them were marked."""
 
 
-def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
+def adopt_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
     definitions = [controller.owner.definition for controller in operator.controllers]
 
     def adopt(
@@ -72,9 +72,7 @@ def adopt_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...
     return with_flags_of(hooks, adopt)
 
 
-async def _adoption(
-    operator: BaseOperator, settings: Settings, kind: Kind, namespace: str | None, name: str
-) -> _Adoption:
+async def _adoption(operator: Operator, settings: Settings, kind: Kind, namespace: str | None, name: str) -> _Adoption:
     from reconciler.cli.plan_report import plan_report
     from reconciler.preview.previewer import Previewer
 
@@ -91,7 +89,7 @@ async def _adoption(
                 marked[KindName.of(live).unversioned, ObjectKey(target.namespace, target.name)] = live
         controller = next(each for each in previewer.controllers if each.kind == kind)
         report = plan_report([], await previewer.preview([(controller, preview.owner.object)], marked), [])
-    unknown = [f"{each.name}: {each.unknown}" for each in preview.decision.components if each.unknown]
+    unknown = [f"{each.name}: {each.unknown}" for each in preview.components if each.unknown]
     errors = [f"not all that it wants is known, so run this again later: {each}" for each in preview.errors or unknown]
     return _Adoption(preview.adoptions, [preview.redactor.mask(each) for each in errors], report)
 

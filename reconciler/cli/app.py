@@ -15,13 +15,13 @@ from reconciler.cli.plan import plan_command
 from reconciler.cli.render import render_command
 from reconciler.cli.run import run_command
 from reconciler.cli.status import status_command
-from reconciler.controller.operator import BaseOperator
+from reconciler.operator import Operator
 
 # typer exports no name for it, and which package defines it depends on typer's version.
 _UsageError = cast("type[typer.BadParameter]", typer.BadParameter.__base__)
 
 
-def build_app(operator: BaseOperator, run_options: Sequence[Hook], install_options: Sequence[Hook]) -> typer.Typer:
+def build_app(operator: Operator, run_options: Sequence[Hook], install_options: Sequence[Hook]) -> typer.Typer:
     kinds = ", ".join(controller.owner.definition.kind.plural for controller in operator.controllers)
     # Rich tracebacks show local variables, and those can hold credentials.
     app = typer.Typer(

@@ -11,7 +11,7 @@ import typer
 from reconciler.api.resource import Definition
 from reconciler.kube.files import FileError, read_manifests
 from reconciler.kube.kinds import Kind, Object, check_name, check_namespace
-from reconciler.runtime.process.logs import configure_logs
+from reconciler.process.logs import configure_logs
 
 
 def _checked_namespace(name: str | None) -> str | None:

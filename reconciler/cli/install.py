@@ -13,7 +13,6 @@ import anyio
 import typer
 
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
-from reconciler.controller.operator import BaseOperator
 from reconciler.install import installer
 from reconciler.install.crds import gather_crds
 from reconciler.install.handover import DEFAULT_SUFFIX
@@ -25,7 +24,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.files import to_yaml
 from reconciler.kube.kinds import DNS_LABEL
-from reconciler.runtime.process.leases import installed_namespace
+from reconciler.operator import Operator
+from reconciler.process.leases import installed_namespace
 
 _TIMEOUT = 300.0
 
@@ -48,7 +48,7 @@ def _namespace_option(help: str) -> Any:
 _Timeout = Annotated[float, duration_option("How long all the waits may take together.")]
 
 
-def add_install_commands(app: typer.Typer, operator: BaseOperator, hooks: Sequence[Hook]) -> None:
+def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[Hook]) -> None:
     home, local_image = f"{operator.name}-system", f"{operator.name}:dev"
 
     def describe(

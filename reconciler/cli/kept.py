@@ -10,12 +10,13 @@ import typer
 from reconciler.api.settings import Settings
 from reconciler.cli.inputs import TextOrJson, namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Kubeconfig, KubeContext
-from reconciler.components.adapter import Adapter, Leftover
-from reconciler.controller.controller import registered
-from reconciler.controller.operator import BaseOperator
+from reconciler.controller import program_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KindNotServed
 from reconciler.kube.kinds import Kind, ObjectKey
+from reconciler.loop.adapter import Adapter
+from reconciler.loop.previews import Leftover
+from reconciler.operator import Operator
 
 _MOST_NAMED = 5
 
@@ -32,7 +33,7 @@ class _Kept(NamedTuple):
         return f"{self.kind.name.kind} {self.key}"
 
 
-def kept_command(operator: BaseOperator) -> Callable[..., None]:
+def kept_command(operator: Operator) -> Callable[..., None]:
     definitions = [controller.owner.definition for controller in operator.controllers]
 
     def kept(
@@ -81,13 +82,13 @@ def kept_command(operator: BaseOperator) -> Callable[..., None]:
     return kept
 
 
-async def _find(operator: BaseOperator, client: Client, namespace: str) -> tuple[list[_Kept], list[str]]:
+async def _find(operator: Operator, client: Client, namespace: str) -> tuple[list[_Kept], list[str]]:
     """What this operator's owners have released, and what is left of those that are gone."""
     kinds = {
         f"{operator.name + ':' if each.existing else ''}{each.kind.name.unversioned}": each.kind
         for each in (controller.owner.definition for controller in operator.controllers)
     }
-    adapters = {name: one for each in operator.controllers for name, one in registered(each).adapters.items()}
+    adapters = {name: one for each in operator.controllers for name, one in program_of(each).adapters.items()}
     found, unseen, exists = [], list[str](), dict[str, bool]()
     for adapter in adapters.values():
         leftovers, hidden = await adapter.leftovers(client, namespace)

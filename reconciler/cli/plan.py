@@ -12,14 +12,14 @@ from reconciler.api.settings import Settings
 from reconciler.cli.failures import MENDABLE, first_of
 from reconciler.cli.inputs import Files, ShowLogs, TextOrJson, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
-from reconciler.controller.operator import BaseOperator
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Object
+from reconciler.operator import Operator
 
 _EXIT_CODES = {"same": 0, "differs": 1, "error": 2}
 
 
-def plan_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
+def plan_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
     def plan(
         *,
         filenames: Files,
@@ -66,7 +66,7 @@ def plan_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[...,
 
 
 async def _report(
-    operator: BaseOperator, settings: Settings, manifests: Sequence[Object], namespace: str | None, field_manager: str
+    operator: Operator, settings: Settings, manifests: Sequence[Object], namespace: str | None, field_manager: str
 ) -> Object:
     from reconciler.cli.plan_report import plan_report
     from reconciler.preview.previewer import Previewer

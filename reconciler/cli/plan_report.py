@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from reconciler.api.plan import Resource, Step
-from reconciler.components.adapter import Effect
-from reconciler.components.order import ComponentState
-from reconciler.components.snapshot import Action
 from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.loop.previews import Effect
+from reconciler.loop.schedule import ComponentState
+from reconciler.loop.snapshot import Action
 from reconciler.preview.differences import Difference, masked, masked_differences
 from reconciler.preview.old_values import lines_of, without_unexplained
 from reconciler.preview.previewer import Preview
@@ -41,7 +41,7 @@ def timing(preview: Preview, component: ComponentState, action: Action) -> tuple
         return "paused", "the owner is paused"
     if preview.held_by:
         return "waiting", preview.held_by
-    if action in preview.decision.allowed:
+    if action in preview.allowed:
         return "now", ""
     if action.step.prunes and component.withheld:
         return "withheld", component.withheld
@@ -57,7 +57,7 @@ def timing(preview: Preview, component: ComponentState, action: Action) -> tuple
 
 def _owner(preview: Preview) -> Object:
     mask, steps, errors = preview.redactor.mask, [], list(preview.errors)
-    for component in preview.decision.components:
+    for component in preview.components:
         for action in sorted(component.outstanding, key=lambda each: (each.step.prunes, each.step.stage)):
             effect = preview.effects.get(action.key, Effect())
             steps.append(_step(preview, action.step, effect, *timing(preview, component, action)))
@@ -113,7 +113,7 @@ def _accounted_for(preview: Preview, target: Resource, after: Object, fields: li
         component, resource = found
         actions = [
             action
-            for each in baseline.decision.components
+            for each in baseline.components
             for action in each.outstanding
             if _is_same(action.step.target, target)
         ]
@@ -134,7 +134,7 @@ def _accounted_for(preview: Preview, target: Resource, after: Object, fields: li
 
 
 def _find(preview: Preview, target: Resource) -> tuple[ComponentState, Resource] | None:
-    held = ((component, each) for component in preview.decision.components for each in component.resources)
+    held = ((component, each) for component in preview.components for each in component.resources)
     return next(((component, each) for component, each in held if _is_same(each, target)), None)
 
 

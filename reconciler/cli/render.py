@@ -9,12 +9,12 @@ import typer
 
 from reconciler.cli.inputs import Files, ShowLogs, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, call_hooks, with_flags_of
-from reconciler.controller.operator import BaseOperator
-from reconciler.controller.reconciler import Reconciler
+from reconciler.controller import program_of
 from reconciler.kube.files import FileError, to_yaml
+from reconciler.operator import Operator
 
 
-def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
+def render_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
     def render(
         *,
         filenames: Files,
@@ -37,7 +37,10 @@ def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
 
         set_logging(show_logs)
         call_hooks(hooks, extra)
-        controllers, manifests = [Reconciler(each) for each in operator.controllers], read_files(filenames, namespace)
+        controllers, manifests = (
+            [program_of(each).check() for each in operator.controllers],
+            read_files(filenames, namespace),
+        )
         renderings = anyio.run(render_all, controllers, manifests, namespace or "default")
         sections = []
         for each in renderings:
@@ -54,7 +57,7 @@ def render_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
         # Part of the objects would look like all of them to whatever reads the output.
         if any(each.errors for each in renderings):
             raise typer.Exit(1)
-        kinds = [each.kind for each in controllers if each.registered.default_adapter or each.registered.components]
+        kinds = [each.kind for each in controllers if each.default_adapter or each.components]
         if not any(each.dependencies or each.owner.kind in kinds for each in renderings):
             wanted = " or ".join(str(kind.name) for kind in kinds) or "kind with components"
             raise FileError(f"there is nothing to render: the files hold no {wanted}")

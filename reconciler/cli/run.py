@@ -9,12 +9,12 @@ import typer
 
 from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
-from reconciler.controller.operator import BaseOperator
-from reconciler.runtime.process import memory
-from reconciler.runtime.process.logs import LogFormat, LogLevel, configure_logs
+from reconciler.operator import Operator
+from reconciler.process import memory
+from reconciler.process.logs import LogFormat, LogLevel, configure_logs
 
 
-def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
+def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
     """The command, with each hook's parameters as further flags."""
 
     def run(
@@ -85,7 +85,7 @@ def run_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., 
     return with_flags_of(hooks, run)
 
 
-async def _until_signalled(operator: BaseOperator, settings: Settings) -> None:
+async def _until_signalled(operator: Operator, settings: Settings) -> None:
     """The first signal lets the passes under way finish. The second does not wait."""
     stop = anyio.Event()
 

@@ -10,9 +10,9 @@ from reconciler.api.errors import ReconcileError
 from reconciler.api.settings import Settings
 from reconciler.cli.inputs import ShowLogs, TextOrJson, namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
-from reconciler.controller.operator import BaseOperator
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.operator import Operator
 
 if TYPE_CHECKING:
     from reconciler.preview.previewer import Previewer
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _INTERVAL = 2.0
 
 
-def status_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..., None]:
+def status_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
     definitions = [controller.owner.definition for controller in operator.controllers]
 
     def complete(incomplete: str) -> list[str]:
@@ -62,7 +62,7 @@ def status_command(operator: BaseOperator, hooks: Sequence[Hook]) -> Callable[..
 
 
 async def _follow(
-    operator: BaseOperator,
+    operator: Operator,
     settings: Settings,
     kind: Kind,
     namespace: str | None,

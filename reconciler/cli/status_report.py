@@ -3,17 +3,17 @@
 from reconciler.api.conditions import INVALID_SPEC, READY, RECONCILIATION_ERROR
 from reconciler.api.plan import Resource
 from reconciler.cli.plan_report import reference, timing
-from reconciler.components.adapter import Description
-from reconciler.components.order import ComponentState
-from reconciler.components.status import rollout, summarize
 from reconciler.kube.kinds import Object
+from reconciler.loop.previews import Description
+from reconciler.loop.schedule import ComponentState
+from reconciler.loop.status import rollout, summarize
 from reconciler.preview.previewer import Preview
 
 _FAILED = (RECONCILIATION_ERROR, INVALID_SPEC)
 
 
 def status_report(preview: Preview) -> Object:
-    components = [_component(preview, component) for component in preview.decision.components]
+    components = [_component(preview, component) for component in preview.components]
     reported = _reported(preview)
     state, message = _overall(preview, components, reported)
     return {

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.api.resource import Column, CustomResource, OwnerModel
-from reconciler.controller.controller import Controller, registered
-from reconciler.controller.operator import BaseOperator
+from reconciler.controller import Controller, crds_of, hooks_of
 from reconciler.install.guard import guarded
 from reconciler.install.schema import structural_schema
 from reconciler.install.session import Session, describe, refuse
@@ -16,6 +15,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
 from reconciler.kube.files import FileError, locate_manifests
 from reconciler.kube.kinds import KindName, Object
+from reconciler.operator import Operator
 from reconciler.webhooks.configurations import Endpoint
 
 _CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
@@ -40,7 +40,7 @@ def crd_for(owner: type[CustomResource], *, reconciled: bool = True) -> Object:
 
 
 def _crd_of(controller: Controller[Any], endpoint: Endpoint) -> Object:
-    crd, hooks = crd_for(controller.owner), registered(controller).hooks
+    crd, hooks = crd_for(controller.owner), hooks_of(controller)
     status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
     for each in hooks.versions:
         version = _version(each.model)
@@ -90,11 +90,11 @@ def _version(owner: type[OwnerModel], *, reconciled: bool = True) -> Object:
     }
 
 
-def gather_crds(operator: BaseOperator, paths: Sequence[Path] = (), namespace: str = "") -> list[Object]:
+def gather_crds(operator: Operator, paths: Sequence[Path] = (), namespace: str = "") -> list[Object]:
     """The operator's own CRDs, then those in `paths`. One that is given twice counts once, unless the two differ."""
     endpoint = Endpoint(operator.name, namespace or f"{operator.name}-system")
     own = [_crd_of(each, endpoint) for each in operator.controllers if not each.owner.definition.existing]
-    own += (crd_for(kind, reconciled=False) for each in operator.controllers for kind in registered(each).crds)
+    own += (crd_for(kind, reconciled=False) for each in operator.controllers for kind in crds_of(each))
     found = {crd["metadata"]["name"]: (guarded(crd, operator.name), "the operator's own") for crd in own}
     for path in paths:
         if not (located := locate_manifests(path)):

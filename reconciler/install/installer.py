@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 
 from reconciler.api.rbac import Rule
-from reconciler.controller.operator import hooks_of
 from reconciler.install.carry_over import Carried, carry_over, flag_value, settings_of
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
@@ -25,7 +24,8 @@ from reconciler.install.session import InstallError, Session, describe, refuse
 from reconciler.kube.errors import ApiError, Forbidden, KindNotServed, NotFound
 from reconciler.kube.kinds import Object
 from reconciler.kube.version import why_unsupported
-from reconciler.runtime.process.leases import NAME_LABEL, installed_namespace
+from reconciler.operator import served_hooks
+from reconciler.process.leases import NAME_LABEL, installed_namespace
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, object_name
 
 _MOST_LISTED = 50
@@ -74,7 +74,7 @@ async def install(
             if live and live["metadata"].get("deletionTimestamp"):
                 await _release(session, live)
             await session.apply(manifest)
-        if not hooks_of(installation.operator) and not session.dry_run:
+        if not served_hooks(installation.operator) and not session.dry_run:
             await _remove_webhooks(session, installation)
         if wait and not session.dry_run:
             deployment = resources[-1]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from reconciler.controller.operator import BaseOperator
 from reconciler.kube.kinds import Object
+from reconciler.operator import Operator
 
 
 class InstallScope(StrEnum):
@@ -71,7 +71,7 @@ class Carry:
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
-    operator: BaseOperator
+    operator: Operator
     crds: Sequence[Object]
     """The operator's own, and any further ones."""
     namespace: str

@@ -4,10 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from reconciler.api.errors import TerminalError
 from reconciler.api.rbac import Rule
-from reconciler.components.journal import ANNOTATION, Journal
-from reconciler.controller.operator import BaseOperator
 from reconciler.install.crds import crd_for
 from reconciler.install.options import Installation
 from reconciler.install.rbac import allows
@@ -15,13 +12,15 @@ from reconciler.install.session import InstallError, Session, describe
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, KindName, Object, guess_plural
-from reconciler.runtime.owner import Serving
+from reconciler.loop.journal import readable_copies
+from reconciler.loop.owner import Serving
+from reconciler.operator import Operator
 
 # Releasing a kept object is a patch, and a write that lost a race is followed by a get.
 _PRUNING = ("get", "list", "watch", "patch", "delete")
 
 
-async def list_owners(session: Session, operator: BaseOperator) -> list[Object]:
+async def list_owners(session: Session, operator: Operator) -> list[Object]:
     owners = []
     for controller in operator.controllers:
         if (definition := controller.owner.definition).existing:
@@ -88,16 +87,9 @@ async def rules_for_pruning(
 
 
 def _journalled(owner: Object) -> set[KindName]:
-    # On someone else's kind, the annotation's name starts with the operator's.
-    annotations = (
-        value for name, value in owner["metadata"].get("annotations", {}).items() if name.endswith(ANNOTATION)
-    )
     names = set()
-    # One at a time, so that a copy which cannot be read does not hide the other.
-    for copies in (*((each, None) for each in annotations), (None, owner.get("status", {}).get("journal"))):
-        with suppress(TerminalError):
-            for entry in set().union(*Journal.read(*copies).kinds.values()):
-                # An outside adapter's entries are not Kubernetes kinds.
-                with suppress(ValueError):
-                    names.add(KindName.parse(re.split("[#@]", entry)[0])._replace(version=""))
+    for _, entry in (each for journal in readable_copies(owner) for each in journal.entries):
+        # An outside adapter's entries are not Kubernetes kinds.
+        with suppress(ValueError):
+            names.add(KindName.parse(re.split("[#@]", entry)[0])._replace(version=""))
     return names

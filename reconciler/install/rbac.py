@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from reconciler.api.rbac import READ, Rule
 from reconciler.api.resource import OwnerModel
-from reconciler.controller.operator import BaseOperator, hooks_of
 from reconciler.install.handover import CLUSTER_API, SINGLETON
 from reconciler.install.options import Installation, InstallScope
 from reconciler.install.schema import structural_schema
 from reconciler.kube.kinds import KindName, Object, guess_plural
-from reconciler.runtime.process.leases import NAME_LABEL
+from reconciler.operator import Operator, served_hooks
+from reconciler.process.leases import NAME_LABEL
 from reconciler.webhooks.configurations import object_name
 
 _GROUP = "rbac.authorization.k8s.io"
@@ -52,14 +52,14 @@ def allows(rules: Iterable[Object], group: str, resource: str, verb: str) -> boo
     )
 
 
-def operator_role(operator: BaseOperator, further: Iterable[Rule] = ()) -> Object:
+def operator_role(operator: Operator, further: Iterable[Rule] = ()) -> Object:
     rules = [*(rule for controller in operator.controllers for rule in controller.rules()), *further]
     # A process that is started by hand finds the installed operator's Lease by this binding.
     granted = [*policy_rules(rules), _by_name(_GROUP, "clusterrolebindings", [operator.name], ["get"])]
     return head(f"{_GROUP}/v1/ClusterRole", operator.name, operator.name) | {"rules": granted}
 
 
-def roles_and_bindings(operator: BaseOperator, namespace: str, further: Iterable[Rule] = ()) -> list[Object]:
+def roles_and_bindings(operator: Operator, namespace: str, further: Iterable[Rule] = ()) -> list[Object]:
     name = operator.name
     # It has no `rules`: the aggregation controller owns those, and an empty list would wipe them on every install.
     extensions = head(f"{_GROUP}/v1/ClusterRole", f"{name}-extensions", name) | {
@@ -72,7 +72,7 @@ def roles_and_bindings(operator: BaseOperator, namespace: str, further: Iterable
     return [each for role in roles for each in (role, binding(role, name, namespace))]
 
 
-def user_roles(operator: BaseOperator) -> list[Object]:
+def user_roles(operator: Operator) -> list[Object]:
     """The built-in roles get to read. Writing spends the operator's rights, so it is opt-in."""
     roles = []
     for owner in (each.owner for each in operator.controllers if each.owner.definition.user_roles):
@@ -98,9 +98,9 @@ def _may_hold_secrets(owner: type[OwnerModel]) -> bool:
     return is_free_form or '"format": "password"' in json.dumps(owner.model_json_schema())
 
 
-def webhook_roles(operator: BaseOperator, namespace: str) -> list[Object]:
+def webhook_roles(operator: Operator, namespace: str) -> list[Object]:
     """Every right is on one object, by name."""
-    name, crds = object_name(operator.name), [each.resource for each in hooks_of(operator) if each.versions]
+    name, crds = object_name(operator.name), [each.resource for each in served_hooks(operator) if each.versions]
     rules = [*_on_configurations(operator.name, (*_APPLY, "delete")), _by_name(_GROUP, "clusterroles", [name], ["get"])]
     if crds:
         rules.append(_by_name("apiextensions.k8s.io", "customresourcedefinitions", crds, ["get", "patch"]))

@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterable
 
 from reconciler.api.rbac import Rule
-from reconciler.controller.operator import hooks_of, manifests_of
 from reconciler.install.guard import guard, guarded
 from reconciler.install.options import Installation, InstallOptions
 from reconciler.install.rbac import head, roles_and_bindings, user_roles, webhook_roles
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object
-from reconciler.runtime.process.leases import NAME_LABEL
-from reconciler.runtime.process.term import SHUTDOWN_SECONDS
+from reconciler.operator import manifests_of, served_hooks
+from reconciler.process.leases import NAME_LABEL
+from reconciler.process.term import SHUTDOWN_SECONDS
 from reconciler.webhooks import configurations
 
 CONTAINER = "operator"
@@ -50,7 +50,7 @@ def resources_for(installation: Installation, further_rules: Iterable[Rule] = ()
         *(_labelled(each, name) for each in further),
         *roles_and_bindings(installation.operator, namespace, further_rules),
         *user_roles(installation.operator),
-        *(webhook_resources(installation, selector) if hooks_of(installation.operator) else ()),
+        *(webhook_resources(installation, selector) if served_hooks(installation.operator) else ()),
         head("policy/v1/PodDisruptionBudget", name, name, namespace) | {"spec": budget},
         deployment,
     ]
@@ -109,7 +109,7 @@ def _pod(installation: Installation, selector: Object) -> Object:
 
 
 def _container(installation: Installation) -> Object:
-    has_webhooks, settings = bool(hooks_of(installation.operator)), container_settings(installation.options)
+    has_webhooks, settings = bool(served_hooks(installation.operator)), container_settings(installation.options)
     args = [
         "run",
         f"--leader-election-namespace={installation.namespace}",

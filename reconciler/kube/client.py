@@ -14,6 +14,7 @@ from reconciler.kube.errors import KindNotServed, NotFound, TooManyRequests, exp
 from reconciler.kube.items import Item, decode
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, check_name
 from reconciler.kube.nesting import tolerant
+from reconciler.kube.redaction import notice
 
 PAGE_SIZE = 500
 _THROTTLED_ATTEMPTS = 4
@@ -76,7 +77,7 @@ class Client:
         """The object, or None if the server says that this object does not exist."""
         kind = await self.kind(kind)
         item = await self.get_item(kind, name, namespace)
-        return decode(item.raw, kind) if item else None
+        return notice(decode(item.raw, kind)) if item else None
 
     async def get_item(self, kind: Kind, name: str, namespace: str = "") -> Item | None:
         check_name(name)
@@ -91,7 +92,7 @@ class Client:
         """Every match, from all namespaces if none is given. `selector` is on labels and `fields` on fields."""
         kind = await self.kind(kind)
         pages = self.pages(kind, namespace, {"labelSelector": selector, "fieldSelector": fields})
-        return [decode(bytes(raw), kind) async for page in pages for raw in page.items or ()]
+        return [notice(decode(bytes(raw), kind)) async for page in pages for raw in page.items or ()]
 
     async def pages(
         self, kind: Kind, namespace: str, query: Mapping[str, str], headers: Mapping[str, str] | None = None
@@ -199,13 +200,14 @@ class Client:
         query = {"fieldManager": self.field_manager, "fieldValidation": "Ignore", **(query or {})}
         if dry_run:
             query["dryRun"] = "All"
+        notice(body | {"kind": kind.name.kind} if kind.name.kind == "Secret" else {})
         encoded, headers = encode(body), _content_type(content_type)
         item = await self._request(
             Item.parse, verb, method, kind, key, subresource, query=query, body=encoded, headers=headers
         )
         if self.observer and not dry_run and subresource in ("", "status"):
             self.observer.written(kind, item)
-        return decode(item.raw, kind)
+        return notice(decode(item.raw, kind))
 
     async def _request(
         self,

@@ -12,20 +12,24 @@ from pydantic import BaseModel, RootModel
 from reconciler.api.errors import ReconcileError
 from reconciler.api.plan import Intent, Observation, Outcome, Plan, Refused, Resource, Step
 from reconciler.api.settings import Settings
-from reconciler.components.adapter import Adapter, Scope
-from reconciler.components.journal import Journal
-from reconciler.components.snapshot import Lookups
-from reconciler.components.status import TASKS
-from reconciler.controller.reconciler import Reconciler
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.reader import Reader
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, guess_plural
+from reconciler.kube.redaction import Redactor
 from reconciler.kube.selectors import Selector
+from reconciler.loop.adapter import Adapter, Scope
+from reconciler.loop.journal import Journal
+from reconciler.loop.loop import Loop
+from reconciler.loop.memory import Memory
+from reconciler.loop.owner import Owner
+from reconciler.loop.program import Program
+from reconciler.loop.reconcile import Reconcile
+from reconciler.loop.snapshot import take_snapshot
+from reconciler.loop.tasks import Task
 from reconciler.preview.readonly import Overlay
 from reconciler.runtime.metrics import Metrics
-from reconciler.runtime.owner import Owner
-from reconciler.runtime.passes import Pass, Runtime
-from reconciler.runtime.redaction import Redactor
+from reconciler.runtime.runtime import Runtime
+from reconciler.runtime.store import Store
 
 _NO_CACHE = cast(Cache, None)
 _NO_UID = "00000000-0000-0000-0000-000000000000"
@@ -45,7 +49,7 @@ class Rendering:
     """What was read, and is not in the files."""
 
 
-async def render_all(controllers: Sequence[Reconciler], manifests: Sequence[Object], namespace: str) -> list[Rendering]:
+async def render_all(controllers: Sequence[Program], manifests: Sequence[Object], namespace: str) -> list[Rendering]:
     objects, by_kind = (
         as_stored(controllers, manifests, namespace),
         {each.kind.name.unversioned: each for each in controllers},
@@ -54,7 +58,7 @@ async def render_all(controllers: Sequence[Reconciler], manifests: Sequence[Obje
     return [await render_one(each, obj, objects) for each, obj in owners if each.serving("").selects(obj)]
 
 
-def as_stored(controllers: Sequence[Reconciler], manifests: Sequence[Object], namespace: str) -> Overlay:
+def as_stored(controllers: Sequence[Program], manifests: Sequence[Object], namespace: str) -> Overlay:
     """`namespace` is for the owners that name none. The last of two namesakes counts."""
     by_kind = {each.kind.name.unversioned: each for each in controllers}
     objects = {}
@@ -72,31 +76,35 @@ def as_stored(controllers: Sequence[Reconciler], manifests: Sequence[Object], na
 
 
 async def render_one(
-    controller: Reconciler, obj: Object, objects: Overlay, observed: Sequence[Resource] = ()
+    controller: Program, obj: Object, objects: Overlay, observed: Sequence[Resource] = ()
 ) -> Rendering:
     """`observed` are the owner's own resources."""
-    owner, reader = Owner(_NO_CACHE, controller.kind, obj, serving=controller.serving("")), _FileReader(objects)
-    current = Pass(Runtime(Settings(), _NO_CACHE, Metrics(), lambda: None, preview=True), owner, reader, {})
-    rendering = Rendering(owner, current.redactor, missed=reader.missed)
+    reader, runtime = _FileReader(objects), Runtime(Settings(), _NO_CACHE, Metrics(), lambda: None, preview=True)
+    loop = Loop(controller, "", controller.kind, runtime, cast(Store, None))
+    # A file may have been exported from a cluster, but is rendered as if it were new.
+    reconcile = Reconcile.of(loop, Memory(obj["metadata"]["uid"], reader), obj)
+    reconcile.journal, reconcile.owner.deleting = Journal(), False
+    reconcile.adapters = {name: _Printer(adapter, observed) for name, adapter in controller.adapters.items()}
+    owner = reconcile.owner
+    rendering = Rendering(owner, reconcile.redactor, missed=reader.missed)
     try:
-        parsed = controller.parse(obj)
+        reconcile.read_spec()
         written = {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")}
         # The model of someone else's kind has only the fields that are read.
-        if not owner.serving.existing and (unknown := list(_unknown_fields(written, parsed, ""))):
+        if not owner.serving.existing and (unknown := list(_unknown_fields(written, reconcile.model, ""))):
             raise ReconcileError("; ".join(f"{path.removeprefix('.')}: there is no such field" for path in unknown))
-        components, _ = await controller.components(current, parsed)
+        components = await reconcile.components()
     except Exception as error:
-        rendering.errors.append(current.explain(error))
+        rendering.errors.append(reconcile.explain(error))
         rendering.failures[""] = error
         return rendering
-    printers = {name: _Printer(adapter, observed) for name, adapter in controller.adapters.items()}
-    snapshot = await Lookups(current, Journal(), printers).snapshot(components, parsed)
+    snapshot = await take_snapshot(reconcile, components)
     rendering.dependencies = snapshot.dependencies
-    for name, adapter, fault, failure in snapshot.components:
+    for name, adapter, fault, failure in snapshot.rendered.values():
         if failure:
             rendering.errors.append(f"{name}: {fault}")
             rendering.failures[name] = failure
-        elif adapter != TASKS:
+        elif not isinstance(snapshot.components[name], Task):
             rendering.documents[name] = snapshot.desired[adapter][name]
     return rendering
 

@@ -3,7 +3,7 @@
 Guarantees: the steps come from the operator's own loop, planners and order. `execute`, `watch`, tasks, timers, daemons,
 and `reconcile` and `finalize` functions are never called.
 Assumptions: an adapter's other methods, and render functions, have no side effects.
-Caveats: this is the operator's first round. What later rounds add is known only as far as adapters foresee it.
+Caveats: this is the operator's first plan. What its later plans add is known only as far as adapters foresee it.
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -15,29 +15,34 @@ import anyio
 
 from reconciler.api.plan import Plan, Refused, Resource, Step
 from reconciler.api.settings import Settings
-from reconciler.components.adapter import Adapter, Description, Effect
-from reconciler.components.claim import check_operator
-from reconciler.components.component import Component
-from reconciler.components.loop import Loop
-from reconciler.components.order import Attempt, Decision, decide
-from reconciler.components.snapshot import EVERYWHERE, ActionKey, RenderedComponent, Snapshot
-from reconciler.controller.operator import BaseOperator
-from reconciler.controller.reconciler import Reconciler
+from reconciler.controller import program_of
 from reconciler.kube.kinds import Kind, Object, ObjectKey
+from reconciler.kube.redaction import Redactor
+from reconciler.loop.loop import Loop
+from reconciler.loop.memory import Memory
+from reconciler.loop.owner import StoredOwner
+from reconciler.loop.previews import Description, Effect
+from reconciler.loop.program import Arranged, Program
+from reconciler.loop.reconcile import Reconcile
+from reconciler.loop.schedule import Attempt, ComponentState, Schedule
+from reconciler.loop.snapshot import EVERYWHERE, Action, ActionKey, Rendered, Snapshot, take_snapshot
+from reconciler.loop.writer import check_operator
+from reconciler.operator import Operator
 from reconciler.preview.readonly import DirectReader, Overlay, read_only_runtime
-from reconciler.runtime.owner import Owner
-from reconciler.runtime.passes import Pass, Runtime
-from reconciler.runtime.redaction import Redactor
+from reconciler.runtime.boundary import Boundary
+from reconciler.runtime.runtime import Runtime
+from reconciler.runtime.store import ClusterStore
 
 _MOST_REPLANS = 2
 
 
 @dataclass(frozen=True)
 class Preview:
-    owner: Owner
+    owner: StoredOwner
     redactor: Redactor
     has_reconcile_function: bool
-    decision: Decision = field(default_factory=lambda: Decision([], [], []))
+    components: Sequence[ComponentState] = ()
+    allowed: Sequence[Action] = ()
     errors: Sequence[str] = ()
     """Those that are not one component's."""
     paused: bool = False
@@ -54,25 +59,26 @@ class Preview:
 
 
 class Previewer:
-    def __init__(self, runtime: Runtime, controllers: Sequence[Reconciler], stack: AsyncExitStack) -> None:
+    def __init__(self, runtime: Runtime, controllers: Sequence[Program], stack: AsyncExitStack) -> None:
         self.runtime = runtime
         self.controllers = controllers
         self._stack = stack
-        self._connected: set[Reconciler] = set()
-        self._hints: dict[str, dict[Any, Any]] = {}
+        self._loops: dict[Program, Loop] = {}
+        self._hints: dict[str, dict[str, dict[Any, Any]]] = {}
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, operator: BaseOperator, settings: Settings) -> AsyncIterator[Self]:
-        controllers = [Reconciler(controller) for controller in operator.controllers]
+    async def open(cls, operator: Operator, settings: Settings) -> AsyncIterator[Self]:
+        controllers = [program_of(controller).check() for controller in operator.controllers]
         async with read_only_runtime(settings, operator.name) as runtime, AsyncExitStack() as stack:
             yield cls(runtime, controllers, stack)
 
-    async def preview(self, owners: Sequence[tuple[Reconciler, Object]], overlay: Overlay) -> list[Preview]:
+    async def preview(self, owners: Sequence[tuple[Program, Object]], overlay: Overlay) -> list[Preview]:
         """Call this from the task that opened the previewer, since it connects adapters as they are needed."""
-        for controller in {controller for controller, _ in owners} - self._connected:
-            await self._stack.enter_async_context(controller.connect(self.runtime))
-            self._connected.add(controller)
+        for program in {program for program, _ in owners} - self._loops.keys():
+            name, store = self.runtime.client.field_manager, ClusterStore(self.runtime.cache)
+            self._loops[program] = Loop(program, name, program.kind, self.runtime, store)
+            await self._stack.enter_async_context(self._loops[program].connected())
         previews: dict[int, Preview] = {}
         pending = iter(enumerate(owners))
 
@@ -95,7 +101,7 @@ class Previewer:
         controller = next(each for each in self.controllers if each.kind == kind)
         return (await self.preview([(controller, obj)], {}))[0] if obj else None
 
-    async def _baseline(self, controller: Reconciler, preview: Preview, overlay: Overlay) -> Preview | None:
+    async def _baseline(self, controller: Program, preview: Preview, overlay: Overlay) -> Preview | None:
         """It shares the redactor, which so learns the secrets that the files stop using."""
         key = preview.owner.key
         if (controller.kind.name.unversioned, key) in overlay:
@@ -104,75 +110,88 @@ class Previewer:
             live = preview.owner.object if preview.used_overlay else None
         return await self._one(controller, live, {}, preview.redactor) if live else None
 
-    async def _one(self, controller: Reconciler, obj: Object, overlay: Overlay, redactor: Redactor) -> Preview:
-        serving, timeout = controller.serving(self.runtime.client.field_manager), self.runtime.settings.pass_timeout
-        owner = Owner(self.runtime.cache, controller.kind, obj, serving=serving)
-        reader = DirectReader(self.runtime.cache, owner.key.namespace, overlay)
-        current = Pass(self.runtime, owner, reader, self._hints.setdefault(owner.uid, {}), redactor=redactor)
-        blank = Preview(owner, current.redactor, "reconcile" in controller.registered.functions)
-        preview = replace(blank, errors=[f"the pass took over {timeout:g}s"])
+    async def _one(self, controller: Program, obj: Object, overlay: Overlay, redactor: Redactor) -> Preview:
+        metadata, timeout = obj["metadata"], self.runtime.settings.pass_timeout
+        reader = DirectReader(self.runtime.cache, metadata.get("namespace", ""), overlay)
+        memory = Memory(metadata["uid"], reader, hints=self._hints.setdefault(metadata["uid"], {}))
+        reconcile = Reconcile.of(self._loops[controller], memory, obj, redactor)
+        blank = Preview(reconcile.owner, redactor, "reconcile" in controller.functions)
+        preview = replace(blank, errors=[f"the reconcile took over {timeout:g}s"])
         with anyio.move_on_after(timeout):
             try:
-                preview = await _Rehearsal(current, controller.adapters).preview(controller, blank)
+                preview = await _rehearse(reconcile, blank)
             except Exception as error:
-                preview = replace(blank, errors=[current.explain(error)])
+                preview = replace(blank, errors=[reconcile.explain(error)])
         reader.close()
         return replace(preview, used_overlay=reader.used_overlay)
 
 
-class _Rehearsal(Loop):
-    def __init__(self, current: Pass, adapters: Mapping[str, Adapter[Any, Any]]) -> None:
-        super().__init__(current, adapters)
-        self._effects: dict[ActionKey, Effect] = {}
-        self._replans = 0
+async def _rehearse(reconcile: Reconcile, blank: Preview) -> Preview:
+    await check_operator(reconcile)
+    components: Arranged = []
+    errors, effects = [], dict[ActionKey, Effect]()
+    try:
+        if not reconcile.owner.deleting:
+            reconcile.read_spec()
+            components = await reconcile.components()
+        elif reconcile.owner.has_finalizer:
+            reconcile.read_leniently()
+            components = reconcile.loop.program.on_delete
+    except Exception as error:
+        errors.append(reconcile.explain(error))
+        snapshot = _with_nothing_rendered(await take_snapshot(reconcile), errors[0])
+    else:
+        for _ in range(_MOST_REPLANS + 1):
+            snapshot = await take_snapshot(reconcile, components)
+            effects, wants_replan = await _rehearse_steps(reconcile, snapshot)
+            if not wants_replan:
+                break
 
-    async def preview(self, controller: Reconciler, blank: Preview) -> Preview:
-        await check_operator(self.lookups)
-        owner, components, paused, errors = None, list[tuple[Component, str]](), False, []
+    schedule = Schedule(snapshot, reconcile.journal, reconcile.tried)
+    told = [error for component in schedule.components for error in component.errors]
+    descriptions, later, adoptions = dict[Resource, Description](), list[Step](), list[Step]()
+    for name, observed in snapshot.observed.items():
+        adapter, desired = reconcile.adapters[name], snapshot.desired[name]
+        errors += (each for each in dict.fromkeys(observed.unknown.values()) if each not in told)
+        if EVERYWHERE not in observed.unknown:
+            with Boundary(reconcile.redactor):
+                descriptions |= adapter.describe(desired, observed)
+                later += adapter.foresee(desired, observed, snapshot.plans[name])
+                adoptions += adapter.adoptions(desired, observed)
+    return replace(
+        blank,
+        components=schedule.components,
+        allowed=schedule.allowed,
+        errors=errors,
+        paused=reconcile.paused,
+        held_by=reconcile.computed.held_by,
+        blind=any(EVERYWHERE in each.unknown for each in snapshot.observed.values()),
+        effects=effects,
+        later=later,
+        descriptions=descriptions,
+        adoptions=adoptions,
+    )
+
+
+async def _rehearse_steps(reconcile: Reconcile, snapshot: Snapshot) -> tuple[dict[ActionKey, Effect], bool]:
+    """Also returns whether an adapter has asked for a new plan."""
+    effects, wants_replan = {}, False
+    reconcile.tried.clear()
+    for action in snapshot.actions:
         try:
-            if not self.current.owner.deleting:
-                owner = controller.parse(self.current.owner.object)
-                paused = bool(controller.pause(owner))
-                components, computed = await controller.components(self.current, owner)
-                blank = replace(blank, held_by=computed.held_by)
-            elif self.current.owner.has_finalizer:
-                owner, components = controller.parse_leniently(self.current.owner.object), controller.on_delete()
+            with Boundary(reconcile.redactor):
+                result = await reconcile.adapters[action.adapter].rehearse(reconcile.scope(action.adapter), action.step)
         except Exception as error:
-            errors.append(self.current.explain(error))
-            snapshot = _with_nothing_rendered(await self.lookups.snapshot((), None), errors[0])
-            decision = decide(snapshot, self.journal, {})
+            result = Refused(f"cannot try to {action.step}: {reconcile.explain(error)}")
+        if isinstance(result, Refused):
+            reconcile.tried[action.key], wants_replan = Attempt.of(action.step, result), wants_replan or result.replan
         else:
-            snapshot, decision = await self.run(components, owner)
-
-        told = [error for component in decision.components for error in component.errors]
-        descriptions, later, adoptions = dict[Resource, Description](), list[Step](), list[Step]()
-        for name, observed in snapshot.observed.items():
-            errors += (each for each in dict.fromkeys(observed.unknown.values()) if each not in told)
-            if EVERYWHERE not in observed.unknown:
-                descriptions |= self.adapters[name].describe(snapshot.desired[name], observed)
-                later += self.adapters[name].foresee(snapshot.desired[name], observed, snapshot.plans[name])
-                adoptions += self.adapters[name].adoptions(snapshot.desired[name], observed)
-        blind = any(EVERYWHERE in each.unknown for each in snapshot.observed.values())
-        preview = replace(blank, decision=decision, errors=errors, paused=paused, blind=blind)
-        return replace(preview, effects=self._effects, later=later, descriptions=descriptions, adoptions=adoptions)
-
-    async def act(self, snapshot: Snapshot) -> Decision | None:
-        self.tried, self._effects, replan = {}, {}, False
-        for action in snapshot.actions:
-            try:
-                result = await self.adapters[action.adapter].rehearse(self.lookups.scope(action.adapter), action.step)
-            except Exception as error:
-                result = Refused(f"cannot try to {action.step}: {self.current.explain(error)}")
-            if isinstance(result, Refused):
-                self.tried[action.key], replan = Attempt.of(action.step, result), replan or result.replan
-            else:
-                self._effects[action.key] = result
-        self._replans += replan
-        return None if replan and self._replans <= _MOST_REPLANS else decide(snapshot, self.journal, self.tried)
+            effects[action.key] = result
+    return effects, wants_replan
 
 
 def _with_nothing_rendered(snapshot: Snapshot, error: str) -> Snapshot:
     """With no components the plan is a teardown, and the operator would not go that far."""
     found = {(each.component, name) for name, observed in snapshot.observed.items() for each in observed.resources}
-    unknown = [RenderedComponent(component, adapter, error) for component, adapter in sorted(found)]
-    return replace(snapshot, components=unknown, plans=dict.fromkeys(snapshot.plans, Plan()))
+    unknown = {component: Rendered(component, adapter, error) for component, adapter in sorted(found)}
+    return replace(snapshot, rendered=unknown, plans=dict.fromkeys(snapshot.plans, Plan()))

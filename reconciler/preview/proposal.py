@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from reconciler.components.journal import ANNOTATION
-from reconciler.controller.reconciler import Reconciler
 from reconciler.kube.client import Client, encode
 from reconciler.kube.errors import ApiError, ConfigurationError, Forbidden, KindNotServed
 from reconciler.kube.kinds import Kind, Object, ObjectKey, check_name
+from reconciler.kube.redaction import Redactor
+from reconciler.loop.journal import ANNOTATION
+from reconciler.loop.program import Program
 from reconciler.preview.differences import differences
 from reconciler.preview.previewer import Preview, Previewer
-from reconciler.runtime.redaction import Redactor
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # The rest of an exported object's metadata is the server's.
@@ -87,11 +87,11 @@ async def preview_all(previewer: Previewer, proposed: Sequence[Proposed]) -> tup
     return previews[: len(named)] + concerned, warnings
 
 
-def _may_read(controller: Reconciler, kind: Kind, controllers: Sequence[Reconciler]) -> bool:
+def _may_read(controller: Program, kind: Kind, controllers: Sequence[Program]) -> bool:
     """Permissions tell, and spare a look at EC2 for a Blueprint. If no controller states any, each might read it."""
 
-    def granted(each: Reconciler) -> bool:
-        rules = each.registered.stated_rules
+    def granted(each: Program) -> bool:
+        rules = each.stated_rules
         return any(rule.group in ("*", kind.name.group) and rule.resource in ("*", kind.plural) for rule in rules)
 
     rendering = [each for each in controllers if each.adapters]

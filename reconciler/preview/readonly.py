@@ -14,7 +14,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.kinds import Kind, Object, ObjectKey
 from reconciler.kube.selectors import Selector
 from reconciler.runtime.metrics import Metrics
-from reconciler.runtime.passes import Runtime
+from reconciler.runtime.runtime import Runtime
 
 Overlay = Mapping[tuple[str, ObjectKey], Object]
 """Objects to be read in place of the cluster's, by unversioned kind and key."""

@@ -1,1 +1,1 @@
-"""The plain loop and the process around it: work queue, workers, leader election, health, metrics."""
+"""What the controllers of one process share: the clock, the store, Events, metrics, and the way into authors' code."""

@@ -52,7 +52,7 @@ class QueueMetrics:
         self.longest: Gauge = one(metrics.gauge, "longest_running_processor_seconds", "Age of the oldest pass.")
 
 
-class PassMetrics:
+class ReconcileMetrics:
     def __init__(self, metrics: Metrics, controller: str) -> None:
         def one(make: Any, name: str, help: str) -> Any:
             return make(name, help, ["controller"]).labels(controller)

@@ -8,9 +8,9 @@ from typing import Any
 from reconciler.api.errors import ReconcileError, Waiting
 from reconciler.api.plan import Resource
 from reconciler.api.resource import OwnerModel
-from reconciler.controller.controller import Controller
-from reconciler.controller.reconciler import Reconciler
+from reconciler.controller import Controller, program_of
 from reconciler.kube.kinds import Object
+from reconciler.loop.program import Program
 from reconciler.preview.offline import as_stored, render_one
 
 
@@ -25,12 +25,10 @@ def render(
     """
     # A thread of its own, since the test may be running an event loop already.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, _render(Reconciler(controller), owner, list(existing))).result()
+        return thread.submit(asyncio.run, _render(program_of(controller).check(), owner, list(existing))).result()
 
 
-async def _render(
-    controller: Reconciler, owner: OwnerModel | Object, existing: list[Object]
-) -> dict[str, list[Object]]:
+async def _render(controller: Program, owner: OwnerModel | Object, existing: list[Object]) -> dict[str, list[Object]]:
     kind = controller.kind.name
     fields = owner.model_dump(mode="json", exclude_unset=True) if isinstance(owner, OwnerModel) else owner
     if not (fields.get("metadata") or {}).get("name"):

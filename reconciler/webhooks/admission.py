@@ -6,7 +6,6 @@ Caveats: a function that raises at an old fault does not get to its later checks
 """
 
 import base64
-import inspect
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,10 +25,10 @@ from reconciler.api.resource import OwnerModel, leniently
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.kinds import Object
+from reconciler.kube.redaction import Redactor
 from reconciler.kube.selectors import Selector
-from reconciler.runtime.callback import Callback
-from reconciler.runtime.owner import without_marks
-from reconciler.runtime.redaction import Redactor
+from reconciler.loop.owner import without_marks
+from reconciler.runtime.boundary import Boundary, Escaped, Function
 from reconciler.webhooks.hooks import AdmissionContext, Hooks
 from reconciler.webhooks.ratcheting import is_untouched
 from reconciler.webhooks.rehearsal import broken_rules
@@ -75,7 +74,7 @@ class Review:
     async def answer(self, *, mutating: bool) -> Object:
         """The review's `response`."""
         try:
-            with anyio.move_on_after(SECONDS) as deadline:
+            with anyio.move_on_after(SECONDS) as deadline, Boundary(self._redactor):
                 response = await (self._mutate() if mutating else self._validate())
             if deadline.cancelled_caught:
                 response = _refusal(504, f"{self._running} took over {SECONDS:g}s")
@@ -83,8 +82,9 @@ class Review:
             response = _refusal(422 if isinstance(error, Invalid) else 400, str(error))
         except Exception as error:
             log.error("a webhook failed", exception=self._redactor.mask("".join(traceback.format_exception(error))))
+            cause = error.__cause__ if isinstance(error, Escaped) else error
             # Its text could hold anything that the operator knows, and goes to someone who may know less.
-            response = _refusal(500, f"{self._running} failed with {type(error).__name__}; see the operator's log")
+            response = _refusal(500, f"{self._running} failed with {type(cause).__name__}; see the operator's log")
         if "status" in response:
             response["status"]["message"] = self._redactor.mask(response["status"]["message"])
         warnings = [" ".join(self._redactor.mask(str(each)).split()) for each in dict.fromkeys(self._warnings)]
@@ -167,18 +167,7 @@ class Review:
 
     async def _call(self, function: Callable[..., Any], owner: OwnerModel, context: AdmissionContext[Any]) -> Any:
         self._running = f"the function {getattr(function, '__name__', '')}".strip()
-        arguments = (owner, context) if Callback(function).takes_context else (owner,)
-        if inspect.isasyncgenfunction(function):
-            return [each async for each in function(*arguments)]
-        if inspect.iscoroutinefunction(function):
-            return await function(*arguments)
-
-        def plain() -> Any:
-            return list(result) if inspect.isgenerator(result := function(*arguments)) else result
-
-        # A limiter of its own, so that functions which hang leave threads for the other requests and for passes.
-        result = await anyio.to_thread.run_sync(plain, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
-        return await result if inspect.isawaitable(result) else result
+        return await Function(function)(owner, context, self._redactor)
 
     async def _look_behind_scale(self) -> None:
         request = self._request
@@ -192,7 +181,7 @@ class Review:
 
     def _context(self) -> AdmissionContext[Any]:
         old, user = self._parsed(self._old) if self._old else None, self._request.user_info
-        private = self._client, self._request.namespace, self._redactor, self._warnings
+        private = self._client, self._request.namespace, self._warnings
         return AdmissionContext(old, user.username, user.groups, *private)
 
     def _for_model(self, obj: Object) -> Object:

@@ -13,7 +13,6 @@ from reconciler.api.resource import OwnerModel
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
 from reconciler.kube.kinds import Kind, Object
-from reconciler.runtime.redaction import Redactor
 
 _OwnerT = TypeVar("_OwnerT", bound=OwnerModel, default=Any)
 # Inside `AdmissionContext`, Python 3.14 takes `list` in an annotation for the method.
@@ -62,7 +61,6 @@ class AdmissionContext(Generic[_OwnerT]):
     groups: Sequence[str]
     _client: Client
     _namespace: str
-    _redactor: Redactor
     _warnings: _Texts
 
     def warn(self, text: str) -> None:
@@ -75,7 +73,6 @@ class AdmissionContext(Generic[_OwnerT]):
             obj = await self._client.get(kind, name, self._namespace if namespace is None else namespace)
         except KindNotServed:
             return None
-        self._redactor.notice(obj or {})
         return obj
 
     async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:
@@ -85,6 +82,4 @@ class AdmissionContext(Generic[_OwnerT]):
             objects = await self._client.list(kind, "" if namespace == "*" else namespace, selector=selector)
         except KindNotServed:
             return []
-        for obj in objects:
-            self._redactor.notice(obj)
         return objects

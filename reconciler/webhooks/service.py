@@ -14,8 +14,8 @@ from reconciler.api.settings import Settings
 from reconciler.kube.backoff import Backoff
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, ConfigurationError, Conflict, KubeError, Unreachable
-from reconciler.runtime.process.endpoints import split_address
-from reconciler.runtime.process.term import Term
+from reconciler.process.endpoints import split_address
+from reconciler.process.term import Term
 from reconciler.webhooks import configurations
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, Endpoint
 from reconciler.webhooks.hooks import Hooks

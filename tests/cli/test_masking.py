@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
+from reconciler.kube.redaction import Redactor
 from reconciler.preview.differences import Difference, masked, masked_differences
 from reconciler.preview.old_values import lines_of, without_unexplained
-from reconciler.runtime.redaction import Redactor
 from tests.fixtures.widgets import config_map
 
 

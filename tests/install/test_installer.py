@@ -2,10 +2,10 @@ import anyio
 import pytest
 
 from reconciler import InstallOptions, KubeError, Settings
-from reconciler.components.journal import ANNOTATION
 from reconciler.install.options import Carry
 from reconciler.install.rbac import allows
 from reconciler.install.session import InstallError
+from reconciler.loop.journal import ANNOTATION
 from reconciler.testing import HoldReply, Respond
 from tests.cli.invoking import invoke
 from tests.fixtures.widgets import config_map
@@ -169,6 +169,9 @@ async def test_a_kind_that_left_the_code_can_be_pruned_until_it_leaves_the_journ
     async def has_no_secret():
         return not await has_secret()
 
+    async def is_gone():
+        return not await bench.admin.get(f"{bench.name}.example.com/v1/Site", "a", namespace)
+
     async def verbs(resource):
         rules = (await bench.admin.get(CLUSTER_ROLE, bench.name))["rules"]
         return {
@@ -184,6 +187,7 @@ async def test_a_kind_that_left_the_code_can_be_pruned_until_it_leaves_the_journ
     await run_until(["v1/ConfigMap"], has_no_secret)
 
     await bench.admin.delete(f"{bench.name}.example.com/v1/Site", "a", namespace)
+    await run_until(["v1/ConfigMap"], is_gone)
     await bench.install(kinds=["v1/ConfigMap"])
     assert await verbs("secrets") == set()
 

@@ -1,5 +1,7 @@
 """Owners of kinds that someone else defines, and owners that stop matching a selector."""
 
+import json
+
 import anyio
 import pytest
 
@@ -164,3 +166,34 @@ async def test_an_owner_that_loses_every_label_is_still_torn_down(world, while_d
     async with world.operator(copier()):
         await world.exists(SECRET, "source", unmarked)
     assert await world.get(CONFIG_MAP, "keys") is None
+
+
+@pytest.mark.parametrize("labels", [WANTED, {}], ids=["still matching", "no longer matching"])
+@pytest.mark.parametrize("is_up", [True, False], ids=["operator up", "operator down"])
+async def test_an_owner_that_is_replaced_whole_leaks_nothing(world, labels, is_up):
+    controller = Controller(Secret, adapter=Manifests(CONFIG_MAP), selector="example.com/copy")
+    controller.component(name="copy")(
+        lambda secret: [config_map(world.namespace, namespace="default")] * len(secret.data)
+    )
+
+    async def replace():
+        replacement = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source", "labels": labels}}
+        arguments = ("replace", "-n", world.namespace, "-f", "-")
+        await anyio.to_thread.run_sync(lambda: world.cluster.kubectl(*arguments, stdin=json.dumps(replacement)))
+
+    async def copy():
+        return await world.client.get(CONFIG_MAP, world.namespace, "default")
+
+    async def is_gone():
+        return not await copy()
+
+    await label(world, WANTED)
+    async with world.operator(controller):
+        await eventually(copy)
+        if is_up:
+            await replace()
+            await eventually(is_gone)
+    if not is_up:
+        await replace()
+        async with world.operator(controller):
+            await eventually(is_gone)

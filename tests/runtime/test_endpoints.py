@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.kube.errors import ConfigurationError
-from reconciler.runtime.process.endpoints import serve
+from reconciler.process.endpoints import serve
 
 
 @pytest.mark.parametrize("address", ["8080", "127.0.0.1:", "127.0.0.1:http", "127.0.0.1:70000"])

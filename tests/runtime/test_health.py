@@ -4,7 +4,7 @@ import aiohttp
 import anyio
 import pytest
 
-from reconciler.runtime.process import health
+from reconciler.process import health
 from reconciler.testing import DropRequest, Respond
 from tests.fixtures.widgets import bare, config_map, manifest, part, spelled_out
 from tests.world import eventually, free_port

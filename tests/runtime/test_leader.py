@@ -7,9 +7,9 @@ import pytest
 from reconciler import Client, ObjectKey, Operator, Rule, Settings
 from reconciler.install.rbac import binding, operator_role
 from reconciler.kube.errors import ConfigurationError
-from reconciler.runtime.process import leader
-from reconciler.runtime.process.leader import Election, LeadershipLost
-from reconciler.runtime.process.leases import LeaseFinder
+from reconciler.process import leader
+from reconciler.process.leader import Election, LeadershipLost
+from reconciler.process.leases import LeaseFinder
 from reconciler.testing import DropRequest, FaultProxy, HoldRequest
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
 from tests.world import eventually

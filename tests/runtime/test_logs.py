@@ -4,7 +4,7 @@ import sys
 
 PROGRAM = """
 import logging, structlog
-from reconciler.runtime.process.logs import configure_logs
+from reconciler.process.logs import configure_logs
 configure_logs("json", "info")
 structlog.contextvars.bind_contextvars(owner="a/b")
 structlog.get_logger().debug("hidden")

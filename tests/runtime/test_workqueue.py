@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from reconciler.process.workqueue import BACKLOG_TURN, RETRY, Schedule, WorkQueue
 from reconciler.runtime.metrics import Metrics, QueueMetrics
-from reconciler.runtime.workqueue import BACKLOG_TURN, RETRY, Schedule, WorkQueue
 
 KEYS = st.integers(0, 7)
 

@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr
 from reconciler import Controller, CustomResource, Model
 from reconciler.api import conversion
 from reconciler.api.merging import carry_over, differing, restore
-from reconciler.controller.reconciler import Reconciler
+from reconciler.controller import program_of
 from reconciler.webhooks.certificates import Certificates, Timing, advance
 from reconciler.webhooks.ratcheting import is_untouched
 
@@ -76,7 +76,7 @@ sites.version(OldSite, up=up, down=down)
 sites.version(
     OldestSite, up=lambda old: {"hosts": [old.spec.host]}, down=lambda new: OldestSpec(host=new.spec.hosts[0])
 )
-convert = Reconciler(sites).converter.convert
+convert = program_of(sites).check().converter.convert
 
 WORDS, NUMBERS = st.sampled_from(["", "a", "b", "c.d"]), st.integers(0, 130)
 PORTS = st.lists(st.fixed_dictionaries({"name": WORDS}, optional={"number": NUMBERS, "protocol": WORDS}), max_size=3)

@@ -131,14 +131,14 @@ class _Builder:
         owner_tags = self._observed.owner_tags
         request = requests.launch_request(self._pool, self._refs, owner_tags, launch, secure_defaults=secure_defaults)
         name = name or f"{launch.host or launch.subnet.id}#{next(self._numbers)}"
-        target = Resource(COMPONENT, INSTANCES, name, place=self._observed.place, data=request)
+        target = Resource(COMPONENT, INSTANCES, name, journal_entry=self._observed.place, data=request)
         reason = f"the pool needs {launch.size} more"
         return Step(LAUNCH, target, reason, intent=requests.launch_parameters(self._pool, launch, request))
 
     def allocate(self, zone: str, name: str = "") -> Step:
         request = requests.allocate_request(self._pool, self._observed.owner_tags, zone)
         name = name or f"{zone}#{next(self._numbers)}"
-        target = Resource(COMPONENT, HOST, name, place=self._observed.place, data=request)
+        target = Resource(COMPONENT, HOST, name, journal_entry=self._observed.place, data=request)
         # Stage 1 runs after launches, so that a failing launch is noticed before more hosts are bought.
         parameters = requests.allocate_parameters(request)
         return Step(ALLOCATE, target, "no host has room", stage=1, intent=parameters, event="HostAllocated")

@@ -35,7 +35,9 @@ def plan_marks(observed: ObservedPool, staying: Sequence[Member], wanted: NodeMa
     keys, digest = managed_keys(wanted), requests.digest((wanted.labels, sorted(wanted.taints)))
     for node in (each.node for each in staying if each.node):
         if node.managed != keys or merged(node, wanted) != node.marks:
-            target = Resource(COMPONENT, "Node", node.name, place=observed.place, digest=digest, data=(node, wanted))
+            target = Resource(
+                COMPONENT, "Node", node.name, journal_entry=observed.place, digest=digest, data=(node, wanted)
+            )
             # With an Event, the engine notices a step that keeps being undone. A new Node's first step needs none.
             event = "NodeLabelled" if node.managed else ""
             yield Step(LABEL, target, "its labels or taints differ from the spec", event=event)

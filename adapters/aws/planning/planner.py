@@ -15,7 +15,7 @@ from adapters.aws.planning.retagging import plan_keeping, plan_retagging
 from adapters.aws.planning.retirement import retiring_hosts, with_retirements
 from adapters.aws.planning.room import with_room_checked
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ResolvedPool
-from reconciler import Intent, Plan, Readiness, Verdict
+from reconciler import Intent, Plan, Readiness, Result, Verdict
 
 _REQUEUE_CHANGING = 2.0
 _REQUEUE_STUCK = 15.0
@@ -26,7 +26,10 @@ def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence
     """With `desired` None, this plans the teardown."""
     if observed.unknown:
         denied = {VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, observed.denied)} if observed.denied else {}
-        return Plan(conditions=denied, readiness={COMPONENT: Readiness(error=next(iter(observed.unknown.values())))})
+        return Plan(
+            result=Result(conditions=denied),
+            readiness={COMPONENT: Readiness(error=next(iter(observed.unknown.values())))},
+        )
     pending = read_pending(intents, observed)
     if observed.keep:
         return _let_go(observed, pending)
@@ -51,7 +54,7 @@ def _hold_back(observed: ObservedPool) -> Plan:
     message = conditions.in_other_cluster(observed)
     return Plan(
         readiness={COMPONENT: Readiness(error=message)},
-        conditions={VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, message)},
+        result=Result(conditions={VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, message)}),
         recheck_after=_REQUEUE_STUCK,
     )
 
@@ -69,7 +72,7 @@ def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCrea
         readiness={COMPONENT: Readiness(rolling_out=message) if observed.deleted else Readiness(error=message)},
         seen=pending.seen,
         recheck_after=_REQUEUE_CHANGING if observed.deleted else _REQUEUE_STUCK,
-        conditions={VALIDATION_SUCCEEDED: error} if error.holds is False else {},
+        result=Result(conditions={VALIDATION_SUCCEEDED: error} if error.holds is False else {}),
         # No instance could register meanwhile, so each gets its whole timeout afterwards.
         notes=notes.without_nodeless(observed),
     )
@@ -154,15 +157,17 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
         readiness={COMPONENT: conditions.readiness(pool, members, validation, degraded, removals)},
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),
-        conditions={name: each for name, each in verdicts.items() if each}
-        | conditions.notices(desired, observed, members),
         notes=noted,
-        status={
-            "replicas": len(members),
-            "readyReplicas": sum(each.ready and not each.draining for each in members),
-            "updatedReplicas": sum(each.current and not each.draining for each in members),
-            "hosts": sum(not host.gone for host in observed.hosts),
-        },
+        result=Result(
+            conditions={name: each for name, each in verdicts.items() if each}
+            | conditions.notices(desired, observed, members),
+            status={
+                "replicas": len(members),
+                "readyReplicas": sum(each.ready and not each.draining for each in members),
+                "updatedReplicas": sum(each.current and not each.draining for each in members),
+                "hosts": sum(not host.gone for host in observed.hosts),
+            },
+        ),
     )
 
 

@@ -38,7 +38,7 @@ def plan_removals(
     removals, by_reason = Removals(), dict[str, list[Member]]()
 
     def add(verb: str, kind: str, name: str, data: object, reason: str, event: str = "") -> None:
-        target = Resource(COMPONENT, kind, name, place=observed.place, data=data)
+        target = Resource(COMPONENT, kind, name, journal_entry=observed.place, data=data)
         removals.steps.append(Step(verb, target, reason, prunes=True, event=event))
 
     for member in (each for each in members if each.draining or each.id in to_remove):
@@ -79,7 +79,7 @@ def plan_removals(
 
 
 def call_off_drain(observed: ObservedPool, node: Node, reason: str) -> Step:
-    target = Resource(COMPONENT, "Node", node.name, place=observed.place, data=node)
+    target = Resource(COMPONENT, "Node", node.name, journal_entry=observed.place, data=node)
     return Step(UNCORDON, target, reason, prunes=observed.keep, releases=observed.keep, event="DrainCalledOff")
 
 

@@ -64,5 +64,5 @@ def _steps(observed: ObservedPool, retag: Retag, reason: str) -> Iterator[Step]:
     for start in range(0, len(retag.machines), size):
         batch = retag._replace(machines=retag.machines[start : start + size])
         name = name_of([each.id for each in batch.machines])
-        target = Resource(COMPONENT, "Machines", name, place=observed.place, data=batch)
+        target = Resource(COMPONENT, "Machines", name, journal_entry=observed.place, data=batch)
         yield Step(UNTAG if retag.dropped else TAG, target, reason, stage=2)

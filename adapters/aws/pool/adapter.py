@@ -151,10 +151,12 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         cluster = scope.scratch[nodes.Nodes] = await self._clusters.nodes_for(scope, options.kubeconfig)
         ids, deleted = (each.id for each in owned.instances), owner.object["metadata"].get("deletionTimestamp")
         found = cluster if isinstance(cluster, Unreadable) else await read_nodes(cluster, ids, owner.digest)
-        conditions = {each.get("type"): each.get("status") for each in owner.status.get("conditions") or ()}
+        degraded = scope.last_result.conditions.get(DEGRADED)
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
         return ObservedPool(
-            resources=[Resource(COMPONENT, type(each).__name__, each.id, place=place, data=each) for each in held],
+            resources=[
+                Resource(COMPONENT, type(each).__name__, each.id, journal_entry=place, data=each) for each in held
+            ],
             unknown={place: missing} if owned.missing else {},
             place=place,
             owner_tags={tags.CLUSTER: inventory.cluster, tags.OWNER: owner.identity},
@@ -179,7 +181,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             ready_drain_timeout=options.ready_drain_timeout,
             seconds_since_write=anyio.current_time() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
-            was_degraded=conditions.get(DEGRADED) == "True",
+            was_degraded=bool(degraded and degraded.holds),
         )
 
     async def resolve(self, scope: Scope, component: str, rendered: Any, observed: ObservedPool) -> ResolvedPool:

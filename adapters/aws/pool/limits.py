@@ -15,7 +15,7 @@ import anyio
 from adapters.aws.ec2.inventory import Inventory
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.state import Headroom, Host, Instance
-from reconciler import Object
+from reconciler import Object, journal_of
 
 _FLAGS = {INSTANCES: "--max-instances", HOST: "--max-hosts"}
 
@@ -38,10 +38,9 @@ class Limits:
 
     def inherit(self, owners: Iterable[Object], adapter: str) -> None:
         for owner in owners:
-            for intent in owner.get("status", {}).get("journal", {}).get("intents", {}).get(adapter, ()):
-                ids = (intent.get("result") or {}).get("ids")
-                size = intent["parameters"].get("count", 1) if ids is None else len(ids)
-                self.record(intent["token"], intent["kind"], size)
+            for intent in journal_of(owner, adapter).intents:
+                ids = (intent.result or {}).get("ids")
+                self.record(intent.token, intent.kind, intent.parameters.get("count", 1) if ids is None else len(ids))
 
     def headroom(self, kind: str) -> Headroom | None:
         if kind not in self._most:

@@ -1,5 +1,7 @@
 """Whether this process is in the account and the cluster that a pool's machines are in, and what status last showed."""
 
+from dataclasses import replace
+
 from adapters.aws.ec2.inventory import OwnedMachines
 from adapters.aws.planning import notes
 from adapters.aws.planning.notes import HAND_OVER
@@ -16,11 +18,8 @@ async def default_cluster_id(client: Client) -> str:
 
 def last_reported(scope: Scope) -> list[Resource]:
     """The machines in status. They are only a lead on where to look, and never count as existing."""
-    components = (each for each in scope.owner.status.get("components") or () if each.get("name") == COMPONENT)
-    references = [each for component in components for each in component.get("resources") or ()]
-    return [
-        Resource(COMPONENT, each["kind"], each["name"], place=min(scope.kinds)) for each in references if scope.kinds
-    ]
+    listed = (each for each in scope.last_resources if each.component == COMPONENT and scope.kinds)
+    return [replace(each, journal_entry=min(scope.kinds)) for each in listed]
 
 
 def check_region(scope: Scope, place: str) -> None:
@@ -37,7 +36,7 @@ def has_started(scope: Scope, account: str, found: OwnedMachines) -> bool:
 
 def check_account(scope: Scope, account: str, found: OwnedMachines) -> None:
     """`account` is this process's `ACCOUNT/CLUSTER-ID`. A journal that has no place has no machines to strand."""
-    recorded, status = notes.accounts(scope.notes), scope.owner.status
+    recorded, status = notes.accounts(scope.notes), scope.last_result.status
     if not scope.kinds or account in (*recorded, scope.owner.annotations.get(HAND_OVER)):
         return
     if recorded:

@@ -111,15 +111,8 @@ def is_kept(*forms: Object | None) -> bool:
 
 
 def is_collectable(*forms: Object | None) -> bool:
-    """Whether an object may have an owner reference.
-
-    The garbage collector reads no marks, waits for no finalizer under foreground deletion, and deletes what a restore
-    has left with an old UID. So data is left to it only on request.
-    """
-    given = [*filter(None, forms)]
-    if is_kept(*given) or any(KEPT_WITH in annotations(each) for each in given):
-        return False
-    return not KindName.of(given[0]).holds_data or PRUNE in annotations(given[0]) | labels(given[0])
+    """Whether an object may have an owner reference. The garbage collector reads no marks."""
+    return not is_kept(*forms) and not any(KEPT_WITH in annotations(each) for each in forms if each)
 
 
 class Marks(NamedTuple):
@@ -147,16 +140,15 @@ class Marks(NamedTuple):
             owner.uid,
             owner.identity,
             owner.digest,
-            owner.share,
+            owner.shard,
             scope.origin,
-            bool(owner.serving.selector),
+            owner.may_stop_matching,
             owner.annotations.get(REGENERATE),
         )
 
     @property
     def kind_label(self) -> str:
-        name = self.kind.unversioned
-        return name if len(name) <= 63 else digest(name)
+        return kind_label(self.kind)
 
     def labels(self, component: str) -> dict[str, str]:
         return {OWNER_KIND: self.kind_label, OWNER: self.digest, COMPONENT: component}
@@ -200,6 +192,11 @@ class Marks(NamedTuple):
             return False
         return not any(map(self.names_us, references(obj)))
 
+    def is_predecessors(self, obj: Object) -> bool:
+        """Whether it belongs to a deleted owner of this name, so that the garbage collector is about to take it."""
+        is_foreign = bool(self.origin) and annotations(obj).get(ORIGIN, self.origin) != self.origin
+        return is_foreign and any(self.names_us(each) and each["uid"] != self.uid for each in references(obj))
+
     def other_controller(self, obj: Object) -> Object | None:
         for each in references(obj):
             if each.get("controller") and not self.names_us(each):
@@ -213,6 +210,10 @@ class Marks(NamedTuple):
 
     def is_referenced_by(self, obj: Object) -> bool:
         return any(reference["uid"] == self.uid for reference in references(obj))
+
+
+def kind_label(kind: KindName) -> str:
+    return kind.unversioned if len(kind.unversioned) <= 63 else digest(kind.unversioned)
 
 
 def ownership(owner: str, identity: Identity) -> str:

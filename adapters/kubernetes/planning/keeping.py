@@ -1,8 +1,8 @@
 """What kept data cannot do without, and is therefore kept with it. Pure.
 
 That is a generated password, a claim's volume, a volume's Secret, and the Namespace or CRD whose deletion would take
-the data along. As soon as there is such data, the object is annotated with the data's kinds. The annotation outlasts
-the journal, and tells a teardown where to look for data that was released earlier.
+the data along. As soon as there is such data, the object loses its owner reference and is annotated with the data's
+kinds. The annotation outlasts the journal, and tells a teardown where to look for data that was released earlier.
 """
 
 from collections import defaultdict

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from adapters.kubernetes.objects import marks
-from adapters.kubernetes.objects.claims import CLAIM, ClaimSet
+from adapters.kubernetes.objects.claims import CLAIM, STATEFUL_SET, ClaimSet
 from adapters.kubernetes.objects.manifest import MOST_OBJECTS, too_many
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import adoption, drift, generate_once, keeping, recreation, refusals, storage
@@ -42,6 +42,7 @@ _ORDER = {
         for kind in ("Mutating", "Validating")
     },
 }
+_BEARING_ON_OTHERS = {"Namespace", "CustomResourceDefinition.apiextensions.k8s.io", keeping.VOLUME, STATEFUL_SET}
 _PRUNING_TURNS = sorted({*_ORDER.values(), (_EVERYTHING_ELSE, 0)}, reverse=True)
 
 
@@ -98,7 +99,7 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
         readiness={component: each.readiness() for component, each in findings.items()},
         seen=[intent.token for intent in intents if Identity(**intent.parameters) in live.ours],
         notes=notes | generate_once.still_noted(live.notes, given_up, live.owner),
-        immediate=_immediate(wanted, live, steps, findings),
+        immediate={*findings, *(step.component for step in steps)} - _entangled(desired, live, needed),
         recheck_after=_UNWATCHED_RECHECK if is_unwatched else None,
     )
 
@@ -158,23 +159,17 @@ def _unreferenced(obj: Object, owner: Marks) -> Object:
     }
 
 
-def _immediate(
-    wanted: Mapping[Identity, DesiredObject], live: Live, steps: Sequence[Step], findings: Mapping[str, _Findings]
-) -> set[str]:
-    """The components that have only plain objects, and nothing to do but write or delete them."""
-    resources = [*((identity, each.resource) for identity, each in wanted.items()), *live.ours.items()]
-    slow = {resource.component for identity, resource in resources if not _is_plain(identity, resource.data)}
-    slow |= {step.component for step in steps if step.verb not in (CREATE, UPDATE, HEAL, DELETE)}
-    return {*findings, *(step.component for step in steps)} - slow
-
-
-def _is_plain(identity: Identity, obj: Object) -> bool:
-    """Whether it is ready once it is written, and gone once it is deleted."""
-    if obj["metadata"].get("finalizers") or marks.is_terminating(obj):
-        return False
-    if identity.kind == "Service":
-        return "LoadBalancer" not in str(obj.get("spec"))
-    return _order(identity)[0] == _CONFIGURATION and identity.kind != "PersistentVolumeClaim"
+def _entangled(desired: Mapping[str, Desired], live: Live, needed: Collection[Identity]) -> set[str]:
+    """The components that cannot be planned by themselves: they share an object, or bear on notes or on kept data."""
+    first: dict[Identity, str] = {}
+    entangled = {name for name, each in desired.items() if each.unserved or any(obj.notes for obj in each.objects)}
+    wanted = ((obj.identity, obj.resource) for each in desired.values() for obj in each.objects)
+    for identity, resource in (*wanted, *live.ours.items()):
+        other = first.setdefault(identity, resource.component)
+        is_special = identity.kind in _BEARING_ON_OTHERS or identity in needed or generate_once.keys_of(resource.data)
+        if is_special or other != resource.component:
+            entangled |= {other, resource.component}
+    return entangled
 
 
 def _union(desired: Mapping[str, Desired], findings: Mapping[str, _Findings]) -> dict[Identity, DesiredObject]:
@@ -225,7 +220,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             return None
         findings.unavailable.append(f"{target} does not exist")
         # If this create landed after its owner had gone, nothing would ever delete the object.
-        is_collected = live.owner.can_be_referenced(wanted.identity) and not live.owner.may_stop_matching
+        is_collected = live.owner.is_referenced_by(body) and not live.owner.may_stop_matching
         could_leak = not is_collected and not marks.is_kept(body)
         vanished = wanted.difference is Difference.VANISHED
         return Step(
@@ -239,6 +234,9 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
     findings.add(target, readiness_of(found.data, awaits_report=wanted.awaits_report))
     if marks.is_terminating(found.data):
         return None
+    if wanted.difference is Difference.INHERITED:
+        findings.unavailable.append(f"{target} has not run for this owner")
+        return Step(RECREATE, target, "it ran for an earlier owner of this name", irreversible=True, stage=stage)
     # On an object that we hold, the annotation is meant for another owner.
     if adoption.is_offered(found.data) and not live.owner.is_listed(found.data):
         return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")

@@ -2,7 +2,8 @@
 
 import enum
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from adapters.kubernetes.objects import marks
@@ -37,12 +38,15 @@ class Neighbours:
 class Live(Observation):
     owner: Marks
     field_manager: str
-    ours: Mapping[Identity, Resource]
     foreign: Mapping[Identity, Object] = field(default_factory=dict)
     """Objects that we failed to create because they exist and are someone else's."""
     neighbours: Neighbours = Neighbours()
     notes: Collection[str] = ()
     orphaning: bool = False
+
+    @cached_property
+    def ours(self) -> Mapping[Identity, Resource]:
+        return {Identity.of(each.data): each for each in self.resources}
 
     @property
     def objects(self) -> list[Object]:
@@ -60,6 +64,8 @@ class Difference(enum.Enum):
     """The manifest is the same, and the object is labelled for another shard."""
     IMMUTABLE = enum.auto()
     """Changed in a way that only a recreate can bring about, and that is allowed."""
+    INHERITED = enum.auto()
+    """It runs once, and did so for a deleted owner of this name."""
     EXPIRING = enum.auto()
     """It has run once, and is yet to be given its TTL."""
     EXPIRED = enum.auto()
@@ -113,7 +119,7 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
         identity.name,
         namespace=identity.namespace,
         api_version=name.api_version,
-        place=journal_entry(name, marks.labels(obj).get(marks.SHARD, ""), remote=owner.is_remote(identity)),
+        journal_entry=journal_entry(name, marks.labels(obj).get(marks.SHARD, ""), remote=owner.is_remote(identity)),
         digest=marks.short_digest(obj),
         holds_data=name.holds_data,
         kept=marks.is_kept(obj),
@@ -125,8 +131,9 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
 
 def beside(resource: Resource, obj: Object, data: object) -> Resource:
     """The target for an object that is found through one of our resources, and so needs no journal entry."""
-    names = {"namespace": obj["metadata"]["namespace"], "api_version": obj["apiVersion"], "place": resource.place}
-    return Resource(resource.component, obj["kind"], obj["metadata"]["name"], **names, data=data)
+    name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
+    where = Resource(resource.component, obj["kind"], name, namespace=namespace, api_version=obj["apiVersion"])
+    return replace(where, journal_entry=resource.journal_entry, data=data)
 
 
 def journal_entry(kind: KindName, shard: str, *, remote: bool) -> str:

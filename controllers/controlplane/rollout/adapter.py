@@ -126,10 +126,13 @@ class Rollouts(Adapter[Wanted, Seen]):
         resources = [planner.revision_resource(name, each.revision) for each in stored.values()]
         return Seen(resources, stored=dict(stored), fleet=mirror.fleets[name])
 
+    async def resolve(self, scope: Scope, component: str, rendered: Wanted, observed: Seen) -> Wanted:
+        observed.fleet.regroup(rendered.content.digest, rendered.misfit)
+        return rendered
+
     def plan(self, desired: Mapping[str, Wanted], observed: Seen, intents: Sequence[Intent], now: datetime) -> Plan:
         if not (wanted := desired.get(COMPONENT)):
             return Plan()
-        observed.fleet.regroup(wanted.content.digest, wanted.misfit)
         return planner.plan(wanted, observed.stored, observed.fleet)
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
@@ -170,7 +173,7 @@ class Rollouts(Adapter[Wanted, Seen]):
                     revisions.GOOD_CONTENT: await _copy(good, scope) if is_unfinished else None,
                     revisions.FLEET: f"{owner.uid}/{size}",
                 }
-                await owner.update(finalizer=owner.has_finalizer, annotations=annotations)
+                await scope.annotate(annotations)
             case planner.ASSIGN:
                 revision, version = target.data
                 metadata = {"resourceVersion": version, "annotations": {revisions.ANNOTATION: str(revision)}}

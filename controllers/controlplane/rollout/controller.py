@@ -9,7 +9,7 @@ from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.revisions import Content, Revision
 from controllers.controlplane.rollout.adapter import Rollouts
 from controllers.controlplane.rollout.planner import COMPONENT, Wanted
-from reconciler import Component, ComponentSet, Controller, Invalid, Object, ReadContext, Result, TerminalError, Verdict
+from reconciler import Component, ComponentSet, Context, Controller, Invalid, Object, Result, TerminalError, Verdict
 
 _UNRESTRICTED = "ClusterScopeUnrestricted"
 _OPEN = Verdict(
@@ -30,7 +30,7 @@ blueprints = Controller(Blueprint, name="controlplane.blueprint", adapters=[_rol
 
 
 @blueprints.components
-async def revise(blueprint: Blueprint, context: ReadContext) -> ComponentSet[Blueprint]:
+async def revise(blueprint: Blueprint, context: Context) -> ComponentSet[Blueprint]:
     metadata, spec = blueprint.metadata, blueprint.spec
     # Only the fields that are stored, so that the digest is the one that others compute from the object.
     stored = {"metadata": {"name": metadata.name}, "spec": spec.model_dump(exclude_unset=True)}

@@ -17,7 +17,7 @@ from controllers.controlplane.api import Rollout
 from controllers.controlplane.limits import REVISIONS_KEPT
 from controllers.controlplane.revisions import Content, Revision, object_name
 from controllers.controlplane.rollout.fleet import WAITING_FOR_APPROVAL, Fleet, PlaneState
-from reconciler import Object, ObjectKey, Plan, Readiness, Resource, Step, Verdict
+from reconciler import Object, ObjectKey, Plan, Readiness, Resource, Result, Step, Verdict
 
 COMPONENT = "revisions"
 CREATE, ADOPT, ANNOUNCE, TRUST, DROP, ASSIGN = "create", "adopt", "announce", "trust", "drop", "assign"
@@ -75,8 +75,7 @@ def plan(wanted: Wanted, stored: Mapping[int, Stored], fleet: Fleet) -> Plan:
     return Plan(
         [*progress.upkeep(), *(progress.assignments(wanted.rollout) if wanted.rollout else ())],
         readiness={COMPONENT: Readiness(rolling_out=verdict.message if is_under_way else "")},
-        conditions={ROLLOUT_COMPLETE: verdict},
-        status=progress.status(),
+        result=Result(conditions={ROLLOUT_COMPLETE: verdict}, status=progress.status()),
         warnings=wanted.warnings,
     )
 
@@ -183,7 +182,7 @@ class _Progress:
     def _assign(self, key: ObjectKey, revision: Revision, verb: str) -> Step:
         data = revision, self._fleet.planes[key].resource_version
         target = Resource(
-            COMPONENT, "ControlPlane", key.name, namespace=key.namespace, place="BlueprintRevision", data=data
+            COMPONENT, "ControlPlane", key.name, namespace=key.namespace, journal_entry="BlueprintRevision", data=data
         )
         return Step(ASSIGN, target, f"it {verb} revision {revision.number}")
 

@@ -52,6 +52,10 @@ class Informer(Source):
         entries = map(self._store.get, sorted(self._store.keys())) if value == ANY else self._store.indexed(value)
         return [decode(entry.raw, self.kind) for entry in entries if entry]
 
+    def revisions(self, value: str) -> dict[ObjectKey, int] | None:
+        """Of what `indexed` gives. None if that cannot be trusted."""
+        return None if self.error else self._store.revisions(value)
+
     def listing(self) -> None:
         self._store.begin_list()
 

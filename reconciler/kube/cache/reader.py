@@ -1,14 +1,14 @@
-"""One owner's reads from the shared caches. Whatever a pass reads, a later change to it wakes the owner."""
+"""One owner's reads from the shared caches. Whatever a reconcile reads, a later change to it wakes the owner."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from reconciler.kube.cache.cache import Cache
-from reconciler.kube.cache.informer import ANY, BY_NAMESPACE
+from reconciler.kube.cache.informer import ANY, BY_NAMESPACE, Informer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KindNotServed
-from reconciler.kube.items import Item, decode, version_of
+from reconciler.kube.items import Item, decode, revision_of, version_of
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.subscribers import Subscribers, Wake
 
@@ -27,7 +27,7 @@ class _Subscription(NamedTuple):
 
 
 class Reader:
-    """Lives as long as its owner. One pass at a time uses it, so it needs no lock."""
+    """Lives as long as its owner. One reconcile at a time uses it, so it needs no lock."""
 
     def __init__(self, cache: Cache, wake: Wake, home: str = "") -> None:
         """`home` is the owner's namespace."""
@@ -37,11 +37,13 @@ class Reader:
         self._held: set[_Subscription] = set()
         self._renewed: set[_Subscription] = set()
         self._read: dict[tuple[Kind, ObjectKey, bool], Item | None] = {}
-        """Each single object as this pass has read it, with or without regard to its status."""
+        """Each single object as this reconcile has read it, with or without regard to its status."""
         self._listed: dict[tuple[Kind, str, str], set[_Version]] = {}
         self._caught_up: set[Hashable] = set()
         self._just_caught_up: set[Hashable] = set()
-        self._in_a_pass = self._children_changed = False
+        self._reconciling = self._children_changed = False
+        self._children: dict[tuple[Informer, str], dict[ObjectKey, int] | None] = {}
+        """The revisions that this reconcile knows, from its last read of them and its writes since."""
 
     @property
     def client(self) -> Client:
@@ -63,8 +65,19 @@ class Reader:
         """
         informer = self._cache.informer(kind, "" if anywhere else self._home, shared, label)
         self.subscribe(informer.subscribers, value, self._on_child_change)
-        await informer.ready()
+        try:
+            await informer.ready()
+        finally:
+            if self._reconciling:
+                self._children.setdefault((informer, value), informer.revisions(value))
         return informer.indexed(value)
+
+    def wrote(self, kind: Kind, key: ObjectKey, obj: Object | None) -> None:
+        """The reconcile takes in this answer to its own write or delete, so its event need not start another."""
+        for (informer, _), known in self._children.items():
+            if known is not None and informer.kind == kind and informer.namespace in ("", key.namespace):
+                known.pop(key, None)
+                known |= {key: revision_of(obj["metadata"]["resourceVersion"])} if obj else {}
 
     async def get(self, kind: Kind, key: ObjectKey, *, status: bool = True) -> Object | None:
         references = self._cache.references(kind, key.namespace, status=status)
@@ -88,9 +101,9 @@ class Reader:
         return objects
 
     async def is_current(self) -> bool:
-        """Whether the server still has what this pass has got and listed. If not, the caches catch up."""
+        """Whether the server still has what this reconcile has got and listed. If not, the caches catch up."""
         for (kind, namespace, selector), listed in self._listed.items():
-            # A busy list is never the same twice. It is enough that it was caught up as the last pass ended.
+            # A busy list is never the same twice. It is enough that it was caught up as the last reconcile ended.
             if (kind, namespace, selector) in self._just_caught_up:
                 continue
             if differing := listed ^ set(map(_version, await self.client.list(kind, namespace, selector=selector))):
@@ -109,7 +122,7 @@ class Reader:
         await self._cache.refresh(kind, key, uid)
 
     def subscribe(self, subscribers: Subscribers, topic: Hashable, wake: Wake | None = None) -> None:
-        """Have `topic` wake the owner, until a whole pass goes by without this call."""
+        """Have `topic` wake the owner, until a whole reconcile goes by without this call."""
         subscription = _Subscription(subscribers, topic, wake or self.wake)
         self._renewed.add(subscription)
         if subscription not in self._held:
@@ -117,22 +130,21 @@ class Reader:
             subscribers.add(topic, subscription.wake)
 
     @contextmanager
-    def one_pass(self) -> Iterator[None]:
-        """A change to the children wakes the owner afterwards, and only if the pass has not read them again since.
-
-        A pass looks again after its own writes, so those start no further pass.
-        """
-        self._in_a_pass, self._children_changed = True, False
+    def one_reconcile(self) -> Iterator[None]:
+        """A change to the children wakes the owner afterwards, and only if the reconcile does not know of it."""
+        self._reconciling, self._children_changed = True, False
         self._just_caught_up, self._caught_up = self._caught_up, set()
         try:
             yield
         finally:
-            self._in_a_pass, self._read, self._listed = False, {}, {}
-            if self._children_changed:
+            self._reconciling, self._read, self._listed = False, {}, {}
+            known, self._children = self._children, {}
+            is_known = known and all(informer.revisions(value) == each for (informer, value), each in known.items())
+            if self._children_changed and not is_known:
                 self.wake()
 
     def rereading_children(self) -> None:
-        self._children_changed = False
+        self._children_changed, self._children = False, {}
 
     def release_unread(self) -> None:
         """Let go of what has not been read since the last call."""
@@ -146,5 +158,5 @@ class Reader:
 
     def _on_child_change(self) -> None:
         self._children_changed = True
-        if not self._in_a_pass:
+        if not self._reconciling:
             self.wake()

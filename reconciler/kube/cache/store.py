@@ -75,6 +75,11 @@ class Store:
     def indexed(self, index: str) -> list[Entry]:
         return [self._entries[key] for key in sorted(self._by_index.get(index, ()))]
 
+    def revisions(self, index: str) -> dict[ObjectKey, int]:
+        """One that is no integer counts as the hash of the object."""
+        entries = ((key, self._entries[key]) for key in self._by_index.get(index, ()))
+        return {key: entry.revision or hash(entry.rest) for key, entry in entries}
+
     def begin_list(self) -> None:
         self._written_since_list = set()
         # The list will be newer than all of these or, after a restore of etcd, right to overrule them.

@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from kubernetes_asyncio.client import ApiClient
 from kubernetes_asyncio.client.exceptions import ApiException
 from kubernetes_asyncio.stream import WsApiClient
 
 from reconciler.kube.connection.credentials import Credentials
+from reconciler.kube.redaction import notice
 
 _UPGRADED = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/(exec|attach|portforward)$")
+_SECRETS = re.compile(r"/api/v1(/namespaces/[^/]+)?/secrets(/[^/]+)?$")
 
 
 class SharedApiClient(WsApiClient):
@@ -45,6 +48,11 @@ class SharedApiClient(WsApiClient):
         session.in_flight += 1
         try:
             send: Any = WsApiClient.request if upgrades else ApiClient.request
-            return await send(self, method, url, *arguments, **options)
+            response = await send(self, method, url, *arguments, **options)
+            if _SECRETS.search(url) and (answer := getattr(response, "data", None)):
+                found = msgspec.json.decode(answer)
+                for each in found.get("items") or [found]:
+                    notice(each | {"kind": "Secret"})
+            return response
         finally:
             session.in_flight -= 1

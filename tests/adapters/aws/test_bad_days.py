@@ -52,11 +52,11 @@ def test_a_subnet_that_stops_matching_is_reported_and_only_an_edit_of_its_filter
     for same_filter in (wanted, filtered(wanted, "workers", "more")):
         model.converge(same_filter)
         assert len(model.instances) == 6
-        assert SUBNETS[1].id in model.plan(same_filter).conditions["SubnetsUnmatched"].message
+        assert SUBNETS[1].id in model.plan(same_filter).result.conditions["SubnetsUnmatched"].message
 
     model.converge(filtered(wanted, "other"))
     assert {each.subnet for each in model.alive()} == {SUBNETS[0].id}
-    assert model.plan(filtered(wanted, "other")).conditions["SubnetsUnmatched"] is None
+    assert model.plan(filtered(wanted, "other")).result.conditions["SubnetsUnmatched"] is None
 
 
 def test_a_lost_journal_replaces_nothing_in_a_subnet_that_no_longer_matches():
@@ -78,7 +78,7 @@ def test_hosts_are_bought_ever_more_rarely_for_a_launch_that_is_always_refused()
     model.launch = refuse
     run(model, wanted, 600)
     assert (len(model.hosts), model.held_hosts()) == (6, [])
-    assert "no launch has worked on the last 6 hosts" in model.plan(wanted).conditions["Degraded"].message
+    assert "no launch has worked on the last 6 hosts" in model.plan(wanted).result.conditions["Degraded"].message
 
     del model.launch
     model.observed = {"generation": 2}
@@ -92,7 +92,7 @@ def test_the_instances_of_a_failed_supplied_host_move_to_the_others():
     model.supplied_states = {SUPPLIED[0]: "permanent-failure"}
     run(model, wanted, 60)
     assert [each.host for each in model.alive()] == [SUPPLIED[1]] * 2
-    assert f"{SUPPLIED[0]} is permanent-failure" in model.plan(wanted).conditions["HostsUnusable"].message
+    assert f"{SUPPLIED[0]} is permanent-failure" in model.plan(wanted).result.conditions["HostsUnusable"].message
 
 
 @pytest.mark.parametrize(("supports", "recheck"), [("m5.large", 1), ("mac2.metal", None)])

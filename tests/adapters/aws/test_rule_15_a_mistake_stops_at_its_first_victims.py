@@ -45,7 +45,7 @@ def test_launches_that_never_register_slow_down_until_one_does():
     launches = [each.launched for each in model.instances.values()]
     gaps = [(later - earlier) // timedelta(seconds=TIMEOUT) for earlier, later in itertools.pairwise(launches)]
     assert gaps[:4] == [1, 2, 3, 4]
-    assert "in a row were not Ready Nodes in time" in model.plan(wanted).conditions["Degraded"].message
+    assert "in a row were not Ready Nodes in time" in model.plan(wanted).result.conditions["Degraded"].message
 
     model.with_nodes, model.observed = True, {"generation": 2}
     model.now += timedelta(seconds=TIMEOUT)
@@ -59,7 +59,7 @@ def test_past_max_unhealthy_nothing_is_repaired():
     first, second, *_ = model.alive()
     model.instances |= {each.id: replace(each, state="stopped") for each in (first, second)}
     plan = model.plan(wanted)
-    assert (plan.steps, plan.conditions["Degraded"].reason) == ([], "RepairStopped")
+    assert (plan.steps, plan.result.conditions["Degraded"].reason) == ([], "RepairStopped")
     model.instances[second.id] = second
     assert [str(step) for step in model.plan(wanted).steps] == [f"terminate Instances {first.id}"]
 

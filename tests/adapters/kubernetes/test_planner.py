@@ -25,9 +25,8 @@ def resource(rendered, **metadata):
 
 
 def planned(wanted=(), live=(), difference=Difference.NONE, **options):
-    ours = {Identity.of(each.data): each for each in live}
     objects = [DesiredObject(Identity.of(each.data), each, difference) for each in map(resource, wanted)]
-    return plan({"a": Desired(objects)}, Live(live, owner=OWNER, field_manager="us", ours=ours, **options), [])
+    return plan({"a": Desired(objects)}, Live(live, owner=OWNER, field_manager="us", **options), [])
 
 
 A, LIVE = config_map("a"), resource(config_map("a"))

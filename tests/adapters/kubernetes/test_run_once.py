@@ -77,3 +77,19 @@ async def test_a_pod_that_does_not_restart_runs_again_for_any_change_to_its_spec
             await world.ready()
             uids.add(await world.uid("v1/Pod", "a"))
     assert len(uids) == 3
+
+
+async def test_a_new_owner_does_not_take_the_job_of_a_deleted_one_for_its_own(world):
+    components = [part("a", workload("migrate", JOB))]
+    async with world.operator(spelled_out()):
+        await world.create(components=components)
+        await world.ready()
+        first = await world.uid(JOB, "migrate")
+        # This holds the Job for as long as a busy garbage collector would.
+        await world.patch(JOB, "migrate", {"metadata": {"finalizers": ["example.com/hold"]}})
+        await world.remove()
+        await world.create(components=components)
+        await world.reports("WaitingForRolloutComplete", "is being deleted")
+        await world.patch(JOB, "migrate", {"metadata": {"finalizers": None}})
+        await world.ready()
+    assert await world.uid(JOB, "migrate") != first

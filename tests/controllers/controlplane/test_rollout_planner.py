@@ -75,8 +75,8 @@ def test_whatever_happens_the_limit_holds_nothing_in_use_is_dropped_and_the_flee
     model.finish()
     plan = model.plan()
     assert not plan.steps
-    assert plan.conditions["RolloutComplete"].holds
-    assert plan.status["lastGoodRevision"] == plan.status["revision"]
+    assert plan.result.conditions["RolloutComplete"].holds
+    assert plan.result.status["lastGoodRevision"] == plan.result.status["revision"]
     assert len(model.stored) <= 10
 
 
@@ -99,14 +99,14 @@ def test_a_held_control_plane_neither_moves_nor_holds_up_the_rest():
     model.edits += 1
     model.finish()
     assert [each.running.number for each in model.states.values()] == [1, 2, 2]
-    assert model.plan().conditions["RolloutComplete"].holds
+    assert model.plan().result.conditions["RolloutComplete"].holds
 
 
 def test_a_revision_is_good_once_each_component_that_keeps_old_pods_has_run_it_somewhere():
     def good_with(*reports):
         for key, report in zip(model.states, reports, strict=True):
             model.states[key] = model.states[key]._replace(pods_updated=frozenset(report.items()))
-        return model.plan().status["lastGoodRevision"]
+        return model.plan().result.status["lastGoodRevision"]
 
     model = Model(2, 2)
     model.finish()
@@ -129,7 +129,7 @@ def test_a_last_good_revision_that_is_missing_is_remembered_and_its_control_plan
     del model.stored[1]
     model.states = {key: PlaneState(each.candidates[:1], has_objects=True) for key, each in model.states.items()}
     assert not model.plan().steps
-    assert model.plan().status["lastGoodRevision"] == 1
+    assert model.plan().result.status["lastGoodRevision"] == 1
 
 
 def test_a_restored_blueprint_drops_no_revision_that_a_control_plane_yet_to_come_may_have_pinned():
@@ -147,4 +147,4 @@ def test_a_blueprint_whose_control_planes_have_gone_is_the_same_whether_or_not_t
     newest = Revision(1, content.digest)
     for good in (None, newest):
         wanted = planner.Wanted("b", "uid", content, None, newest, good)
-        assert planner.plan(wanted, {1: planner.Stored(newest)}, Fleet()).status["lastGoodRevision"] is None
+        assert planner.plan(wanted, {1: planner.Stored(newest)}, Fleet()).result.status["lastGoodRevision"] is None

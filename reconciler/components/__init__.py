@@ -1,1 +1,0 @@
-"""The component loop: adapters, plans, the journal, and the rules that make them safe."""

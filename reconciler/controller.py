@@ -1,0 +1,283 @@
+"""The controller that authors build. It only collects what they register."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from reconciler.api.conversion import Version
+from reconciler.api.durations import parse_duration
+from reconciler.api.rbac import READ, Rule
+from reconciler.api.resource import CustomResource
+from reconciler.kube.kinds import KindName
+from reconciler.kube.selectors import Selector
+from reconciler.loop import witness
+from reconciler.loop.adapter import Adapter
+from reconciler.loop.component import Component, Judge, JudgeWithContext, Predicate, PredicateWithContext, Render
+from reconciler.loop.context import Context, OwnerT
+from reconciler.loop.jobs import Timer
+from reconciler.loop.program import ExtraWatch, Program, ToOwners
+from reconciler.loop.tasks import TASKS, Task
+from reconciler.runtime.boundary import WRITES, Function
+from reconciler.webhooks.hooks import Hooks
+
+_Rest = ParamSpec("_Rest")
+_Returned = TypeVar("_Returned")
+_Owner = TypeVar("_Owner")
+_Other = TypeVar("_Other", bound=CustomResource)
+_Function = Callable[Concatenate[_Owner, _Rest], _Returned]
+
+
+class Controller(Generic[OwnerT]):
+    """Reconciles one kind: a `CustomResource` or an `ExistingResource`.
+
+    `adapter` serves every component that names none of its own. `adapters` are further ones: those that computed
+    components use, and those that no component uses any more but whose resources are still to be pruned. `rules` are
+    the permissions that your own functions need. While `paused_until(owner)` gives `"true"` or a future time, only
+    status is written; deletion goes ahead regardless. With a label `selector`, only the owners that match
+    are served, and one that stops matching is torn down. `crds` are further kinds to install, which nothing reconciles.
+    """
+
+    def __init__(
+        self,
+        owner: type[OwnerT],
+        *,
+        adapter: Adapter[Any, Any] | None = None,
+        adapters: Sequence[Adapter[Any, Any]] = (),
+        name: str = "",
+        rules: Sequence[Rule] = (),
+        paused_until: Callable[[OwnerT], str | None] | None = None,
+        selector: str = "",
+        crds: Sequence[type[CustomResource]] = (),
+    ) -> None:
+        Selector.parse(selector)
+        if not hasattr(owner, "definition"):
+            raise TypeError(f"{owner!r} is not a subclass of CustomResource or ExistingResource")
+        self.owner = owner
+        self.name = name or owner.definition.kind.name.kind.lower()
+        self._program = Program(self.name, owner, selector, adapter, list(rules), paused_until)
+        self._hooks, self._crds = Hooks(owner, selector, versions=self._program.versions), crds
+        for each in (adapter, *adapters):
+            self._program.add_adapter(each)
+
+    # A type checker can infer a lambda's owner only where the number of its parameters is fixed.
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: Predicate[OwnerT] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: Judge[OwnerT] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: Predicate[OwnerT] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: JudgeWithContext[OwnerT],
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: PredicateWithContext[OwnerT],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: Judge[OwnerT] | None = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    @overload
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: PredicateWithContext[OwnerT],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: JudgeWithContext[OwnerT],
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]: ...
+    def component(
+        self,
+        *,
+        name: str = "",
+        when: Any = None,
+        depends_on: Any = (),
+        adapter: Adapter[Any, Any] | None = None,
+        ready: Any = None,
+    ) -> Callable[[Render[OwnerT]], Component[OwnerT]]:
+        """Make a render function a `Component`, named after the function unless `name` is given."""
+
+        def register(render: Render[OwnerT]) -> Component[OwnerT]:
+            component = Component(
+                name or render.__name__, render, when=when, depends_on=depends_on, adapter=adapter, ready=ready
+            )
+            self._program.add_adapter(adapter)
+            self._program.components.append(component)
+            return component
+
+        return register
+
+    def components(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that returns further `Component`s, or a `ComponentSet`. If it raises, nothing changes."""
+        self._register("components", Function(function))
+        return function
+
+    def status(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that returns fields of your `Status`, or a `Result`, from what components have now."""
+        if self.owner.definition.existing:
+            raise TypeError(f"the status of {self.owner.__name__} is not ours to write; record an Event instead")
+        self._register("status", Function(function))
+        return function
+
+    @overload
+    def task(
+        self,
+        key: Callable[[OwnerT], object] | None = None,
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        on_delete: bool = False,
+    ) -> Callable[[_Function[OwnerT, _Rest, Any]], Component[OwnerT]]: ...
+    @overload
+    def task(
+        self,
+        key: Callable[[OwnerT, Context[OwnerT]], object],
+        depends_on: Iterable[Component[OwnerT] | str] = (),
+        on_delete: bool = False,
+    ) -> Callable[[_Function[OwnerT, _Rest, Any]], Component[OwnerT]]: ...
+    def task(
+        self, key: Any = None, depends_on: Any = (), on_delete: bool = False
+    ) -> Callable[[Any], Component[OwnerT]]:
+        """Make a function a side effect that must happen. Components and tasks may depend on the result.
+
+        It runs until it has succeeded once for `key(owner)`: at least once, and always with the same `context.token`.
+        With `on_delete`, it runs at teardown, before what it depends on is pruned.
+        """
+
+        def register(function: Callable[..., Any]) -> Component[OwnerT]:
+            self._program.components.append(task := Task[OwnerT](function, key, depends_on, on_delete=on_delete))
+            self._program.add_adapter(TASKS)
+            self._program.mistakes.pop(register, None)
+            return task
+
+        # Without the parentheses, the function is taken for a key, and `register` is never called.
+        self._program.mistakes[register] = "write @controller.task() with its parentheses"
+        return register
+
+    def timer(
+        self, interval: str | float
+    ) -> Callable[[_Function[OwnerT, _Rest, _Returned]], _Function[OwnerT, _Rest, _Returned]]:
+        """Decorate a function to call for each owner: at once, and then `interval` after each call has ended.
+
+        The interval is seconds, or a duration such as `"5m"`. The function returns None or a `Result`.
+        """
+        seconds = parse_duration(interval) if isinstance(interval, str) else interval
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            raise TypeError('a timer needs an interval above 0, as in @controller.timer("5m")')
+        return lambda function: self._add_timer(function, seconds)
+
+    def daemon(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function to keep running for each owner. It is started again if it ends, or the spec changes."""
+        return self._add_timer(function, None)
+
+    def _add_timer(
+        self, function: _Function[OwnerT, _Rest, _Returned], interval: float | None
+    ) -> _Function[OwnerT, _Rest, _Returned]:
+        name, timers = Function(function).name, self._program.timers
+        id = f"{name}{sum(each.function.name == name for each in timers) or ''}".replace(" ", "")
+        timers.append(Timer(id, Function(function, f"timer {len(timers)} of {self.name}"), interval))
+        return function
+
+    def reconcile(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate the function that is called with each owner, after its components if it has any.
+
+        It returns None or a `Result`. An exception shows in the Ready condition and is retried with backoff, except
+        for `TerminalError`, which waits for a change.
+        """
+        self._register("reconcile", Function(function, WRITES))
+        return function
+
+    def finalize(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate the function that must succeed before an owner may go. It can be called more than once.
+
+        It is called for an invalid spec too. The fields that do not validate are then as they are stored.
+        """
+        self._register("finalize", Function(function, WRITES))
+        return function
+
+    def validate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that refuses a create or an edit by raising `Invalid`, or by yielding several.
+
+        The model's own validators are then enforced too. Its context is an `AdmissionContext`.
+        """
+        Function(function)
+        self._hooks.validators.append(function)
+        return function
+
+    def mutate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
+        """Decorate a function that changes the owner in place, as it is created or edited."""
+        Function(function)
+        self._hooks.mutators.append(function)
+        return function
+
+    def version(self, model: type[_Other], *, up: Callable[[_Other], object], down: Callable[[OwnerT], object]) -> None:
+        """Serve another version of the kind. Objects are stored, and reconciled, in the controller's own.
+
+        Each function takes an object and returns the other version's spec. Neither may be async, or have side effects.
+        """
+        own, versions = self.owner.definition, self._hooks.versions
+        if own.existing or not issubclass(model, CustomResource):
+            raise TypeError("only a CustomResource can have further versions")
+        kind, taken = model.definition.kind, [own.kind, *(each.model.definition.kind for each in versions)]
+        if kind.name._replace(version=own.kind.name.version) != own.kind.name or kind.name in (k.name for k in taken):
+            needs = f'group="{own.kind.name.group}", kind="{own.kind.name.kind}" and a version of its own'
+            raise TypeError(f"{model.__name__} is {kind.name}; give it {needs}")
+        if any(map(inspect.iscoroutinefunction, (up, down))):
+            raise TypeError("up and down cannot be async: the API server waits for them on every read")
+        versions.append(Version(model, up, down))
+
+    def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
+        """Decorate a quick function from an object of `kind` to the `(namespace, name)` of each owner it concerns."""
+
+        def register(to_owners: ToOwners) -> ToOwners:
+            Selector.parse(selector)
+            self._program.watches.append(ExtraWatch(KindName.parse(kind), selector, to_owners))
+            return to_owners
+
+        return register
+
+    def rules(self) -> list[Rule]:
+        """The permissions that this controller needs."""
+        kind = self.owner.definition.kind
+        return [
+            Rule(kind.name.group, kind.plural, (*READ, "patch")),
+            *([Rule(kind.name.group, kind.plural, ("create",))] if self._hooks.needs_dry_runs else []),
+            *([] if self.owner.definition.existing else [Rule(kind.name.group, f"{kind.plural}/status", ("patch",))]),
+            # Some clusters require this of whoever sets blockOwnerDeletion.
+            Rule(kind.name.group, f"{kind.plural}/finalizers", ("update",)),
+            Rule("", "events", ("create", "patch")),
+            *([witness.RULE] if any(each is not TASKS for each in self._program.adapters.values()) else []),
+            *(Rule.for_kind(str(watch.kind)) for watch in self._program.watches),
+            *self._program.stated_rules,
+        ]
+
+    def _register(self, role: str, function: Function) -> None:
+        if self._program.functions.setdefault(role, function) is not function:
+            raise ValueError(f"controller {self.name} already has a {role} function")
+
+
+# These are for the engine. As members they would be part of the public API.
+
+
+def program_of(controller: Controller[Any]) -> Program:
+    return controller._program
+
+
+def hooks_of(controller: Controller[Any]) -> Hooks:
+    return controller._hooks
+
+
+def crds_of(controller: Controller[Any]) -> Sequence[type[CustomResource]]:
+    return controller._crds

@@ -1,0 +1,82 @@
+"""Keeps secret values out of text that we did not write ourselves, such as an exception's or the server's."""
+
+import base64
+import binascii
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+
+from reconciler.kube.kinds import Object
+
+# Masking shorter values would garble the message, and so give them away.
+_SHORTEST = 4
+_MOST_CHARACTERS = 4 << 20
+
+
+class Redactor:
+    """Collects the secrets that some code has seen. Most of the work is left until there is a message to mask."""
+
+    def __init__(self, *, bounded: bool = False) -> None:
+        """One that lives for long is `bounded`, and then forgets the values that it has not seen for longest."""
+        self._bounded, self._size = bounded, 0
+        self._values: dict[str, bool] = {}
+        """Whether each is base64."""
+        self._forms: list[str] | None = []
+
+    def copy(self) -> "Redactor":
+        other = Redactor(bounded=True)
+        other._values, other._size, other._forms = dict(self._values), self._size, self._forms
+        return other
+
+    def conceal(self, value: str) -> None:
+        self._add(value, is_encoded=False)
+
+    def notice(self, obj: Object) -> None:
+        """Conceal the object's values, if it is a Secret."""
+        for field in ("data", "stringData") if obj.get("kind") == "Secret" else ():
+            values = obj.get(field)
+            for value in values.values() if isinstance(values, dict) else ():
+                self._add(str(value), is_encoded=field == "data")
+
+    def mask(self, text: str) -> str:
+        """The result can also be stored, which text with a lone surrogate cannot."""
+        if text and self._forms is None:
+            texts = (text for pair in [*self._values.items()] for text in _texts_of(*pair))
+            forms = {form for each in texts for form in _forms_of(each) if len(form) >= _SHORTEST}
+            self._forms = sorted(forms, key=len, reverse=True)
+        for form in self._forms or () if text else ():
+            text = text.replace(form, "***")
+        return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+    def _add(self, value: str, *, is_encoded: bool) -> None:
+        was_encoded = self._values.pop(value, None)
+        self._values[value] = is_encoded or bool(was_encoded)
+        if was_encoded != self._values[value]:
+            self._forms, self._size = None, self._size + (len(value) if was_encoded is None else 0)
+            while self._bounded and self._size > _MOST_CHARACTERS and len(self._values) > 1:
+                self._size -= len(oldest := next(iter(self._values)))
+                del self._values[oldest]
+
+
+ACTIVE: ContextVar[Redactor | None] = ContextVar("redactor", default=None)
+"""That of the author's function which is running. The client shows it each Secret, and logs are masked by it."""
+
+
+def notice(obj: Object) -> Object:
+    if redactor := ACTIVE.get():
+        redactor.notice(obj)
+    return obj
+
+
+def _texts_of(value: str, is_encoded: bool) -> Iterator[str]:
+    yield value
+    with suppress(binascii.Error, ValueError):
+        if is_encoded:
+            yield base64.b64decode(value, validate=True).decode(errors="replace")
+
+
+def _forms_of(value: str) -> set[str]:
+    encoded = value.encode(errors="replace")
+    quoted = {repr(value)[1:-1], repr(encoded)[2:-1], json.dumps(value)[1:-1]}
+    return {value, value.strip(), base64.b64encode(encoded).decode(), *quoted}

@@ -1,0 +1,1 @@
+"""One reconcile of one owner, from the journal to the status write."""

@@ -1,0 +1,136 @@
+"""Leader election on a Lease, with client-go's timings.
+
+Guarantees: `check` passes only within `RENEW_DEADLINE` of *sending* a renewal that succeeded, and nobody takes over
+until they have seen the Lease stand still for `LEASE_SECONDS`. Both are measured on a monotonic clock, so clocks need
+not agree. It is not the event loop's clock, which stands still during a turn of the loop, and so during a SIGSTOP.
+Assumptions: a write that passed `check` reaches its server within the difference, 5 s.
+Caveats: the clock does not count time for which the whole machine was suspended.
+"""
+
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic
+
+import anyio
+import structlog
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ConfigurationError, Conflict, Forbidden, KubeError, NotFound
+from reconciler.kube.kinds import Object, ObjectKey
+from reconciler.process.leases import LEASE
+
+LEASE_SECONDS = 15
+RENEW_DEADLINE = 10.0
+RETRY_PERIOD = 2.0
+
+log = structlog.get_logger()
+
+
+class LeadershipLost(KubeError):
+    def __init__(self, lease: ObjectKey) -> None:
+        super().__init__(f"this process no longer holds the Lease {lease}")
+
+
+class Election:
+    def __init__(
+        self, client: Client, lease: ObjectKey, find: Callable[[], Awaitable[ObjectKey]] | None = None
+    ) -> None:
+        """`find` gives the Lease that counts now, if that can be another than `lease`."""
+        self.lease = lease
+        self._client, self._find = client, find
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._renewed_at = float("-inf")
+        self._seen: tuple[Object | None, float] = (None, 0.0)
+        self._free_at = 0.0
+        self._claimed = self._tried = False
+
+    def is_held(self) -> bool:
+        return monotonic() < self._renewed_at + RENEW_DEADLINE
+
+    def check(self) -> None:
+        if not self.is_held():
+            raise LeadershipLost(self.lease)
+
+    async def try_to_acquire(self) -> bool:
+        """A refusal of the process's very first try is an error: it would otherwise stand by for ever, looking well."""
+        first, self._tried = not self._tried, True
+        if await self._try(strict=first) and self.is_held():
+            log.info("leading", lease=str(self.lease))
+            return True
+        return False
+
+    async def acquire(self) -> None:
+        log.info("standing by", lease=str(self.lease))
+        while not await self.try_to_acquire():
+            left = self._free_at - monotonic()
+            await anyio.sleep(left if 0 < left < RETRY_PERIOD else RETRY_PERIOD)
+
+    async def hold(self) -> None:
+        """Renew until cancelled, or raise `LeadershipLost`."""
+        while True:
+            with anyio.move_on_after(self._renewed_at + RENEW_DEADLINE - monotonic()):
+                await anyio.sleep(RETRY_PERIOD)
+                await self._try()
+            self.check()
+
+    async def release(self) -> None:
+        """Let a standby take over at once."""
+        self._renewed_at = float("-inf")
+        if not self._claimed:
+            return
+        with anyio.move_on_after(RETRY_PERIOD, shield=True), suppress(KubeError):
+            lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
+            if lease and lease["spec"].get("holderIdentity") == self._identity:
+                await self._patch(lease, {"holderIdentity": None})
+
+    async def _try(self, *, strict: bool = False) -> bool:
+        started = monotonic()
+        try:
+            # A request that hangs must leave time for another.
+            with anyio.fail_after(RENEW_DEADLINE / 2):
+                if not await self._claim():
+                    return False
+        except Conflict:
+            return False
+        except (KubeError, TimeoutError) as error:
+            if strict and isinstance(error, Forbidden | NotFound):
+                remedy = "allow get, create and patch on Leases there, or pass --leader-election-namespace"
+                raise ConfigurationError(f"{error}; {remedy}") from None
+            log.warning("cannot update the Lease", error=str(error) or "timed out")
+            return False
+        self._renewed_at = started
+        return True
+
+    async def _claim(self) -> bool:
+        if self._find and (found := await self._find()) != self.lease:
+            was_leading = self.is_held()
+            self.lease, self._renewed_at = found, float("-inf")
+            if was_leading:
+                return False
+        lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec: Object = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
+        if lease is None:
+            manifest = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": self.lease._asdict()}
+            self._claimed = True
+            await self._client.create({**manifest, "spec": {**spec, "acquireTime": now}})
+            return True
+        held = lease.get("spec") or {}
+        if held != self._seen[0]:
+            self._seen = (held, monotonic())
+        if held.get("holderIdentity") != self._identity:
+            self._free_at = self._seen[1] + held.get("leaseDurationSeconds", LEASE_SECONDS)
+            if held.get("holderIdentity") and monotonic() < self._free_at:
+                self._renewed_at = float("-inf")
+                return False
+            spec |= {"acquireTime": now, "leaseTransitions": held.get("leaseTransitions", 0) + 1}
+        self._claimed = True
+        await self._patch(lease, spec)
+        return True
+
+    async def _patch(self, lease: Object, spec: Object) -> None:
+        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec}
+        await self._client.patch(LEASE, self.lease.name, self.lease.namespace, patch)

@@ -1,0 +1,276 @@
+"""One controller at work: events go into the queue, and a fixed number of tasks take owners out of it."""
+
+import itertools
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from reconciler.api.conditions import READY
+from reconciler.api.errors import ReconcileError
+from reconciler.kube.backoff import Backoff
+from reconciler.kube.cache.store import Change
+from reconciler.kube.discovery import POLL_SECONDS
+from reconciler.kube.errors import ApiError, ConfigurationError, KubeError, Unreachable
+from reconciler.kube.items import decode, revision_of
+from reconciler.kube.kinds import ObjectKey
+from reconciler.kube.redaction import Redactor
+from reconciler.loop.adapter import Adapter
+from reconciler.loop.journal import Journal
+from reconciler.loop.loop import Loop
+from reconciler.loop.memory import Memory
+from reconciler.loop.program import ExtraWatch, Program
+from reconciler.loop.reconcile import Reconcile
+from reconciler.process.owners import Owners
+from reconciler.process.workqueue import WorkQueue
+from reconciler.runtime.boundary import Boundary, log_traceback
+from reconciler.runtime.metrics import QueueMetrics, ReconcileMetrics
+from reconciler.runtime.runtime import Runtime
+from reconciler.runtime.store import ClusterStore
+
+_WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
+_DISCOVERY_BACKOFF = Backoff(first=0.2, longest=15.0)
+_FIRST_TRIES = 3
+
+log = structlog.get_logger()
+
+
+class Workers:
+    """Until `leading` is set, taking an owner only warms the caches."""
+
+    def __init__(self, program: Program, runtime: Runtime, leading: anyio.Event) -> None:
+        self.name = program.name
+        self.queue = WorkQueue[ObjectKey](QueueMetrics(runtime.metrics, self.name), runtime.clock)
+        self._program, self._runtime, self._leading = program, runtime, leading
+        self._loop = Loop(program, runtime.client.field_manager, program.kind, runtime, ClusterStore(runtime.cache))
+        self._stood_by = False
+        self._memories: dict[ObjectKey, Memory] = {}
+        self._recovered: dict[str, Journal] = {}
+        """By UID: where the resources of someone else's kind of owner were found, until it has been reconciled."""
+        self._has_recovered = anyio.Event()
+        self._reconciling: set[ObjectKey] = set()
+        self._ids = itertools.count(1)
+
+        self._metrics = metrics = ReconcileMetrics(runtime.metrics, self.name)
+        metrics.workers.set(runtime.settings.workers)
+        metrics.active.set_function(self.queue.held_since.__len__)
+        metrics.intents.set_function(lambda: sum(each.open_intents for each in self._memories.values()))
+        for state, gauge in metrics.owners.items():
+            gauge.set_function(partial(self._count, state))
+
+    async def watch(self, tasks: TaskGroup, *, patient: bool) -> None:
+        """Start filling the queue, and return once the owners have been listed.
+
+        A busy server is waited for. Unless `patient`, one that refuses us, or never answered at all, is an error.
+        """
+        for failures in itertools.count(1):
+            if not (error := await _failure_of(self._find_kind)):
+                break
+            if not patient and not _is_busy(error) and not (isinstance(error, Unreachable) and failures < _FIRST_TRIES):
+                raise error
+            # An unreachable server may yet end the process, whose error is then to be the only line.
+            if patient or not isinstance(error, Unreachable):
+                log.warning("cannot start yet", error=str(error))
+            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+        self._owners = Owners(
+            self._runtime, self._loop.kind, self._loop.serving, self._program.selector, self._owner_changed
+        )
+        while error := await _failure_of(self._owners.ready):
+            if not patient and not _is_busy(error) and not isinstance(error, Unreachable):
+                raise error
+            # The watch does the retrying.
+            await anyio.sleep(0.1)
+        for watch in self._program.watches:
+            tasks.start_soon(self._watch_extra, watch)
+
+    async def work(self) -> None:
+        """Until the queue is closed and the reconciles under way have ended."""
+        self._stood_by = not self._leading.is_set()
+        async with self._loop.connected(), anyio.create_task_group() as self._loop.tasks:
+            self._loop.tasks.start_soon(self._lead, self._loop.tasks)
+            async with anyio.create_task_group() as tasks:
+                for _ in range(self._runtime.settings.workers):
+                    tasks.start_soon(self._worker)
+            self._loop.tasks.cancel_scope.cancel()
+
+    async def _lead(self, tasks: TaskGroup) -> None:
+        await self._leading.wait()
+        for name, adapter in self._program.adapters.items():
+            tasks.start_soon(self._keep_watching, adapter)
+            if self._loop.serving.existing:
+                await self._recover_entries(name, adapter)
+        self._has_recovered.set()
+        if self._stood_by:
+            self._owners.replay(self._owner_changed)
+        for failures in itertools.count(1):
+            if not (error := await _failure_of(partial(self._owners.reclaim, {*self._recovered}))):
+                break
+            log.warning("cannot look for owners that lost their labels", error=str(error))
+            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+
+    async def _recover_entries(self, name: str, adapter: Adapter[Any, Any]) -> None:
+        for failures in itertools.count(1):
+            try:
+                with Boundary(Redactor()):
+                    for origin, entries in (await adapter.find_entries(self._runtime, self._loop.kind)).items():
+                        self._recovered.setdefault(origin, Journal(origin=origin))[name].kinds.update(entries)
+                return
+            except Exception as error:
+                log.warning("cannot look for resources whose journal was wiped", adapter=name, error=str(error))
+                if not _is_busy(error) and not isinstance(error, Unreachable):
+                    return
+            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+
+    async def _keep_watching(self, adapter: Adapter[Any, Any]) -> None:
+        for failures in itertools.count(1):
+            try:
+                with Boundary(Redactor(bounded=True)):
+                    await adapter.watch(lambda key: self.queue.add(ObjectKey(*key)))
+                return
+            except Exception:
+                log.exception("an adapter's watch failed", adapter=adapter.name)
+                await self._runtime.clock.sleep(_WATCH_BACKOFF.delay(failures))
+
+    async def _find_kind(self) -> None:
+        name, existing = self._loop.kind.name, self._loop.serving.existing
+        if (served := await self._runtime.client.discovery.find(name)) is None:
+            advice = "install the project that defines it" if existing else "run `install --install-scope crds`"
+            raise ConfigurationError(f"this cluster does not serve {name}; {advice}")
+        self._loop.kind = served if existing else self._loop.kind
+
+    def _count(self, state: str) -> int:
+        return sum(each.state == state for each in self._memories.values())
+
+    def _owner_changed(self, change: Change, initial: bool) -> None:
+        if change.new and b'"orphan"' in change.new.rest:
+            metadata = decode(change.new.raw, self._loop.kind)["metadata"]
+            if "deletionTimestamp" in metadata and "orphan" in metadata.get("finalizers", ()):
+                self._memory(change.key, change.new.uid).is_orphaning = True
+        if initial and change.new:
+            # What was edited while nobody led goes ahead of what only needs looking over.
+            owner = decode(change.new.raw, self._loop.kind)
+            behind = (owner.get("status") or {}).get("observedGeneration") != owner["metadata"].get("generation")
+            self.queue.add(change.key, backlog=True, first=behind)
+        elif change.key not in self._reconciling:
+            self.queue.add(change.key)
+
+    async def _watch_extra(self, watch: ExtraWatch) -> None:
+        while True:
+            try:
+                kind = await self._runtime.cache.client.kind(str(watch.kind))
+                break
+            except KubeError as error:
+                log.debug("cannot watch yet", error=str(error))
+                await anyio.sleep(POLL_SECONDS)
+
+        def changed(change: Change, initial: bool) -> None:
+            redactor = Redactor()
+            try:
+                with Boundary(redactor):
+                    for obj in (decode(entry.raw, kind) for entry in (change.old, change.new) if entry):
+                        redactor.notice(obj)
+                        for namespace, name in watch.to_owners(obj):
+                            self.queue.add(self._loop.kind.key(str(namespace), str(name)), backlog=initial)
+            except Exception as error:
+                log.warning("cannot map an object to its owners", kind=str(watch.kind), object=str(change.key))
+                log_traceback(error, redactor)
+
+        for informer in {
+            self._runtime.cache.informer(kind, ns, watch.selector) for ns in self._runtime.settings.namespaces
+        }:
+            informer.listen(changed)
+
+    async def _worker(self) -> None:
+        while (key := await self.queue.take()) is not None:
+            try:
+                failed, after = await self._take(key)
+            except Exception:
+                log.exception("a reconcile failed unexpectedly")
+                failed, after = True, math.inf
+            self.queue.finish(key, failed=failed, after=after)
+            # A reconcile that finds everything cached never waits, and a backlog of those must not starve the watches.
+            await anyio.lowlevel.checkpoint()
+
+    async def _take(self, key: ObjectKey) -> tuple[bool, float]:
+        """Returns whether to try again after a backoff, and when to do so anyway."""
+        if (leads := self._leading.is_set()) and not self._has_recovered.is_set():
+            await self._has_recovered.wait()
+        obj, memory = self._owners.get(key), self._memories.get(key)
+        if memory and obj is None and leads and self._loop.serving.selector:
+            if await _failure_of(partial(self._owners.reclaim, [memory.uid] if memory.journal else [], key)):
+                return True, math.inf
+            obj = self._owners.get(key)
+        if obj is None:
+            if memory:
+                self._memories.pop(key).close()
+            return False, math.inf
+        memory = self._memory(key, obj["metadata"]["uid"])
+        if leads and (recovered := self._recovered.pop(memory.uid, None)):
+            memory.journal = recovered.annotation()
+        reconcile = Reconcile.of(self._loop, memory, obj)
+        await (self._reconcile if leads else self._warm_up)(reconcile)
+        return reconcile.retry, reconcile.requeue_after
+
+    def _memory(self, key: ObjectKey, uid: str) -> Memory:
+        if (memory := self._memories.get(key)) and memory.uid == uid:
+            return memory
+        if memory:
+            memory.close()
+        reader = self._loop.store.reader(partial(self.queue.add, key), key.namespace)
+        self._memories[key] = Memory(uid, reader, confirmed=not self._stood_by)
+        return self._memories[key]
+
+    async def _reconcile(self, reconcile: Reconcile) -> None:
+        owner, memory, began = reconcile.owner, reconcile.memory, anyio.current_time()
+        owner.is_in_doubt = not memory.confirmed or self._owners.is_cut_off
+        structlog.contextvars.bind_contextvars(controller=self.name, owner=str(owner.key), pass_id=next(self._ids))
+        self._reconciling.add(owner.key)
+        try:
+            with memory.reader.one_reconcile():
+                await reconcile.run()
+        finally:
+            self._reconciling.remove(owner.key)
+        # A reconcile knows of its own writes to the owner. Any other change meanwhile needs another.
+        if self._owners.revision(owner.key) != revision_of(owner.object["metadata"]["resourceVersion"]):
+            self.queue.add(owner.key)
+        memory.confirmed = not owner.is_in_doubt
+        if owner.deleting or reconcile.conditions.get(READY):
+            memory.state = "deleting" if owner.deleting else "ready" if reconcile.is_ready else "not_ready"
+        self._measure(reconcile, anyio.current_time() - began)
+
+    async def _warm_up(self, reconcile: Reconcile) -> None:
+        """Look up each journal entry, which starts whatever cache its adapter keeps. The leader reports any fault."""
+        with self._runtime.clock.timeout(self._runtime.settings.pass_timeout), suppress(Exception):
+            for name, entry in reconcile.journal.entries:
+                with suppress(Exception), Boundary(reconcile.redactor):
+                    await reconcile.adapters[name].check_access(reconcile.scope(name), entry)
+        reconcile.reader.release_unread()
+
+    def _measure(self, reconcile: Reconcile, seconds: float) -> None:
+        metrics = self._metrics
+        if reconcile.retry or reconcile.has_error:
+            label = "error"
+            metrics.errors.inc()
+            metrics.terminal.inc(not reconcile.retry)
+        else:
+            label = {math.inf: "success", 0: "requeue"}.get(reconcile.requeue_after, "requeue_after")
+        metrics.results[label].inc()
+        metrics.seconds.observe(seconds)
+        metrics.prunes.inc(reconcile.prunes)
+
+
+async def _failure_of(attempt: Callable[[], Awaitable[None]]) -> Exception | None:
+    try:
+        await attempt()
+    except (KubeError, ReconcileError) as error:
+        return error
+    return None
+
+
+def _is_busy(error: Exception) -> bool:
+    return isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)

@@ -1,0 +1,139 @@
+"""The one way into an author's code.
+
+Guarantees: whatever that code raises, `SystemExit` and a stray `CancelledError` included, comes out as an `Exception`.
+Any Secret that it reads, by any means of ours, is masked in its errors, Events and logs. A plain function runs in a
+thread, so one that blocks stalls no owner but its own.
+Assumptions: the engine is cancelled through anyio's scopes.
+Caveats: a thread cannot be cancelled. It is waited for before the same function is called for that owner again.
+"""
+
+import asyncio
+import inspect
+import math
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import anyio.to_thread
+import structlog
+from pydantic import ValidationError
+
+from reconciler.api.errors import ReconcileError, describe_invalid
+from reconciler.kube.errors import KubeError
+from reconciler.kube.redaction import ACTIVE, Redactor
+
+RENDERS, WRITES = "renders", "writes"
+
+# Held by the thread that runs a function, by the owner's UID and the function's group. It can outlive a whole term.
+_running = WeakValueDictionary[tuple[str, str], "threading.Lock"]()
+_POLL_SECONDS = 0.05
+
+log = structlog.get_logger()
+
+
+class Escaped(Exception):
+    """Stands for an exception that would have ended the process, or a worker. That one is its cause."""
+
+
+class Boundary:
+    """A `with` block around a call of an author's or an adapter's code."""
+
+    __slots__ = ("_redactor", "_token")
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    def __enter__(self) -> None:
+        self._token = ACTIVE.set(self._redactor)
+
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
+        ACTIVE.reset(self._token)
+        if error is None or isinstance(error, Exception):
+            return
+        if isinstance(error, asyncio.CancelledError):
+            if anyio.current_effective_deadline() == -math.inf:
+                return
+            if (task := asyncio.current_task()) and task.cancelling():
+                task.uncancel()
+        raise Escaped from error
+
+
+class Function:
+    """An author's function: plain or async, and with or without a parameter for the context.
+
+    For one owner, only one thread at a time runs functions of the same `group`.
+    """
+
+    def __init__(self, function: Callable[..., Any], group: str = RENDERS) -> None:
+        self.function, self.name, self._group = function, getattr(function, "__name__", "function"), group
+        self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        positional = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        ]
+        # A default marks a captured value, as in `lambda site, name=name: ...`, rather than a place for the context.
+        required = sum(parameter.default is parameter.empty for parameter in positional)
+        if not positional or required > 2:
+            raise TypeError(f"{self.name} must take the owner, and may take a context as its second argument")
+        self.takes_context = required == 2
+
+    async def __call__(
+        self, owner: Any, context: object, redactor: Redactor, uid: str = "", late: list[Any] | None = None
+    ) -> Any:
+        """What it returns, with a generator run to its end.
+
+        A thread also adds that to `late`, where it can be found if the call has been cancelled meanwhile.
+        """
+        arguments = (owner, context) if self.takes_context else (owner,)
+        await self.idle(uid)
+        with Boundary(redactor):
+            if self._is_async:
+                result = self.function(*arguments)
+            else:
+                lock = _running.setdefault((uid, self._group), threading.Lock()) if uid else threading.Lock()
+                # A limiter of its own, since functions that hang must not use up the threads of the others.
+                result = await anyio.to_thread.run_sync(
+                    self._in_thread, arguments, lock, late, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+                )
+            if inspect.isasyncgen(result):
+                return [each async for each in result]
+            return await result if inspect.isawaitable(result) else result
+
+    async def idle(self, uid: str) -> None:
+        """Wait until no thread runs a function of this group for this owner."""
+        while (lock := _running.get((uid, self._group))) and lock.locked():
+            await anyio.sleep(_POLL_SECONDS)
+
+    def _in_thread(self, arguments: Sequence[object], lock: threading.Lock, late: list[Any] | None) -> Any:
+        with lock:
+            try:
+                result = self.function(*arguments)
+                result = list(result) if inspect.isgenerator(result) else result
+            except (SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError) as error:
+                # On their way out of a thread, these would end the event loop or cancel the wrong task.
+                raise Escaped from error
+            if late is not None:
+                late.append(result)
+            return result
+
+
+def is_expected(error: Exception) -> bool:
+    """Whether its message says it all, so that a traceback would add nothing."""
+    return isinstance(error, ReconcileError | KubeError | ValidationError)
+
+
+def describe(error: Exception, redactor: Redactor) -> str:
+    """One line for status, free of secret values."""
+    cause = error.__cause__ or error if isinstance(error, Escaped) else error
+    try:
+        text = describe_invalid(error) if isinstance(error, ValidationError) else str(cause)
+    except Exception:
+        text = "its message cannot be read"
+    return redactor.mask(text if is_expected(error) else f"{type(cause).__name__}: {text}".removesuffix(": "))
+
+
+def log_traceback(error: Exception, redactor: Redactor) -> None:
+    log.error("unexpected error", exception=redactor.mask("".join(traceback.format_exception(error))))
