@@ -23,10 +23,13 @@ class FastClock(Clock):
     """Waits end sooner, by this factor. The time of day is the real one, since the servers have it too."""
 
     def __init__(self, factor):
-        self._factor = factor
+        self._factor, self._offset = factor, 0.0
+
+    def speed_up(self, factor):
+        self._offset, self._factor = self.monotonic() - super().monotonic() * factor, factor
 
     def monotonic(self):
-        return super().monotonic() * self._factor
+        return self._offset + super().monotonic() * self._factor
 
     def timeout(self, seconds):
         return super().timeout(seconds / self._factor)
@@ -163,14 +166,14 @@ class World:
         await eventually(probe)
 
     async def passes(self):
-        """How many passes the operator has finished, less those that had to start again."""
+        """How many reconciles the operator has finished, less those that had to start again."""
         with suppress(AssertionError):
             name = "controller_runtime_reconcile_total"
             return await self.metric(name, result="(?:success|error|requeue_after)")
         return 0
 
     async def settle(self, name="w"):
-        """Return once a whole pass has run since the call. This is how a test shows that nothing happens."""
+        """Return once a whole reconcile has run since the call. This is how a test shows that nothing happens."""
         for _ in range(2):
             before = await self.passes()
             await self.patch(self.owner_kind, name, {"metadata": {"annotations": {"poke": os.urandom(4).hex()}}})

@@ -38,7 +38,7 @@ async def leftovers(client: Client, namespace: str) -> tuple[list[Leftover], lis
         home = metadata.get("namespace", "")
         resource = Resource("", name.kind, metadata["name"], namespace=home, api_version=name.api_version, data=obj)
         owner = marks.annotations(obj)[marks.OWNED_BY]
-        found.append(Leftover(owner, resource, released=is_released, rank=_rank(obj)))
+        found.append(Leftover(owner, resource, released=is_released, last_patch=_unmarked(obj), rank=_rank(obj)))
     return found, unseen
 
 
@@ -118,11 +118,17 @@ def _is_marked(obj: Object) -> bool:
     annotations, identity = marks.annotations(obj), Identity.of(obj)
     if not (owner := annotations.get(marks.OWNED_BY)) or marks.is_terminating(obj):
         return False
-    if any(reference.get("controller") for reference in marks.references(obj)):
+    if any(reference.get("controller") for reference in marks.references(obj)) and not marks.is_kept(obj):
         return False
     if identity.kind == CLAIM and marks.OWNERSHIP not in annotations:
         return marks.labels(obj).get(marks.KEPT) == _digest(owner)
     return annotations.get(marks.OWNERSHIP) == marks.ownership(owner, identity)
+
+
+def _unmarked(obj: Object) -> Object | None:
+    """A custom resource may be an owner itself, whose mark would keep its resources, such as a pool's machines."""
+    patch = {"metadata": {"labels": {marks.PRUNE: None}, "annotations": {marks.PRUNE: None}}}
+    return patch if KindName.of(obj).is_custom and marks.is_kept(obj) else None
 
 
 def _rank(obj: Object) -> int:

@@ -19,8 +19,8 @@ async def observe(scope: Scope) -> Live:
             unknown[entry] = str(error)
             continue
         for obj in found:
-            # What a namesake left is found as a released object is: when a create fails because it exists.
-            if not owner.owns(obj, identity := Identity.of(obj)) or owner.is_left_by_namesake(obj):
+            # What an earlier owner of this name left is found as a released object is: when a create fails.
+            if not owner.owns(obj, identity := Identity.of(obj)) or owner.is_left_by_predecessor(obj):
                 continue
             resource = as_resource(obj, identity, marks.labels(obj).get(marks.COMPONENT) or "unlabelled", owner)
             # While a kind is in the journal at two versions, use the one that the object was applied at.
@@ -75,7 +75,7 @@ async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
         return []
     anywhere = entry.endswith(ANYWHERE)
     try:
-        # A fresh look reads the cache too, so that a change to what it finds wakes the owner.
+        # A fresh lookup reads the cache too, so that a change to what it finds wakes the owner.
         shared = f"{marks.SHARD}={owner.shard}" if owner.shard else f"{marks.OWNER_KIND}={owner.kind_label}"
         cached = await scope.reader.labelled(kind, shared, marks.OWNER, owner.digest, anywhere=anywhere)
         # What is still labelled for another shard is not in our cache.

@@ -13,7 +13,7 @@ from adapters.kubernetes.planning import drift, generate_once, placeholders, rea
 from adapters.kubernetes.planning.refusals import is_about_immutability
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, as_resource
 from adapters.kubernetes.schemas import Schemas
-from reconciler import ApiError, Kind, KindName, Object, Scope, TerminalError
+from reconciler import ApiError, Kind, KindName, Note, Object, Scope, TerminalError
 
 _LISTED = "listed"
 
@@ -71,9 +71,11 @@ class Resolver:
             body = claims.with_live_sizes(body, existing, may_recreate=recreation.is_allowed(body, existing))
 
         is_leaving = live is None or marks.is_terminating(live)
-        is_inherited = bool(ran and live and owner.is_predecessors(live))
+        is_inherited = bool(ran and live and owner.goes_with_predecessor(live))
         is_current = live is not None and marks.short_digest(live) == marks.short_digest(body) and not is_inherited
-        has_run = bool(ran) and (ran in self._scope.notes or bool(live and is_current and run_once.has_succeeded(live)))
+        has_run = bool(ran) and (
+            str(ran) in self._scope.notes or bool(live and is_current and run_once.has_succeeded(live))
+        )
         if ran and not has_run:
             body = run_once.without_ttl(body)
         if has_run and is_leaving:
@@ -91,10 +93,10 @@ class Resolver:
             raise TerminalError(
                 f"Secret {identity.name} could change only by being recreated, which could lose its generated keys"
             )
-        note = ran if has_run else ""
+        note: Note | None = ran if has_run else None
         if not ran and (difference is Difference.IMMUTABLE or (is_leaving and self._scope.notes)):
-            note = recreation.replicas_note(body, None if is_leaving else live, self._scope.notes)
-            body = recreation.with_replicas(body, note)
+            note = replicas = recreation.replicas_note(body, None if is_leaving else live, self._scope.notes)
+            body = recreation.with_replicas(body, replicas)
         silent = live is not None and is_custom(live) and readiness.is_silent(live)
         awaits_report = silent and (await self._schemas.of(self._client, kind)).reports_readiness
         resource = as_resource(body, identity, self._component, owner)

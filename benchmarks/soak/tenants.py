@@ -126,7 +126,7 @@ class Tenants:
                 await self._delete(kind, name)
 
     async def differences(self) -> list[str]:
-        """Between what is and what was asked for. Time may mend these."""
+        """Between what is and what was asked for. Time may fix these."""
         found = []
         for kind, specs in self._specs.items():
             owners = {each["metadata"]["name"]: each for each in await self._list(kind)}
@@ -151,7 +151,7 @@ class Tenants:
         return [*found, *self._cloud_differences(), *self._ledger_differences()]
 
     async def harm(self) -> list[str]:
-        """What was deleted or duplicated wrongly, which no later pass makes good. Call it when converged."""
+        """What was deleted or duplicated wrongly, which no later reconcile makes good. Call it when converged."""
         found = []
         for base in await self._list(_CHILDREN["base"], "reconciler.dev/component=base"):
             name, uid = base["metadata"]["name"], base["metadata"]["uid"]

@@ -1,7 +1,7 @@
-"""A compiled Blueprint as the components and outputs of one ControlPlane, for one pass.
+"""A compiled Blueprint as the components and outputs of one ControlPlane, for one reconcile.
 
 The functions here are plain ones, which the engine runs in threads: they block while a worker evaluates. A resource is
-evaluated once in a pass, and again only if a live object that it reads has changed.
+evaluated once in a reconcile, and again only if a live object that it reads has changed.
 """
 
 from collections import Counter, defaultdict
@@ -80,7 +80,7 @@ class Rendering:
         return outputs, failures
 
     def _component(self, component: CompiledComponent) -> Component:
-        # The engine calls a function that takes no context only once in a pass.
+        # The engine calls a function that takes no context only once in a reconcile.
         def bound(function: Any, *, looks_up: bool) -> Any:
             return (
                 (lambda _, context: function(component, context)) if looks_up else lambda _: function(component, None)

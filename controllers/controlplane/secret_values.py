@@ -1,4 +1,4 @@
-"""The answers to `generated` and `secret`, for one pass over one ControlPlane.
+"""The answers to `generated` and `secret`, for one reconcile of one ControlPlane.
 
 Generated values are kept in one Secret, under the generate-once annotation. A value is used only once it has been
 read back from there, so a kill cannot leave an object with a value that the store never got.

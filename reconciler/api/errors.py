@@ -8,14 +8,14 @@ from reconciler.api.conditions import INVALID_SPEC, RECONCILIATION_ERROR, WAITIN
 
 
 class ReconcileError(Exception):
-    """A failure whose message says it all. It is shown in status as it is, and the pass is tried again."""
+    """A failure whose message says it all. It is shown in status as it is, and the reconcile is tried again."""
 
     condition_reason = RECONCILIATION_ERROR
-    """Of the Ready condition, if this ends the whole pass and not just one component. A subclass may set its own."""
+    """Of the Ready condition, if this ends the reconcile and not just one component. A subclass may set its own."""
 
 
 class TerminalError(ReconcileError):
-    """A failure that trying again cannot mend. The next pass comes when something that was read changes."""
+    """A failure that trying again cannot fix. The next reconcile comes when something that was read changes."""
 
 
 class Invalid(TerminalError):

@@ -58,7 +58,7 @@ class Observation:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One write. The verb and the target identify it, and a pass attempts it once."""
+    """One write. The verb and the target identify it, and a reconcile attempts it once."""
 
     verb: str
     target: Resource
@@ -77,7 +77,7 @@ class Step:
     irreversible: bool = False
     """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
     stage: int = 0
-    """Lower stages go first, with a new look in between. A failure holds back its component's later stages."""
+    """Lower stages go first, with a new plan in between. A failure holds back its component's later stages."""
     turn: int = 0
     """For an adapter that takes several steps at once: neighbours in a plan run together only if this is the same."""
     intent: Mapping[str, Any] | None = None
@@ -122,7 +122,7 @@ class Readiness:
     unavailable: str = ""
     rolling_out: str = ""
     error: str = ""
-    """A fault that no step of this plan will mend."""
+    """A fault that no step of this plan will fix."""
     unfinished: str = field(default="", kw_only=True)
     """A change that has not taken effect. The owner is not ready, but dependents do not wait for it."""
     waiting: bool = field(default=False, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn, cast
 import typer
 
 from reconciler.cli.adopt import adopt_command
-from reconciler.cli.failures import MENDABLE, first_of
+from reconciler.cli.failures import FIXABLE, first_of
 from reconciler.cli.install import add_install_commands
 from reconciler.cli.kept import kept_command
 from reconciler.cli.options import Hook
@@ -51,10 +51,10 @@ def build_app(operator: Operator, run_options: Sequence[Hook], install_options: 
 
 
 def run_app(app: typer.Typer) -> NoReturn:
-    """A failure that the user can mend ends in one line. Anything else is a bug, and keeps its traceback."""
+    """A failure that the user can fix ends in one line. Anything else is a bug, and keeps its traceback."""
     try:
         sys.exit(_invoke(app))
-    except* MENDABLE as group:
+    except* FIXABLE as group:
         typer.echo(f"error: {first_of(group)}", err=True)
     sys.exit(1)
 

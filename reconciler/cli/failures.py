@@ -1,10 +1,10 @@
-"""Which failures are the user's to mend, and so end in one line."""
+"""Which failures are the user's to fix, and so end in one line."""
 
 from reconciler.api.errors import ReconcileError
 from reconciler.kube.errors import KubeError
 from reconciler.kube.files import FileError
 
-MENDABLE = (KubeError, FileError, ReconcileError)
+FIXABLE = (KubeError, FileError, ReconcileError)
 
 
 def first_of(error: BaseException) -> BaseException:

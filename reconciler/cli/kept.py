@@ -147,6 +147,10 @@ async def _purge(client: Client, found: Sequence[_Kept], *, dry_run: bool) -> bo
             metadata = resource.data["metadata"]
             try:
                 kind, unchanged = f"{resource.api_version}/{resource.kind}", metadata["resourceVersion"]
+                if patch := each.leftover.last_patch:
+                    patch = {"metadata": patch["metadata"] | {"resourceVersion": unchanged}}
+                    patched = await client.patch(kind, resource.name, resource.namespace, patch)
+                    unchanged = patched["metadata"]["resourceVersion"]
                 await client.delete(
                     kind, resource.name, resource.namespace, uid=metadata["uid"], resource_version=unchanged
                 )

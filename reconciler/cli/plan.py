@@ -9,7 +9,7 @@ import anyio
 import typer
 
 from reconciler.api.settings import Settings
-from reconciler.cli.failures import MENDABLE, first_of
+from reconciler.cli.failures import FIXABLE, first_of
 from reconciler.cli.inputs import Files, ShowLogs, TextOrJson, namespace_option, read_files, set_logging
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, with_flags_of
 from reconciler.kube.client import Client
@@ -57,7 +57,7 @@ def plan_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., Non
         except Exception as error:
             # Python's exit code for an exception is 1, which here means "differs".
             cause = first_of(error)
-            message = f"error: {cause}" if isinstance(cause, MENDABLE) else traceback.format_exc()
+            message = f"error: {cause}" if isinstance(cause, FIXABLE) else traceback.format_exc()
             typer.echo(message, err=True)
             raise typer.Exit(_EXIT_CODES["error"]) from None
         raise typer.Exit(_EXIT_CODES[report["result"]])

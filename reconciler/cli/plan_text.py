@@ -57,7 +57,7 @@ def _owner(owner: Object) -> Iterator[Text]:
 
 def _step(step: Object) -> Iterator[Text]:
     sign = "-" if step["prunes"] else _SIGNS.get(step["verb"], "~")
-    held = {"now": "", "later": "  [in a later round]"}.get(step["when"], f"  [{step['when']}: {step['heldBy']}]")
+    held = {"now": "", "later": "  [later]"}.get(step["when"], f"  [{step['when']}: {step['heldBy']}]")
     reason = f": {step['reason']}" if step["reason"] else ""
     yield styled((f"    {sign} {step['verb']} {title(step)}", _COLOURS[sign]), (reason, ""), (held, "cyan"))
     if step["note"]:

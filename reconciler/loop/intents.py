@@ -1,7 +1,7 @@
 """When an intent opens, is replayed, and closes.
 
 Guarantees: a send is in the journal before it leaves. The intent stays there until its resources are seen, its only
-send is refused, or an uncached look that began a settle window after its last send has not found them.
+send is refused, or an uncached lookup that began a settle window after its last send has not found them.
 Assumptions: the service acts once per token, and a write becomes visible within the settle window.
 Caveats: a crash between the journal and the send leaves an intent that was never sent. If the create is no longer
 wanted, the owner waits out the window for nothing.
@@ -57,13 +57,13 @@ def with_intent(intents: Sequence[Intent], token: str, intent: Intent | None) ->
 
 
 def still_open(
-    intents: Sequence[Intent], plan: Plan, observation: Observation, looked_at: datetime, settle_window: float
+    intents: Sequence[Intent], plan: Plan, observation: Observation, observed_at: datetime, settle_window: float
 ) -> list[Intent]:
-    """Those that a look has not seen, less the expired ones if it could see everything."""
+    """Those that a lookup has not seen, less the expired ones if it could see everything."""
     return [
         each
         for each in intents
-        if each.token not in plan.seen and (observation.unknown or seconds_left(each, looked_at, settle_window) > 0)
+        if each.token not in plan.seen and (observation.unknown or seconds_left(each, observed_at, settle_window) > 0)
     ]
 
 

@@ -47,6 +47,8 @@ class Leftover:
     """Its data has the object's metadata."""
     _: KW_ONLY
     released: bool
+    last_patch: Object | None = None
+    """To be sent before it is deleted."""
     rank: int = 0
     """Those of a lower rank may need it, so it is purged after them."""
 
@@ -59,7 +61,7 @@ class Previews(Generic[DesiredT, ObservedT]):
         return Effect()
 
     def foresee(self, desired: Mapping[str, DesiredT], observed: ObservedT, plan: Plan) -> Sequence[Step]:
-        """The steps that later rounds are expected to add, once those of `plan` are done. They are only shown."""
+        """The steps that later plans are expected to add, once those of `plan` are done. They are only shown."""
         return ()
 
     def adoptions(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Sequence[Step]:

@@ -1,1 +1,1 @@
-"""The read-only pass behind `plan`, `render` and `status`."""
+"""The read-only reconcile behind `plan`, `render` and `status`."""

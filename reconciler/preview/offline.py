@@ -59,7 +59,7 @@ async def render_all(controllers: Sequence[Program], manifests: Sequence[Object]
 
 
 def as_stored(controllers: Sequence[Program], manifests: Sequence[Object], namespace: str) -> Overlay:
-    """`namespace` is for the owners that name none. The last of two namesakes counts."""
+    """`namespace` is for the owners that name none. Of two with the same name, the last counts."""
     by_kind = {each.kind.name.unversioned: each for each in controllers}
     objects = {}
     for manifest in manifests:

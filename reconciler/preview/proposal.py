@@ -33,7 +33,7 @@ class Proposed:
 
 
 async def propose(client: Client, manifests: Sequence[Object], namespace: str) -> list[Proposed]:
-    """`client` has the field manager that the files would be applied under. The last of two namesakes counts."""
+    """`client` has the field manager that the files would be applied under. Of two copies, the last counts."""
     new_namespaces = {each["metadata"]["name"] for each in manifests if each["kind"] == "Namespace"}
     proposed = {}
     for manifest in manifests:
@@ -88,7 +88,7 @@ async def preview_all(previewer: Previewer, proposed: Sequence[Proposed]) -> tup
 
 
 def _may_read(controller: Program, kind: Kind, controllers: Sequence[Program]) -> bool:
-    """Permissions tell, and spare a look at EC2 for a Blueprint. If no controller states any, each might read it."""
+    """Permissions tell, and spare a read of EC2 for a Blueprint. If no controller states any, each might read it."""
 
     def granted(each: Program) -> bool:
         rules = each.stated_rules
@@ -146,7 +146,7 @@ async def _dry_run(client: Client, kind: Kind, manifest: Object, live: Object | 
 async def _dry_run_elsewhere(client: Client, kind: Kind, manifest: Object) -> Object:
     """For an object whose namespace comes with it: the server tries nothing in one that does not exist."""
     name = manifest["metadata"]["name"]
-    # An apply would merge with a namesake.
+    # An apply would merge with an object of that name.
     taken = await client.get(kind, name, "default")
     trial = {**manifest, "metadata": {**manifest["metadata"], "name": f"{name[:50]}-dry-run" if taken else name}}
     stored = await client.apply(_in("default", trial), dry_run=True)

@@ -46,7 +46,7 @@ class Recorder:
         self._budgets: OrderedDict[Hashable, _Budget] = OrderedDict()
 
     async def record(self, subject: Object, reason: str, message: str, type: str) -> None:
-        """`subject` is an object reference. Losing an Event is no reason to fail a pass."""
+        """`subject` is an object reference. Losing an Event is no reason to fail a reconcile."""
         message = shorten(message, 1_000)
         series = _recent(self._series, (subject["uid"], type, reason, hash(message)), _Series())
         series.count += 1

@@ -46,10 +46,10 @@ class QueueMetrics:
         self.depth: Gauge = one(metrics.gauge, "depth", "Owners waiting for a worker.")
         self.adds: Counter = one(metrics.counter, "adds", "Owners put in the queue by an event.")
         self.retries: Counter = one(metrics.counter, "retries", "Owners put back with a delay.")
-        self.waited: Histogram = one(metrics.histogram, "queue_duration_seconds", "From an event to its pass.")
+        self.waited: Histogram = one(metrics.histogram, "queue_duration_seconds", "From an event to its reconcile.")
         self.worked: Histogram = one(metrics.histogram, "work_duration_seconds", "How long a worker held an owner.")
-        self.unfinished: Gauge = one(metrics.gauge, "unfinished_work_seconds", "Summed age of the passes under way.")
-        self.longest: Gauge = one(metrics.gauge, "longest_running_processor_seconds", "Age of the oldest pass.")
+        self.unfinished: Gauge = one(metrics.gauge, "unfinished_work_seconds", "Summed age of running reconciles.")
+        self.longest: Gauge = one(metrics.gauge, "longest_running_processor_seconds", "Age of the oldest reconcile.")
 
 
 class ReconcileMetrics:
@@ -66,10 +66,10 @@ class ReconcileMetrics:
         self.terminal: Counter = one(
             metrics.counter, f"{prefix}_terminal_reconcile_errors", "Passes that failed, and wait for a change."
         )
-        self.seconds: Histogram = one(metrics.histogram, f"{prefix}_reconcile_time_seconds", "Length of a pass.")
+        self.seconds: Histogram = one(metrics.histogram, f"{prefix}_reconcile_time_seconds", "Length of a reconcile.")
         self.workers: Gauge = one(metrics.gauge, f"{prefix}_max_concurrent_reconciles", "Workers.")
-        self.active: Gauge = one(metrics.gauge, f"{prefix}_active_workers", "Workers in a pass.")
+        self.active: Gauge = one(metrics.gauge, f"{prefix}_active_workers", "Workers in a reconcile.")
         self.prunes: Counter = one(metrics.counter, "reconciler_prunes", "Steps that gave something up.")
         self.intents: Gauge = one(metrics.gauge, "reconciler_open_intents", "Creates not yet seen to have landed.")
-        owners = metrics.gauge("reconciler_owners", "Owners, as of their last pass.", ["controller", "state"])
+        owners = metrics.gauge("reconciler_owners", "Owners, as of their last reconcile.", ["controller", "state"])
         self.owners = {state: owners.labels(controller, state) for state in ("ready", "not_ready", "deleting")}

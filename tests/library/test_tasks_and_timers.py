@@ -1,4 +1,4 @@
-"""What runs beside passes: tasks, timers, daemons and lifespans."""
+"""What runs beside reconciles: tasks, timers, daemons and lifespans."""
 
 import threading
 
@@ -105,7 +105,7 @@ async def test_a_last_task_sees_its_dependency_and_holds_it_until_it_has_succeed
     assert (seen, await world.get(CONFIG_MAP, "data")) == ([{"rows": "3"}], None)
 
 
-async def test_a_timer_writes_status_through_a_pass_survives_a_failure_and_stops_with_its_owner(world):
+async def test_a_timer_writes_status_through_a_reconcile_survives_a_failure_and_stops_with_its_owner(world):
     controller, ticks, contexts = bare(), [], []
 
     @controller.timer("50ms")

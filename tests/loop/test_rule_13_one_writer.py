@@ -5,9 +5,8 @@ import json
 import pytest
 
 from reconciler import Controller
-from reconciler.loop import writer
 from tests.fixtures.widgets import CONFIG_MAP, SECRET, WIDGET, Widget, bare, config_map, part, secret, spelled_out
-from tests.world import eventually
+from tests.world import FastClock, eventually
 
 JOURNAL = "reconciler.dev/journal"
 
@@ -84,8 +83,9 @@ async def test_an_owner_is_handed_over_by_annotation_with_its_objects_and_their_
     assert taken["metadata"]["uid"] == uid
 
 
-async def test_overlapping_shards_do_not_fight_and_a_neglected_owner_is_taken_back(world, monkeypatch):
-    async with world.operator(spelled_out(), selector=f"test={world.namespace}"):
+async def test_overlapping_shards_do_not_take_turns_and_a_neglected_owner_is_taken_back(world):
+    clock = FastClock(1)
+    async with world.operator(spelled_out(), selector=f"test={world.namespace}", clock=clock, pass_timeout=3_600):
         await world.create(components=[part("a", config_map("a"))])
         await world.ready()
         async with world.operator(spelled_out(), selector=f"test in ({world.namespace},another)"):
@@ -95,6 +95,6 @@ async def test_overlapping_shards_do_not_fight_and_a_neglected_owner_is_taken_ba
             await world.ready()
             await world.settle()
             assert len(world.writes("configmaps")) == 3
-        monkeypatch.setattr(writer, "NEGLECT_SECONDS", 0.3)
+        clock.speed_up(60)
         await world.edit(components=[part("a", config_map("a", key="third"))])
         await world.ready()

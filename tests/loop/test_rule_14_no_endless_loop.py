@@ -4,20 +4,16 @@ import anyio
 import pytest
 
 from reconciler import Resource, Step
-from reconciler.loop import reconcile, repairs
 from reconciler.loop.repairs import Repairs
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
-from tests.world import eventually
+from tests.world import FastClock, eventually
 
 
 @pytest.mark.parametrize(
     ("attack", "named"),
     [("edits", "data.key was changed by meddler"), ("deletes", "it had been deleted")],
 )
-async def test_a_fight_slows_down_is_named_holds_back_nothing_else_and_ends(world, monkeypatch, attack, named):
-    for module in (reconcile, repairs):
-        monkeypatch.setattr(module, "QUIET_SECONDS", 0.5)
-
+async def test_a_repair_that_is_undone_slows_down_is_named_holds_back_nothing_else_and_ends(world, attack, named):
     async def meddle():
         while True:
             await world.exists(CONFIG_MAP, "a", lambda obj: obj["data"]["key"] == "value")
@@ -26,7 +22,7 @@ async def test_a_fight_slows_down_is_named_holds_back_nothing_else_and_ends(worl
             else:
                 await world.delete(CONFIG_MAP, "a")
 
-    async with world.operator(spelled_out()):
+    async with world.operator(spelled_out(), clock=FastClock(4)):
         await world.create(components=[part("a", config_map("a"))])
         await world.ready()
         async with anyio.create_task_group() as tasks:

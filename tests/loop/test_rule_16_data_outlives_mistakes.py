@@ -255,3 +255,18 @@ async def test_kept_lists_what_owners_have_left_and_purges_only_what_is_named_an
     await world.delete("v1/Pod", "reader")
     assert (await kept(world, "widget/gone", "--purge")).code == 0
     assert await eventually(lambda: listed(world)) == others
+
+
+async def test_a_custom_resource_is_purged_without_the_mark_that_would_keep_what_it_owns(world):
+    group = f"{world.namespace}.example.com"
+    await world.apply(crd(group))
+    gadget = manifest(f"{group}/v1/Gadget", "g", KEEP)
+    gadget["metadata"]["finalizers"] = ["example.com/teardown"]
+    async with world.operator(spelled_out()):
+        await world.create(components=[part("a", gadget)])
+        await world.ready()
+        await world.remove()
+        await world.removed()
+    assert (await kept(world, "widget/w", "--purge")).code == 0
+    metadata = (await world.get(f"{group}/v1/Gadget", "g"))["metadata"]
+    assert ("deletionTimestamp" in metadata, KEEP.keys() & metadata["annotations"].keys()) == (True, set())

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from adapters.kubernetes.objects import managed_fields, marks
 from adapters.kubernetes.objects.marks import Identity, Marks
+from adapters.kubernetes.objects.notes import Claims
 from adapters.kubernetes.objects.pod_specs import at, each
 from reconciler import Object
 
@@ -76,11 +77,7 @@ def outlives_its_set(claim: Object) -> bool:
 
 
 class ClaimSet(NamedTuple):
-    """The claims of one template of one StatefulSet.
-
-    They carry no mark of ours, so the journal notes where they are before the StatefulSet is created. The note is a
-    stored format.
-    """
+    """The claims of one template of one StatefulSet. The journal notes it before the StatefulSet is created."""
 
     namespace: str
     stateful_set: str
@@ -95,19 +92,14 @@ class ClaimSet(NamedTuple):
 
     @classmethod
     def noted(cls, notes: Collection[str], owner: Marks) -> Iterator[Self]:
-        for start, *words in (note.split(" ") for note in sorted(notes)):
-            if start == _note_start(owner) and len(words) == len(cls._fields):
-                yield cls(*words)
+        for note in Claims.read(notes):
+            if note.owner == owner.digest[:12]:
+                yield cls(note.namespace, note.stateful_set, note.template, note.component)
 
-    def note(self, owner: Marks) -> str:
-        return " ".join((_note_start(owner), *self))
+    def note(self, owner: Marks) -> Claims:
+        return Claims(owner.digest[:12], *self)
 
     def among(self, claims: Iterable[Object]) -> dict[int, Object]:
         """Its own, by ordinal."""
         pattern = re.compile(re.escape(f"{self.template}-{self.stateful_set}-") + r"(\d+)")
         return {int(found[1]): claim for claim in claims if (found := pattern.fullmatch(claim["metadata"]["name"]))}
-
-
-def _note_start(owner: Marks) -> str:
-    # A copy of the owner has the original's notes, and must not act on them.
-    return f"claims:{owner.digest[:12]}"

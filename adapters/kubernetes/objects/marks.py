@@ -178,7 +178,7 @@ class Marks(NamedTuple):
 
     def is_listed(self, obj: Object) -> bool:
         """Whether observing finds this object of ours by its labels."""
-        return OWNER in labels(obj) and not self.is_in_another_shard(obj) and not self.is_left_by_namesake(obj)
+        return OWNER in labels(obj) and not self.is_in_another_shard(obj) and not self.is_left_by_predecessor(obj)
 
     def owns(self, obj: Object, identity: Identity) -> bool:
         marked = annotations(obj).get(OWNERSHIP) == ownership(self.identity, identity) or (
@@ -186,13 +186,13 @@ class Marks(NamedTuple):
         )
         return marked and not self.other_controller(obj)
 
-    def is_left_by_namesake(self, obj: Object) -> bool:
+    def is_left_by_predecessor(self, obj: Object) -> bool:
         """Whether an earlier owner of this name left the object behind, and this one has never applied it."""
         if not self.origin or annotations(obj).get(ORIGIN) == self.origin or was_stripped(obj, ORIGIN):
             return False
         return not any(map(self.names_us, references(obj)))
 
-    def is_predecessors(self, obj: Object) -> bool:
+    def goes_with_predecessor(self, obj: Object) -> bool:
         """Whether it belongs to a deleted owner of this name, so that the garbage collector is about to take it."""
         is_foreign = bool(self.origin) and annotations(obj).get(ORIGIN, self.origin) != self.origin
         return is_foreign and any(self.names_us(each) and each["uid"] != self.uid for each in references(obj))

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from adapters.kubernetes.objects import claims, managed_fields, marks
 from adapters.kubernetes.objects.claims import RETENTION
 from adapters.kubernetes.objects.marks import Identity
+from adapters.kubernetes.objects.notes import Replicas
 from adapters.kubernetes.objects.nulls import is_custom
 from adapters.kubernetes.planning import run_once
 from reconciler import Object
@@ -34,16 +35,18 @@ def data_at_stake(body: Object, live: Object, manager: str) -> list[str]:
     )
 
 
-def replicas_note(body: Object, live: Object | None, notes: Collection[str]) -> str:
+def replicas_note(body: Object, live: Object | None, notes: Collection[str]) -> Replicas | None:
     """The count that a successor starts with, where the manifest leaves it open. From 1 it could lose claims."""
-    prefix = f"replicas:{marks.digest(Identity.of(body))[:12]}="
-    if live and Identity.of(body).kind in _WORKLOADS and "replicas" in live["spec"]:
-        return f"{prefix}{live['spec']['replicas']}"
-    return next((note for note in notes if note.startswith(prefix) and note[len(prefix) :].isdecimal()), "")
+    if Identity.of(body).kind not in _WORKLOADS:
+        return None
+    workload = marks.digest(Identity.of(body))[:12]
+    if live and "replicas" in live["spec"]:
+        return Replicas(workload, live["spec"]["replicas"])
+    return next((note for note in Replicas.read(notes) if note.workload == workload), None)
 
 
-def with_replicas(body: Object, note: str) -> Object:
-    return body | {"spec": {"replicas": int(note.rpartition("=")[2]), **body.get("spec", {})}} if note else body
+def with_replicas(body: Object, note: Replicas | None) -> Object:
+    return body | {"spec": {"replicas": note.count, **body.get("spec", {})}} if note else body
 
 
 def orphans_dependents(body: Object, live: Object) -> bool:

@@ -5,6 +5,7 @@ while the operator is down, and nothing would show that it ever ran.
 """
 
 from adapters.kubernetes.objects.marks import Identity, Marks, digest
+from adapters.kubernetes.objects.notes import Ran
 from adapters.kubernetes.planning.readiness import condition
 from reconciler import Object
 
@@ -18,9 +19,9 @@ def applies_to(body: Object) -> bool:
     return kind == "Job.batch" or (kind == "Pod" and spec.get("restartPolicy") in ("Never", "OnFailure"))
 
 
-def note_for(manifest: Object, owner: Marks) -> str:
+def note_for(manifest: Object, owner: Marks) -> Ran | None:
     """Give it the manifest before it is stamped, so that a move to another component is no change."""
-    return f"ran:{digest((owner.identity, manifest))[:12]}" if applies_to(manifest) else ""
+    return Ran(digest((owner.identity, manifest))[:12]) if applies_to(manifest) else None
 
 
 def has_succeeded(live: Object) -> bool:

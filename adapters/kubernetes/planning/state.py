@@ -10,7 +10,7 @@ from adapters.kubernetes.objects import marks
 from adapters.kubernetes.objects.managed_fields import Path
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import run_once
-from reconciler import KindName, Object, Observation, Resource
+from reconciler import KindName, Note, Object, Observation, Resource
 
 ANYWHERE = "@*"
 """Ends a journal entry whose objects are cluster-scoped or outside the owner's namespace."""
@@ -77,7 +77,7 @@ class DesiredObject(NamedTuple):
     resource: Resource
     """Its data is the body to apply."""
     difference: Difference
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     """What the journal must hold: that it has run, its replicas while it is recreated, or its generated keys."""
     awaits_report: bool = False
     """Its kind has a controller that reports readiness, which has said nothing yet."""

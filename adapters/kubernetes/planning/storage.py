@@ -7,7 +7,7 @@ from adapters.kubernetes.objects.claims import CLAIM, ClaimSet
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.pod_specs import at
 from adapters.kubernetes.planning.state import Amendment, DesiredObject, Live, beside
-from reconciler import Object, Step
+from reconciler import Note, Object, Step
 
 RESIZE, REUSE = "resize", "reuse"
 
@@ -41,7 +41,7 @@ def unfinished(wanted: DesiredObject, live: Live) -> Iterator[str]:
             yield f"{wanted.resource}: its claims cannot be resized to {size}; let the operator list and patch claims"
 
 
-def notes(wanted: Mapping[Identity, Object], live: Live) -> set[str]:
+def notes(wanted: Mapping[Identity, Object], live: Live) -> set[Note]:
     """A note stays until its StatefulSet has gone, and the claims that it left have been labelled."""
     sets = {each for obj in (*wanted.values(), *live.objects) for each in ClaimSet.of(obj)}
     left = [each.data for each in live.neighbours.abandoned]

@@ -41,7 +41,7 @@ def from_stream(manifests: Sequence[Object], kinds: Kinds, warn: Warn) -> list[G
     first = _chain("pre-install", before, [each.name for each in foundation])
     last_before = [first[-1].name] if first else []
     groups = [*foundation, *first]
-    # Configuration need not wait for the namespaces, which are an earlier stage of the same round.
+    # Configuration need not wait for the namespaces, which are an earlier stage of the same reconcile.
     for name, needs in (
         ("config", last_before),
         ("workloads", [*_FOUNDATION, *last_before, "config"]),

@@ -88,7 +88,7 @@ class _Mirror:
                 self._wake(name)
 
     def _wake(self, name: str) -> None:
-        # The next look asks again.
+        # The next reconcile asks again.
         if wake := self.wakers.pop(name, None):
             wake()
         elif name in self.fleets and not self.fleets[name].planes:

@@ -204,7 +204,7 @@ class ControllerProcess:
         )
 
     async def _read_outside(self) -> None:
-        """At once when a write has been answered, and otherwise now and then: each look takes two requests."""
+        """At once when a write has been answered, and otherwise now and then: each check takes two requests."""
         answered, now = sum(not each.resource and bool(each.status) for each in self.writes), anyio.current_time()
         if answered == self._outside_read[0] and now - self._outside_read[1] < _OUTSIDE_POLL:
             return

@@ -100,7 +100,7 @@ class Normalizer:
             path = re.escape(pattern[kind.end() :] if kind else pattern).replace(r"\*", ".*")
             options.append(f"(?i:{kind[1]}):{path}" if kind else f"[^:]*:{path}")
         self._ignored = re.compile(rf"(?:{'|'.join(options)})(?:$|[.\[])")
-        # Most of a snapshot is the same at every look, and a CRD alone has thousands of fields.
+        # Most of a snapshot is the same at every read, and a CRD alone has thousands of fields.
         self._fields = lru_cache(maxsize=1024)(self._normalize)
 
     def ignores(self, key: Key, path: str = "") -> bool:

@@ -61,7 +61,7 @@ def creates_or_deletes(request: Request) -> bool:
     """Or may do so: what a call to an outside service does is not known."""
     if not request.resource:
         return True
-    # Many controllers create at every pass and take the 409, or delete and take the 404.
+    # Many controllers create at every reconcile and take the 409, or delete and take the 404.
     return request.status == 201 or (request.verb in ("create", "delete") and request.status not in (404, 409))
 
 

@@ -1,4 +1,4 @@
-"""One bug of each kind that an end state alone does not show, and a mended twin for each."""
+"""One bug of each kind that an end state alone does not show, and a fixed twin for each."""
 
 import pytest
 
@@ -44,5 +44,5 @@ def test_it_is_caught_and_told_in_words(explore, bug):
 @pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS)
 def test_its_mended_twin_passes_every_fault(explore, bug):
-    code, output = explore("--faults=all", **fields(bug, "mended"))
+    code, output = explore("--faults=all", **fields(bug, "fixed"))
     assert (code, diverged(output)) == (0, []), output

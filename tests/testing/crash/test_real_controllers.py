@@ -82,7 +82,7 @@ def test_trials_are_listed_from_a_kustomize_folder_and_a_service_account_limits_
         granted = role | {"rules": [rules[0] | {"verbs": ["get", "list", *verbs]}]}
         (tmp_path / "rbac" / "rbac.yaml").write_text(to_yaml([ACCOUNT, granted, binding]))
         fields = {"setup": ["crd.yaml", "rbac"], "serviceAccount": "default/subject", "steps": [APPLY]}
-        return explore("--list", "--faults=error", command=["python", "planted.py", "retries", "mended"], **fields)
+        return explore("--list", "--faults=error", command=["python", "planted.py", "retries", "fixed"], **fields)
 
     code, output = run()
     assert (code, "Forbidden: create /api/v1/namespaces/default/configmaps" in output) == (2, True), output

@@ -1,4 +1,4 @@
-"""A correct controller that holds a Lease, serves its own webhook, is slow, and writes its status on every pass."""
+"""A correct controller that holds a Lease, serves its own webhook, is slow, and writes its status at each reconcile."""
 
 import json
 import os

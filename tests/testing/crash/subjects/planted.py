@@ -1,4 +1,4 @@
-"""Controllers with one planted bug each, and their mended twins: `python planted.py NAME [mended]`."""
+"""Controllers with one planted bug each, and their fixed twins: `python planted.py NAME [fixed]`."""
 
 import base64
 import os
@@ -12,7 +12,7 @@ from polling import CONFIG_MAPS, SITE, api
 
 CLAIMS, SECRETS = (f"/api/v1/namespaces/default/{plural}" for plural in ("persistentvolumeclaims", "secrets"))
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
-MENDED = sys.argv[2:] == ["mended"]
+FIXED = sys.argv[2:] == ["fixed"]
 
 
 def ensure_claim():
@@ -29,7 +29,7 @@ def create_secret(name, password=None):
 
 def recreates(site, first):
     """Starts from a clean slate."""
-    if first and not MENDED and api("GET", f"{CLAIMS}/data"):
+    if first and not FIXED and api("GET", f"{CLAIMS}/data"):
         api("DELETE", f"{CLAIMS}/data")
     ensure_claim()
 
@@ -38,7 +38,7 @@ def overwrites(site, first):
     """Generates the password once for each process."""
     if not api("GET", f"{SECRETS}/db"):
         create_secret("db")
-    elif first and not MENDED:
+    elif first and not FIXED:
         api("PATCH", f"{SECRETS}/db", {"stringData": {"password": secrets.token_hex()}})
 
 
@@ -49,7 +49,7 @@ def rolls(site, first):
     if not api("GET", f"{DEPLOYMENTS}/web"):
         spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
         api("POST", DEPLOYMENTS, {"metadata": {"name": "web"}, "spec": spec})
-    elif first and not MENDED:
+    elif first and not FIXED:
         api("PATCH", f"{DEPLOYMENTS}/web", {"spec": {"template": template}})
 
 
@@ -58,7 +58,7 @@ def splits(site, first):
     found = api("GET", f"{SECRETS}/db")
     password = None if found else create_secret("db")
     if not api("GET", f"{SECRETS}/app"):
-        create_secret("app", api("GET", f"{SECRETS}/db")["data"]["password"] if MENDED else password)
+        create_secret("app", api("GET", f"{SECRETS}/db")["data"]["password"] if FIXED else password)
 
 
 def believes(site, first):
@@ -66,14 +66,14 @@ def believes(site, first):
     [listed] = api("GET", SITE.replace("/blog", "?resourceVersion=0"))["items"] or [None]
     if listed and listed["spec"]["cache"]:
         ensure_claim()
-    elif (claim := api("GET", f"{CLAIMS}/data")) and not (MENDED and api("GET", SITE)["spec"]["cache"]):
+    elif (claim := api("GET", f"{CLAIMS}/data")) and not (FIXED and api("GET", SITE)["spec"]["cache"]):
         api("DELETE", f"{CLAIMS}/data", {"preconditions": {"uid": claim["metadata"]["uid"]}})
 
 
 def retries(site, first):
     """Sends a create with a generated name again, without looking."""
     if not api("GET", f"{CONFIG_MAPS}?labelSelector=backup")["items"]:
-        name = {"name": "backup"} if MENDED else {"generateName": "backup-"}
+        name = {"name": "backup"} if FIXED else {"generateName": "backup-"}
         for _ in range(3):
             try:
                 return api("POST", CONFIG_MAPS, {"metadata": {**name, "labels": {"backup": "blog"}}})
@@ -90,7 +90,7 @@ def wedges(site, first):
         api("PATCH", SITE, {"metadata": {"resourceVersion": version}, "status": {"phase": phase}})
 
     phase = site.get("status", {}).get("phase")
-    if phase == "Installing" or (MENDED and phase == "Recovering"):
+    if phase == "Installing" or (FIXED and phase == "Recovering"):
         enter("Recovering")
         enter("New")
     elif phase in (None, "New"):
