@@ -7,7 +7,7 @@ instead would fail every list that holds the object, and so stop the controller 
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from reconciler.api.resource import OwnerModel, leniently
 from reconciler.kube.kinds import Object
 
 ANNOTATION = "reconciler.dev/conversion"
+
+_Boundary = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,17 @@ class _Direction:
     source: type[OwnerModel]
     target: type[OwnerModel]
     function: Callable[[Any], Any]
+    boundary: _Boundary
 
     @property
     def key(self) -> str:
         return f"{_version(self.source)}/{_version(self.target)}"
 
     def spec(self, obj: Object) -> Object:
+        with self.boundary():
+            return self._spec(obj)
+
+    def _spec(self, obj: Object) -> Object:
         metadata = {"name": "", **obj["metadata"]}
         result = self.function(leniently(self.source, obj | {"metadata": metadata}))
         if isinstance(result, dict):
@@ -61,12 +68,13 @@ class _Direction:
 
 
 class Converter:
-    def __init__(self, hub: type[OwnerModel], versions: Iterable[Version]) -> None:
+    def __init__(self, hub: type[OwnerModel], versions: Iterable[Version], boundary: _Boundary = nullcontext) -> None:
+        """`boundary` is entered around the author's functions and validators."""
         self._hub = hub.definition.kind.name.api_version
         self._directions = {
             each.model.definition.kind.name.api_version: (
-                _Direction(each.model, hub, each.up),
-                _Direction(hub, each.model, each.down),
+                _Direction(each.model, hub, each.up, boundary),
+                _Direction(hub, each.model, each.down, boundary),
             )
             for each in versions
         }
@@ -114,7 +122,9 @@ def _step(obj: Object, there: _Direction, back: _Direction) -> Object:
 
 def _explain(direction: _Direction, error: Exception) -> str:
     """An exception's own text may quote a value."""
-    cause = str(error) if isinstance(error, ReconcileError) else f"it raised {type(error).__name__}"
+    # The boundary raises an Exception in place of one that is not, such as SystemExit.
+    raised = error.__context__ if not isinstance(error.__context__, Exception | None) else error
+    cause = str(error) if isinstance(error, ReconcileError) else f"it raised {type(raised).__name__}"
     cause = describe_invalid(error) if isinstance(error, ValidationError) else cause
     name = getattr(direction.function, "__name__", "its function")
     return f"{name} cannot convert this from {_version(direction.source)} to {_version(direction.target)}: {cause}"

@@ -1,14 +1,14 @@
 """The types that users declare their custom resources with."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from reconciler.kube.kinds import Kind, KindName, guess_plural
@@ -152,11 +152,30 @@ class CustomResource(OwnerModel):
     """Subclass this with `group=` and `version=`, and give it a `spec`.
 
     For status fields of your own, subclass `Status` and declare it as `status`. Further class keywords: `kind`,
-    `plural`, `namespaced`, `short_names`, `columns`, `scale` for `kubectl scale` on `spec.replicas`, and `user_roles`
-    to let the built-in `view` role read the kind and to install a role for writing it.
+    `plural`, `namespaced`, `short_names`, `columns`, `scale` for `kubectl scale` on `spec.replicas` (an autoscaler also
+    needs `status.selector`), and `user_roles` to let the built-in `view` role read the kind and to install a role for
+    writing it.
     """
 
     status: Status | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_status(cls, stored: Any) -> Any:
+        """A new object has no status, even if its model requires one."""
+        is_lacking = isinstance(stored, dict) and "status" not in stored and cls.model_fields["status"].is_required()
+        return stored | {"status": {}} if is_lacking else stored
+
+    @field_validator("status", mode="wrap")
+    @classmethod
+    def _partly_written(cls, stored: Any, validate: Callable[[Any], Any]) -> Any:
+        """Status is written a few fields at a time. One that is still missing is None, and must not hide the others."""
+        try:
+            return validate(stored)
+        except ValidationError as error:
+            if any(fault["type"] != "missing" for fault in error.errors()):
+                raise
+        return _lenient_field(cls.model_fields["status"].annotation, stored)
 
     def __init_subclass__(
         cls,
@@ -187,7 +206,8 @@ class CustomResource(OwnerModel):
 
 def leniently(model: type[_ModelT], stored: Mapping[str, Any]) -> _ModelT:
     """Parse what validates, and leave the rest as it is stored. A required field that is missing is None."""
-    with suppress(Exception):
+    # A validator that calls sys.exit() has refused its value like any other, and must not stop a teardown.
+    with suppress(BaseException):
         return model.model_validate(stored)
     values: dict[str, Any] = {}
     for name, field in model.model_fields.items():
@@ -197,7 +217,7 @@ def leniently(model: type[_ModelT], stored: Mapping[str, Any]) -> _ModelT:
 
 
 def _lenient_field(annotation: Any, stored: Any) -> Any:
-    with suppress(Exception):
+    with suppress(BaseException):
         return TypeAdapter(annotation).validate_python(stored)
     if isinstance(stored, list) and get_origin(annotation) is list:
         return [_lenient_field(get_args(annotation)[0], item) for item in stored]

@@ -1,153 +1,108 @@
-"""From pydantic's JSON Schema to the structural schema that a CRD accepts.
+"""The schema and the `/scale` of an owner's CRD.
 
-What Kubernetes cannot express (unions, recursion) is let through as free-form, and checked when the owner is parsed.
+Status is written a few fields at a time, and at first with only the engine's own. One refusal would lose the whole
+write, with the Ready condition that explains it. So the schema demands no field there, and a rule waits for the fields
+that it reads. The model checks what a function returns before it is written.
 """
 
-import math
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from reconciler.api.cel import VALIDATIONS, Immutable
+from reconciler.api.cel import VALIDATIONS
+from reconciler.api.resource import OwnerModel, Status
+from reconciler.api.structural import FREE_FORM, cel_name, presence_rule, structural
 from reconciler.install.docstrings import WithDocstrings
+from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object
 
-_FREE_FORM = "x-kubernetes-preserve-unknown-fields"
-_PASSED_ON = {
-    *("type", "description", "default", "enum", "format", "pattern", "required", "multipleOf", "minimum", "maximum"),
-    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties", "nullable"),
-}
-# pydantic's other formats either mean something else to the server, or draw a warning from it.
-_FORMATS = {"date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "password", "uri", "uuid", "byte"}
-_CEL_ESCAPES = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
-_CEL_WORDS = {
-    *("true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function", "if", "import"),
-    *("let", "loop", "package", "namespace", "return", "var", "void", "while"),
-}
+_ENGINE_FIELDS = {field.alias for field in Status.model_fields.values()}
+_SELECTORS = ("selector", "labelSelector")
+# Text in quotes, or a path such as `self.a.b`, which may be the argument of `has`.
+_READ = re.compile(
+    r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?<![\w.])(?P<has>has\(\s*)?(?P<path>(?:self|oldSelf)(?:\.\w+)+)"""
+)
 
 
-def structural_schema(model: type[BaseModel]) -> Object:
-    schema = model.model_json_schema(by_alias=True, schema_generator=WithDocstrings)
-    return _convert(schema, schema.get("$defs", {}), ())
+def structural_schema(owner: type[OwnerModel]) -> Object:
+    schema = structural(owner.model_json_schema(by_alias=True, schema_generator=WithDocstrings))
+    if status := schema["properties"].get("status"):
+        # The server drops the status of a new object.
+        schema["required"] = [name for name in schema["required"] if name != "status"]
+        status.pop("maxProperties", None)
+        _relax(status, depth=0)
+        _guard_rules(schema, within="status")
+    return schema
 
 
-def _convert(schema: Any, definitions: Mapping[str, Object], inside: tuple[str, ...]) -> Object:
-    if not isinstance(schema, dict):
-        return {_FREE_FORM: True}
-    if "$ref" in schema:
-        name = schema["$ref"].rpartition("/")[2]
-        target = {"type": "object"} if name in inside else definitions[name]
-        return _convert(_over(target, _without(schema, "$ref")), definitions, (*inside, name))
-    for union in ("anyOf", "oneOf"):
-        if union in schema:
-            nullable = _nullable(schema) if {"type": "null"} in schema[union] else {}
-            collapsed = _collapse(schema[union], definitions)
-            return _convert(_over(collapsed, _without(schema, union)) | nullable, definitions, inside)
-
-    result = {
-        key: value
-        for key, value in schema.items()
-        if (key in _PASSED_ON and value is not None) or key.startswith("x-kubernetes-")
-    }
-    if result.get("format") not in _FORMATS:
-        result.pop("format", None)
-    if "const" in schema:
-        result["enum"] = [schema["const"]]
-    if None in result.get("enum", ()):
-        result["enum"] = [each for each in result["enum"] if each is not None]
-        result |= _nullable(schema)
-    if result.get("nullable"):
-        # The server refuses a null wherever there is an enum, even one that lists it.
-        result.pop("enum", None)
-    if "default" in result and not _is_safe_default(schema):
-        del result["default"]
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if exclusive in schema:
-            result |= {bound: schema[exclusive], exclusive: True}
-
-    if schema.get("type") == "array":
-        result["items"] = items = _convert(schema.get("items"), definitions, inside)
-        if schema.get("uniqueItems") and items.get("type") in ("string", "integer") and "nullable" not in items:
-            result["x-kubernetes-list-type"] = "set"
-    elif schema.get("type") == "object":
-        result |= _members(schema, definitions, inside)
-    elif "type" not in result and "x-kubernetes-int-or-string" not in result:
-        result[_FREE_FORM] = True
-    return result
+def scale_subresource(owner: type[OwnerModel], schema: Object) -> Object:
+    """Also gives `spec` a default, where the model has one: `/scale` fails for an object with no `spec.replicas`."""
+    spec, status = (schema["properties"].get(name, {}) for name in ("spec", "status"))
+    if "replicas" not in spec.get("properties", ()) and not spec.keys() & {FREE_FORM, "additionalProperties"}:
+        raise ConfigurationError(f"{owner.__name__} has scale=True, so its spec needs a field named replicas")
+    field = owner.model_fields["spec"]
+    default = None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True)
+    # The server holds a default to the rules, which may read a field whose own default only the model has.
+    if isinstance(default, BaseModel) and not default.model_fields_set and VALIDATIONS not in spec:
+        spec["default"] = {}
+    paths = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+    texts = [name for name in _SELECTORS if status.get("properties", {}).get(name, {}).get("type") == "string"]
+    return paths | ({"labelSelectorPath": f".status.{texts[0]}"} if texts else {})
 
 
-def _nullable(schema: Object) -> Object:
-    """The server drops a null unless told otherwise, which is right only where absence means None too."""
-    return {} if schema.get("default", ...) is None else {"nullable": True}
+def _relax(node: Object, depth: int, keys: tuple[str, ...] = ()) -> None:
+    """`keys` identify the items of a list, and the server insists on having them."""
+    node.pop("minProperties", None)
+    if required := [name for name in node.pop("required", ()) if name in keys]:
+        node["required"] = required
+    for name, child in node.get("properties", {}).items():
+        if name in keys or (depth == 0 and name in _ENGINE_FIELDS):
+            continue
+        # A default inside a function's value, or in place of its None, would differ from that value at every reconcile.
+        # One on an immutable field would be its value for good.
+        if depth or child.get("nullable") or "oldSelf" in str(child.get(VALIDATIONS)):
+            child.pop("default", None)
+        _relax(child, depth + 1)
+    for child in filter(None, (node.get("items"), node.get("additionalProperties"))):
+        _relax(child, depth + 1, tuple(node.get("x-kubernetes-list-map-keys", ())))
+    # An immutable field of status is set once, some time after the status is there.
+    unwanted = [presence_rule(name) for name in node.get("properties", ())]
+    if rules := [rule for rule in node.pop(VALIDATIONS, ()) if rule not in unwanted]:
+        node[VALIDATIONS] = rules
+        _guard_rules(node, may_be_empty=depth == 0)
 
 
-def _is_safe_default(schema: Object) -> bool:
-    """Whether the server will accept the default, and store what it means. pydantic fills in the others.
-
-    pydantic does not hold a default to the field's own constraints, and the server does.
-    """
-    default = schema["default"]
-    if isinstance(default, str):
-        # With a format, the text is pydantic's rendering of an object: for a secret, a row of stars.
-        fits = schema.get("minLength", 0) <= len(default) <= schema.get("maxLength", math.inf)
-        return fits and "format" not in schema and _matches(schema.get("pattern", ""), default)
-    if isinstance(default, int | float):
-        within = schema.get("minimum", -math.inf) <= default <= schema.get("maximum", math.inf)
-        inside = schema.get("exclusiveMinimum", -math.inf) < default < schema.get("exclusiveMaximum", math.inf)
-        return bool(within and inside and not default % schema.get("multipleOf", default or 1))
-    # Maps and lists hold nulls that the server would reject.
-    return False
-
-
-def _matches(pattern: str, text: str) -> bool:
-    try:
-        return re.search(pattern, text) is not None
-    except re.error:
-        return False
-
-
-def _members(schema: Object, definitions: Mapping[str, Object], inside: tuple[str, ...]) -> Object:
-    others = schema.get("additionalProperties") or next(iter(schema.get("patternProperties", {}).values()), None)
-    if "properties" in schema:
-        properties = {name: _convert(each, definitions, inside) for name, each in schema["properties"].items()}
-        rules = [*schema.get(VALIDATIONS, ()), *_presence_rules(properties, schema.get("required", ()))]
-        return {
-            "properties": properties,
-            **({_FREE_FORM: True} if others else {}),
-            **({VALIDATIONS: rules} if rules else {}),
-        }
-    if isinstance(others, dict):
-        return {"additionalProperties": _convert(others, definitions, inside)}
-    return {_FREE_FORM: True}
+def _guard_rules(node: Object, within: str = "", *, may_be_empty: bool = False) -> None:
+    """Let a rule pass while a field is absent that it reads without asking `has`."""
+    guarded = []
+    for rule in node.get(VALIDATIONS, ()):
+        reads = [match for match in _READ.finditer(rule["rule"]) if match["path"]]
+        tested = {match["path"] for match in reads if match["has"]}
+        chains = [[*_fields_along(match["path"], node)] for match in reads]
+        chains = [chain for chain in chains if chain and within in ("", chain[0].partition(".")[2])]
+        excuses = [
+            " && ".join([*(f"has({above})" for above in chain[:depth]), f"!has({path})"])
+            for chain in chains
+            for depth, path in enumerate(chain)
+            if path not in tested
+        ]
+        if may_be_empty and tested and chains:
+            excuses.append(" && ".join(dict.fromkeys(f"!has({chain[0]})" for chain in chains)))
+        # With `optionalOldSelf`, the author has taken absence in hand, and `oldSelf` has another type.
+        is_guarded = excuses and not rule.get("optionalOldSelf")
+        text = " || ".join([*dict.fromkeys(excuses), f"({rule['rule']}\n)"])
+        guarded.append(rule | {"rule": text} if is_guarded else rule)
+    if guarded:
+        node[VALIDATIONS] = guarded
 
 
-def _presence_rules(properties: Object, required: Collection[str]) -> Iterator[Object]:
-    """A rule on a field is not run when the field comes or goes, so an immutable one needs another on its parent."""
-    for name, each in properties.items():
-        is_immutable = any(rule["rule"] == Immutable.rule for rule in each.get(VALIDATIONS, ()))
-        if is_immutable and name not in required and "default" not in each:
-            field = f"__{name}__" if name in _CEL_WORDS else re.sub(r"__|[./-]", lambda m: _CEL_ESCAPES[m[0]], name)
-            rule = f"has(self.{field}) == has(oldSelf.{field})"
-            yield {"rule": rule, "message": Immutable.message, "fieldPath": f"['{name}']"}
-
-
-def _over(inner: Object, outer: Object) -> Object:
-    """The rules of a type and of a field of that type both hold."""
-    rules = [*inner.get(VALIDATIONS, ()), *outer.get(VALIDATIONS, ())]
-    return inner | outer | ({VALIDATIONS: rules} if rules else {})
-
-
-def _collapse(options: list[Object], definitions: Mapping[str, Object]) -> Object:
-    options = [option for option in options if option.get("type") != "null"]
-    if len(options) == 1:
-        return options[0]
-    types = {definitions.get(option.get("$ref", "").rpartition("/")[2], option).get("type") for option in options}
-    if types == {"integer", "string"}:
-        return {"x-kubernetes-int-or-string": True}
-    return {"type": types.pop()} if len(types) == 1 and None not in types else {}
-
-
-def _without(schema: Object, key: str) -> Object:
-    return {name: value for name, value in schema.items() if name != key}
+def _fields_along(path: str, node: Object) -> Iterator[str]:
+    """`self.a` and `self.a.b` for `self.a.b.size`, as far as the schema has such fields."""
+    walked, *steps = path.split(".")
+    for step in steps:
+        fields = {key: each for name, each in node.get("properties", {}).items() for key in (name, cel_name(name))}
+        if step not in fields:
+            return
+        node, walked = fields[step], f"{walked}.{step}"
+        yield walked
