@@ -1,4 +1,4 @@
-"""A Blueprint, with those that it includes, checked and compiled. Pure."""
+"""A Blueprint, with those that it includes, checked and compiled. Compiling blocks while a worker does it."""
 
 import functools
 import graphlib
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from controllers.controlplane.api import BlueprintComponent, BlueprintResource, BlueprintSpec
-from controllers.controlplane.expressions.expression import Expression, ExpressionError, Predicate
+from controllers.controlplane.expressions.expression import Compiler, Expression, ExpressionError, Predicate, TooCostly
 from controllers.controlplane.expressions.references import Path
 from controllers.controlplane.expressions.template import OPEN, compile_tree
 from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF
@@ -16,17 +16,21 @@ from reconciler import Invalid, KindName, Object, TerminalError
 
 _Expression = TypeVar("_Expression", bound=Expression)
 
+_BYTES_PER_PART, _BYTES_PER_NAME = 1024, 64
+_MOST_IDS_NAMED = 20
+
 
 class CompiledResource:
-    def __init__(self, spec: BlueprintResource, path: str, component: "CompiledComponent") -> None:
+    def __init__(self, spec: BlueprintResource, path: str, component: "CompiledComponent", compiler: Compiler) -> None:
+        compiler.charge(_BYTES_PER_PART)
         self.id, self.path, self.component = spec.id, path, component
         self.spec, self.is_secret = spec, spec.manifest.get("kind") == "Secret"
         errors, allowed = component.resource_errors, frozenset([LIVE, ITEM] if spec.for_each else [LIVE])
-        self.when = _compile(Predicate, spec.when, f"{path}.when", errors, allowed)
-        self.for_each = _compile(Expression, spec.for_each, f"{path}.forEach", errors, frozenset([LIVE]))
-        self.ready_when = _compile(Predicate, spec.ready_when, f"{path}.readyWhen", errors, frozenset([SELF]))
+        self.when = _compile(Predicate, spec.when, f"{path}.when", errors, allowed, compiler)
+        self.for_each = _compile(Expression, spec.for_each, f"{path}.forEach", errors, frozenset([LIVE]), compiler)
+        self.ready_when = _compile(Predicate, spec.ready_when, f"{path}.readyWhen", errors, frozenset([SELF]), compiler)
         errors += _literal_faults(spec.manifest, f"{path}.manifest")
-        self.template = compile_tree(spec.manifest, f"{path}.manifest", errors, allowed | {GENERATED, SECRET})
+        self.template = compile_tree(spec.manifest, f"{path}.manifest", errors, allowed | {GENERATED, SECRET}, compiler)
         self.expressions = [*filter(None, (self.when, self.for_each)), *self.template.expressions]
         self.uses = {name for each in self.expressions for name in each.uses}
         shown = [f"{path}.manifest.metadata{field}" for field in ("", ".name", ".namespace")]
@@ -44,34 +48,48 @@ class CompiledResource:
 
 
 class CompiledComponent:
-    def __init__(self, spec: BlueprintComponent, path: str) -> None:
+    def __init__(self, spec: BlueprintComponent, path: str, compiler: Compiler) -> None:
+        compiler.charge(_BYTES_PER_PART)
         self.spec, self.name, self.depends_on, self.path = spec, spec.name, spec.depends_on, path
         self.when_errors: list[ExpressionError] = []
         self.resource_errors: list[ExpressionError] = []
         self.has_when = spec.when is not None
-        self.when = _compile(Predicate, spec.when, f"{path}.when", self.when_errors, frozenset([LIVE]))
-        self.resources = [CompiledResource(r, f"{path}.resources[{i}]", self) for i, r in enumerate(spec.resources)]
+        self.when = _compile(Predicate, spec.when, f"{path}.when", self.when_errors, frozenset([LIVE]), compiler)
+        self.resources = [
+            CompiledResource(r, f"{path}.resources[{i}]", self, compiler) for i, r in enumerate(spec.resources)
+        ]
         self.uses = {name for each in self.resources for name in each.uses}
 
 
 class CompiledBlueprint:
     """A bad expression fails only its own component. A bad order or schema, or an exceeded limit, fails them all."""
 
-    def __init__(self, spec: BlueprintSpec, included: Mapping[str, BlueprintSpec] | None = None) -> None:
+    def __init__(
+        self, spec: BlueprintSpec, included: Mapping[str, BlueprintSpec] | None = None, compiler: Compiler | None = None
+    ) -> None:
+        """Raises only if a worker is lost through no fault of the Blueprint's."""
         parts = {**{f"Blueprint {name}: ": each for name, each in (included or {}).items()}, "": spec}
         self.allows_cluster_scope = spec.allow_cluster_scope
         self.fatal = [where + fault for where, part in parts.items() for fault in blueprint_excess(part)]
-        if self.fatal:
-            parts, spec = {}, BlueprintSpec()
+        compiler = compiler or Compiler()
+        try:
+            if not self.fatal:
+                self._build(spec, parts, compiler)
+                return
+        except TooCostly as error:
+            self.fatal = [str(error)]
+        self._build(BlueprintSpec(), {}, Compiler())
+
+    def _build(self, spec: BlueprintSpec, parts: Mapping[str, BlueprintSpec], compiler: Compiler) -> None:
         self.components = [
-            CompiledComponent(each, f"{where}spec.components[{i}]")
+            CompiledComponent(each, f"{where}spec.components[{i}]", compiler)
             for where, part in parts.items()
             for i, each in enumerate(part.components)
         ]
         self.by_id = {r.id: r for each in self.components for r in each.resources if r.id}
         self.output_errors: list[ExpressionError] = []
         self.outputs = {
-            name: compile_tree(tree, f"spec.outputs.{name}", self.output_errors, frozenset([LIVE]))
+            name: compile_tree(tree, f"spec.outputs.{name}", self.output_errors, frozenset([LIVE]), compiler)
             for name, tree in spec.outputs.items()
         }
         self._defaults: Object = {}
@@ -80,7 +98,9 @@ class CompiledBlueprint:
         self._schema: ValuesSchema | None = None
         self.fatal += [*_order_faults(self.components), *self._adopt_schema(spec.values_schema)]
         if not self.fatal:
-            self._check_references()
+            self._check_references(compiler)
+        self.size = compiler.size
+        """About how many bytes this takes, beside its specs."""
 
     @property
     def errors(self) -> list[str]:
@@ -129,19 +149,21 @@ class CompiledBlueprint:
         self._defaults = merge_values(schema.with_defaults({}), self._defaults)
         return schema.faults(self._defaults, "spec.defaults", partial=True)
 
-    def _check_references(self) -> None:
+    def _check_references(self, compiler: Compiler) -> None:
         below: dict[str, set[str]] = {}
         by_name = {each.name: each for each in self.components}
         for name in graphlib.TopologicalSorter({c.name: c.depends_on for c in self.components}).static_order():
             each = by_name[name]
             below[name] = {further for direct in each.depends_on for further in (direct, *below[direct])}
-            each.when_errors += self._bad_references([each.when], below[name])
+            compiler.charge(_BYTES_PER_NAME * len(below[name]))
+            each.when_errors += self._bad_references([each.when], below[name], compiler)
             for resource in each.resources:
-                each.resource_errors += self._bad_references([*resource.expressions, resource.ready_when], below[name])
+                expressions = [*resource.expressions, resource.ready_when]
+                each.resource_errors += self._bad_references(expressions, below[name], compiler)
                 read = (self.by_id.get(path[0]) for e in resource.expressions for path in e.paths(LIVE) if path)
                 resource.reads_secret_holder = any(other and other.may_hold_secret for other in read)
         outputs = [expression for template in self.outputs.values() for expression in template.expressions]
-        self.output_errors += self._bad_references([*outputs], set(by_name))
+        self.output_errors += self._bad_references([*outputs], set(by_name), compiler)
         self.output_errors += (
             ExpressionError(each.path, "anyone who may read status could read this, so it cannot hold a Secret's data")
             for each in outputs
@@ -149,16 +171,23 @@ class CompiledBlueprint:
             if path[1:2] == ("data",) and path[0] in self.by_id and self.by_id[path[0]].is_secret
         )
 
-    def _bad_references(self, expressions: list[Expression | None], readable: set[str]) -> Iterator[ExpressionError]:
+    def _bad_references(
+        self, expressions: list[Expression | None], readable: set[str], compiler: Compiler
+    ) -> Iterator[ExpressionError]:
         for each in filter(None, expressions):
-            for fault in filter(None, map(self._schema.unknown, each.paths("values")) if self._schema else ()):
+            for fault in self._reference_faults(each, readable):
+                compiler.charge(len(each.path) + len(fault))
                 yield ExpressionError(each.path, fault)
-            for path in each.paths(LIVE):
-                if not path or path[0] not in self.by_id:
-                    known = ", ".join(sorted(self.by_id)) or "none"
-                    yield ExpressionError(each.path, f"write live.ID, with the id of a resource; there are: {known}")
-                elif (holder := self.by_id[path[0]].component.name) not in readable:
-                    yield ExpressionError(each.path, f"live.{path[0]} is in {holder}, which must be in dependsOn")
+
+    def _reference_faults(self, expression: Expression, readable: set[str]) -> Iterator[str]:
+        yield from filter(None, map(self._schema.unknown, expression.paths("values")) if self._schema else ())
+        for path in expression.paths(LIVE):
+            if not path or path[0] not in self.by_id:
+                known = ", ".join(sorted(self.by_id)[:_MOST_IDS_NAMED]) or "none"
+                more = f" and {len(self.by_id) - _MOST_IDS_NAMED:,} more" if len(self.by_id) > _MOST_IDS_NAMED else ""
+                yield f"write live.ID, with the id of a resource; there are: {known}{more}"
+            elif (holder := self.by_id[path[0]].component.name) not in readable:
+                yield f"live.{path[0]} is in {holder}, which must be in dependsOn"
 
 
 def merge_values(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -170,12 +199,17 @@ def merge_values(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict
 
 
 def _compile(
-    sort: type[_Expression], source: str | None, path: str, errors: list[ExpressionError], allowed: frozenset[str]
+    sort: type[_Expression],
+    source: str | None,
+    path: str,
+    errors: list[ExpressionError],
+    allowed: frozenset[str],
+    compiler: Compiler,
 ) -> _Expression | None:
     try:
-        return None if source is None else sort(source, path, allowed)
+        return None if source is None else sort(source, path, allowed, compiler)
     except ExpressionError as error:
-        errors.append(error)
+        errors.append(error.with_traceback(None))
         return None
 
 

@@ -14,6 +14,9 @@ KIB, MIB = 1024, 1024 * 1024
 BLUEPRINT_BYTES = MIB
 BLUEPRINT_EXPRESSIONS = 5_000
 EXPRESSION_CHARACTERS = 4_096
+EXPRESSION_COMPILE_SECONDS = 1.0
+COMPILE_SECONDS, COMPILED_BYTES = 10.0, 24 * MIB
+"""The CPU time and the memory that compiling a Blueprint may take, with all that it includes."""
 INCLUDED_BLUEPRINTS = 32
 STACK_BYTES = 12 * MIB
 """A Blueprint with all that it includes."""

@@ -1,7 +1,8 @@
-"""CEL expressions that give JSON. They are checked here, and evaluated in a worker."""
+"""CEL expressions that give JSON. They are compiled and evaluated in a worker."""
 
 import copy
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,12 +12,17 @@ import msgspec
 from controllers.controlplane import limits
 from controllers.controlplane.expressions import bounded, pool, references, worker
 from controllers.controlplane.expressions.references import describe_type
-from controllers.controlplane.expressions.rewriting import TOO_LONG, in_key_order, with_bounded_calls
+from controllers.controlplane.expressions.rewriting import TOO_LONG
 from controllers.controlplane.expressions.worker import GENERATED, LIVE, SECRET, SELF
 from reconciler import ReconcileError, TerminalError, Waiting
 
 HIDDEN = "\0"
 """What a hidden expression gives starts with this, which no real result holds."""
+
+TOO_MANY_CHARACTERS = f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters"
+
+_BYTES_PER_OBJECT, _BYTES_PER_STEP = 512, 64
+_MOST_MIB = limits.EVALUATION_BYTES // limits.MIB
 
 _pool = pool.Pool()
 _NOT_THERE = re.compile(r'no such key: "?(?P<key>.*?)"?$|out of (bounds|range)')
@@ -40,15 +46,22 @@ class EvaluationError(ExpressionError):
         self.discreet = ExpressionError(path, cause if harmless else "this failed; the cause could quote a secret")
 
 
+class TooCostly(TerminalError):
+    def __init__(self, cost: str) -> None:
+        super().__init__(f"spec.components: compiling these takes {cost}; use fewer or simpler expressions")
+
+
 @dataclass
 class _Allowance:
+    seconds: float
+    """In all."""
     budget: worker.Budget
     failure: ReconcileError | None = None
     """Once this is set, nothing more is evaluated."""
 
 
 class Variables:
-    """What one pass's expressions are evaluated against, and what they may still cost. Evaluating blocks."""
+    """What one reconcile's expressions are evaluated against, and what they may still cost. Evaluating blocks."""
 
     call: Callable[[worker.Call, str], str]
     """Answers `generated` and `secret`, given the expression's path."""
@@ -57,11 +70,13 @@ class Variables:
     hidden: frozenset["Expression"] = frozenset()
     """These are not evaluated, and give a placeholder."""
 
-    def __init__(self, values: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], metadata: Mapping[str, Any], seconds: float = limits.EVALUATION_SECONDS
+    ) -> None:
         self.data: dict[str, Any] = {}
         self._parts: dict[str, msgspec.Raw] = {}
         self._add({"values": values, "metadata": metadata})
-        self._allowance = _Allowance(worker.Budget(limits.EVALUATION_SECONDS, limits.OUTPUT_BYTES))
+        self._allowance = _Allowance(seconds, worker.Budget(seconds, limits.OUTPUT_BYTES))
 
     def extended(self, further: Mapping[str, Any]) -> Self:
         """A copy with further variables, which draws on the same allowance."""
@@ -84,12 +99,14 @@ class Variables:
         answers: list[worker.Answer] = []
         try:
             if allowance.budget.seconds <= 0:
-                raise pool.too_slow()
+                raise pool.TooSlow
             encoded, programs = msgspec.Raw(msgspec.json.encode(self._parts)), [each.program for each in expressions]
             request = worker.Request(encoded, programs, allowance.budget, answered)
             _pool.ask(self.data["metadata"].get("namespace", ""), request, answers)
         except pool.Overrun as error:
-            allowance.failure = ExpressionError(expressions[len(answers)].path, str(error))
+            too_slow = f"this ControlPlane's expressions took over {allowance.seconds:g} s of CPU"
+            cause = too_slow if isinstance(error, pool.TooSlow) else str(error)
+            allowance.failure = ExpressionError(expressions[len(answers)].path, cause)
         except pool.Unavailable as error:
             allowance.failure = ReconcileError(str(error))
         self._answers.update(zip(expressions, answers, strict=False))
@@ -107,47 +124,62 @@ class Variables:
             answered.append((call, self.call(call, expression.path)))
 
 
+class Compiler:
+    """What compiling one Blueprint may still cost. Compiling blocks, and all of it must be done in one thread."""
+
+    def __init__(self, seconds: float = limits.COMPILE_SECONDS) -> None:
+        self.size = 0
+        """About how many bytes the result takes in the operator."""
+        self._seconds, self._started = seconds, time.thread_time()
+        self._in_workers = 0.0
+        self._known: dict[worker.Source, worker.Compiled] = {}
+
+    def compile(self, source: worker.Source) -> worker.Compiled:
+        if source not in self._known:
+            try:
+                compiled = _pool.compile(source)
+            except pool.Overrun as error:
+                most = limits.EXPRESSION_COMPILE_SECONDS
+                limit = f"{most:g} s of CPU" if isinstance(error, pool.TooSlow) else f"{_MOST_MIB} MiB of memory"
+                compiled = worker.Compiled(error=f"compiling this takes over {limit}; simplify it", seconds=most)
+            except pool.Unavailable as error:
+                raise ReconcileError(str(error)) from None
+            self._known[source] = compiled
+            self._in_workers += compiled.seconds
+            steps = sum(len(path) + 1 for paths in compiled.paths.values() for path in paths)
+            program = compiled.program.compiled if compiled.program else b""
+            self.charge(_BYTES_PER_OBJECT + len(program) + _BYTES_PER_STEP * steps)
+        return self._known[source]
+
+    def charge(self, size: int) -> None:
+        """For one more object that holds this many bytes. Raises `TooCostly`."""
+        self.size += _BYTES_PER_OBJECT + size
+        if self.size > limits.COMPILED_BYTES:
+            raise TooCostly(f"over {limits.COMPILED_BYTES // limits.MIB} MiB")
+        if self._in_workers + time.thread_time() - self._started > self._seconds:
+            raise TooCostly(f"over {self._seconds:g} s of CPU")
+
+
 class Expression:
-    def __init__(self, source: str, path: str, allowed: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, source: str, path: str, allowed: frozenset[str] = frozenset(), compiler: Compiler | None = None
+    ) -> None:
         """`allowed` are those of `worker.NAMES` that this place has."""
         self.path, self.source = path, source
-        self.uses: frozenset[str] = frozenset()
         if source.lstrip().startswith("${{"):
             raise ExpressionError(path, "this is an expression already; write it without ${{ }}")
         if len(source) > limits.EXPRESSION_CHARACTERS:
-            raise ExpressionError(path, f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters")
-        try:
-            # As written first, so that an error's position is the author's.
-            compiled = self._compile(allowed)
-            self.type = compiled.return_type().name()
-            ordered = in_key_order(source)
-            stable = with_bounded_calls(ordered)
-            self._is_optional = self.type.startswith("optional_type")
-            if self._is_optional:
-                # The binding cannot return an optional, so it becomes a list of one item or none.
-                stable = f"dyn([?({stable}\n).optMap(x, dyn(x))])"
-            if stable != source:
-                compiled = worker.environment(self.uses).compile(stable)
-        except RuntimeError as error:
-            raise ExpressionError(path, _tidy(str(error))) from None
-        self.program = worker.Program(compiled.serialize(), has_loop=ordered != source)
-
-    def _compile(self, allowed: frozenset[str]) -> Any:
-        # A loop may call its own variable `item` or `live`. Only the compiler can tell that from a use of ours.
-        while True:
-            try:
-                return worker.environment(self.uses).compile(self.source)
-            except RuntimeError as error:
-                undeclared = set(re.findall(r"undeclared reference to '(\w+)", str(error))) & worker.NAMES
-                if refused := sorted(undeclared - allowed):
-                    raise ExpressionError(self.path, f"{refused[0]} cannot be used here") from None
-                if undeclared <= self.uses:
-                    raise
-                self.uses |= undeclared
+            raise ExpressionError(path, TOO_MANY_CHARACTERS)
+        compiler = compiler or Compiler()
+        compiled = compiler.compile(worker.Source(source, allowed))
+        compiler.charge(len(path) + len(source) + len(compiled.error))
+        if not compiled.program:
+            raise ExpressionError(path, _tidy(compiled.error))
+        self.program, self.type, self.uses, self._paths = compiled.program, compiled.type, compiled.uses, compiled.paths
 
     def paths(self, variable: str) -> list[references.Path]:
         """The fields of a variable that the expression names."""
-        return references.paths(self.source, variable) if variable == "values" or variable in self.uses else []
+        return self._paths.get(variable, [])
 
     def evaluate(self, variables: Variables, absent: object = None) -> Any:
         """`absent` is the result for an optional that has no value."""
@@ -157,7 +189,7 @@ class Expression:
         if answer.error is None:
             if is_secret:
                 variables.conceal(answer.value)
-            return next(iter(answer.value), absent) if self._is_optional else answer.value
+            return next(iter(answer.value), absent) if self.type.startswith(worker.OPTIONAL) else answer.value
         cause = _tidy(answer.error)
         for limit in (TOO_LONG, bounded.TOO_MUCH_TEXT, worker.TOO_MUCH_OUTPUT):
             if limit in cause:
@@ -181,8 +213,10 @@ class Expression:
 
 
 class Predicate(Expression):
-    def __init__(self, source: str, path: str, allowed: frozenset[str] = frozenset()) -> None:
-        super().__init__(source, path, allowed)
+    def __init__(
+        self, source: str, path: str, allowed: frozenset[str] = frozenset(), compiler: Compiler | None = None
+    ) -> None:
+        super().__init__(source, path, allowed, compiler)
         if self.type not in ("BOOL", "DYN"):
             raise ExpressionError(path, f"this gives {self.type.lower()}; it must give true or false")
 

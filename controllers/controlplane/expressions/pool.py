@@ -1,36 +1,42 @@
-"""The operator's side of the processes that evaluate CEL: starting them, and sharing them between namespaces."""
+"""The operator's side of the processes that compile and evaluate CEL: starting them, and sharing them fairly."""
 
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import msgspec
 
 from controllers.controlplane import limits
-from controllers.controlplane.expressions.worker import OUT_OF_MEMORY, Answer, Budget, Program, Request, environment
+from controllers.controlplane.expressions.worker import OUT_OF_MEMORY, Answer, Compiled, Request, Source
+
+_Reply = TypeVar("_Reply")
 
 # Where C++ cannot pass a failed allocation on as an exception, it aborts or follows a null pointer.
 _MEMORY_ENDINGS = (OUT_OF_MEMORY, -signal.SIGABRT, -signal.SIGSEGV)
 
 _MOST_WORKERS = 2
-_PATIENCE_SECONDS = 1.0
+_COSTLY_SECONDS = 0.5
 _PENALTY_SECONDS = 60.0
+# No namespace can have this name.
+_COMPILING = "/"
 
 
 class Overrun(Exception):
     """The next expression passed a limit."""
 
 
+class TooSlow(Overrun):
+    """The limit was that on CPU time."""
+
+
 class Unavailable(Exception):
     """The next expression was not evaluated, through no fault of its own."""
-
-
-def too_slow() -> Overrun:
-    return Overrun(f"this ControlPlane's expressions took over {limits.EVALUATION_SECONDS:g} s of CPU")
 
 
 class _Worker:
@@ -39,18 +45,17 @@ class _Worker:
         argv = [sys.executable, "-P", "-m", Request.__module__]
         self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
-    def ask(self, request: Request, answers: list[Answer]) -> None:
+    def send(self, request: Request | Source) -> None:
         assert self.process.stdin
-        assert self.process.stdout
         with suppress(BrokenPipeError):
             self.process.stdin.write(msgspec.json.encode(request) + b"\n")
             self.process.stdin.flush()
-        for _ in request.programs:
-            if not (line := self.process.stdout.readline()).endswith(b"\n"):
-                raise self._ending()
-            answers.append(msgspec.json.decode(line, type=Answer))
-            if answers[-1].error is not None:
-                return
+
+    def receive(self, sort: type[_Reply]) -> _Reply:
+        assert self.process.stdout
+        if not (line := self.process.stdout.readline()).endswith(b"\n"):
+            raise self._ending()
+        return msgspec.json.decode(line, type=sort)
 
     def close(self) -> None:
         with suppress(BrokenPipeError), self.process:
@@ -59,7 +64,7 @@ class _Worker:
     def _ending(self) -> Exception:
         code = self.process.wait()
         if code == -signal.SIGPROF:
-            return too_slow()
+            return TooSlow()
         if code in _MEMORY_ENDINGS:
             return Overrun(f"an expression may use at most {limits.EVALUATION_BYTES // limits.MIB} MiB of memory")
         return Unavailable(f"the process that evaluates expressions ended with code {code}")
@@ -68,68 +73,83 @@ class _Worker:
 class Pool:
     """Workers, started when first needed. Call it from threads.
 
-    A namespace has one request under way at most, so it cannot take every worker. Each request that waits for its
-    namespace's turn holds up one of the operator's few passes, so none waits for long.
+    A request waits for as long as it takes, and namespaces are served in rotation. A namespace has one worker at most.
+    All those that have been costly of late have one between them. Compiling counts as one more namespace, which is
+    never costly, since every Blueprint would then wait behind the costly tenants.
     """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._idle: list[_Worker] = []
-        self._running: dict[str, bool] = {}
-        """For each namespace with a request under way, whether its worker has finished starting."""
+        self._waiting: dict[str, deque[object]] = {}
+        """By namespace, with the one that was served longest ago first."""
+        self._running: set[str] = set()
         self._costly: dict[str, float] = {}
-        """For each namespace that has been costly of late, until when its requests wait for no turn."""
+        """Until when each namespace counts as costly."""
 
     def ask(self, namespace: str, request: Request, answers: list[Answer]) -> None:
         """Adds to `answers`, so that those before an `Overrun` or `Unavailable` are kept."""
-        with self._turn(namespace), self._worker(namespace) as worker:
-            try:
-                worker.ask(request, answers)
-            except Overrun:
-                self._penalize(namespace)
-                raise
-            if limits.EVALUATION_SECONDS - answers[-1].budget.seconds > _PATIENCE_SECONDS:
+        with self._slot(namespace), self._worker(namespace) as worker:
+            worker.send(request)
+            for _ in request.programs:
+                answers.append(worker.receive(Answer))
+                if answers[-1].error is not None:
+                    break
+            if limits.EVALUATION_SECONDS - answers[-1].budget.seconds > _COSTLY_SECONDS:
                 self._penalize(namespace)
 
+    def compile(self, source: Source) -> Compiled:
+        with self._slot(_COMPILING), self._worker(_COMPILING) as worker:
+            worker.send(source)
+            return worker.receive(Compiled)
+
     @contextmanager
-    def _turn(self, namespace: str) -> Iterator[None]:
+    def _slot(self, namespace: str) -> Iterator[None]:
+        ticket = object()
         with self._changed:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            while namespace in self._running or len(self._running) >= _MOST_WORKERS:
-                now = time.monotonic()
-                if not self._running.get(namespace):
-                    # Waiting for another namespace, or for a worker to start, is not this namespace's doing.
-                    deadline = now + _PATIENCE_SECONDS
-                if now > deadline or self._costly.get(namespace, 0) > now:
-                    raise Unavailable("costly expressions in this namespace are evaluated one at a time; retrying")
-                self._changed.wait(deadline - now)
-            self._running[namespace] = bool(self._idle)
+            (queue := self._waiting.setdefault(namespace, deque())).append(ticket)
+            try:
+                # With a timeout, since a namespace stops being costly with no event to say so.
+                while self._next() is not ticket:
+                    self._changed.wait(1.0)
+            finally:
+                queue.remove(ticket)
+                if not queue:
+                    del self._waiting[namespace]
+            self._running.add(namespace)
+            self._changed.notify_all()
         try:
             yield
         finally:
             with self._changed:
-                del self._running[namespace]
+                self._running.remove(namespace)
+                if namespace in self._waiting:
+                    self._waiting[namespace] = self._waiting.pop(namespace)
                 self._changed.notify_all()
+
+    def _next(self) -> object:
+        """The ticket of the request that may start now, if any may."""
+        if len(self._running) >= _MOST_WORKERS:
+            return None
+        now = time.monotonic()
+        costly = {namespace for namespace, until in self._costly.items() if until > now}
+        barred = self._running | costly if self._running & costly else self._running
+        return next((queue[0] for namespace, queue in self._waiting.items() if namespace not in barred), None)
 
     @contextmanager
     def _worker(self, namespace: str) -> Iterator[_Worker]:
         with self._changed:
             worker = self._idle.pop() if self._idle else None
+        if worker and worker.process.poll() is not None:
+            worker.close()
+            worker = None
+        worker = worker or _Worker()
         try:
-            if worker and worker.process.poll() is not None:
-                worker.close()
-                worker = None
-            if worker is None:
-                worker = _Worker()
-                # A first answer shows that the worker has started.
-                trivial = Program(environment().compile("true").serialize(), has_loop=False)
-                worker.ask(Request(msgspec.Raw(b"{}"), [trivial], Budget(60.0, limits.KIB)), [])
-            with self._changed:
-                self._running[namespace] = True
             yield worker
-        except BaseException:
-            if worker:
-                worker.close()
+        except BaseException as error:
+            worker.close()
+            if isinstance(error, Overrun) and namespace != _COMPILING:
+                self._penalize(namespace)
             raise
         with self._changed:
             self._idle.append(worker)

@@ -1,8 +1,8 @@
-"""The child process that evaluates CEL. `pool.py` starts it.
+"""The child process that compiles and evaluates CEL. `pool.py` starts it.
 
-CEL holds the GIL and cannot be interrupted, and a tenant's values decide what an expression costs. So the kernel keeps
-the limits, on a process that can be lost. The child imports neither pydantic nor the engine, to stay small and start
-quickly, and it exits when its input closes.
+CEL holds the GIL and cannot be interrupted. A tenant's values decide what an expression costs, and checking the types
+of 200 characters can take gigabytes. So the kernel keeps the limits, on a process that can be lost. The child imports
+neither pydantic nor the engine, to stay small and start quickly, and it exits when its input closes.
 
 A request is a line of JSON. Each expression gets a line in answer as soon as it is done, so the first one without an
 answer is the one that ended the child.
@@ -11,10 +11,12 @@ answer is the one that ended the child.
 import functools
 import math
 import os
+import re
 import resource
 import signal
 import sys
 import time
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -26,7 +28,8 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_encoders, ext_lists, ext_optional, ext_strings
 
 from controllers.controlplane import limits
-from controllers.controlplane.expressions import bounded
+from controllers.controlplane.expressions import bounded, references
+from controllers.controlplane.expressions.rewriting import in_key_order, with_bounded_calls
 
 TOO_MUCH_OUTPUT = f"the expressions of one ControlPlane may give at most {limits.OUTPUT_BYTES // limits.MIB} MiB"
 
@@ -36,6 +39,8 @@ NAMES = frozenset((LIVE, ITEM, SELF, GENERATED, SECRET))
 
 Call = tuple[str, str, str | int]
 """`generated` or `secret`, and its arguments. Only the operator can answer one."""
+
+OPTIONAL = "optional_type"
 
 _BYTES_PER_VALUE = 64
 _LONGEST_ERROR = 8_192
@@ -51,10 +56,30 @@ class Budget(msgspec.Struct, array_like=True):
 
 class Program(msgspec.Struct, array_like=True):
     compiled: bytes
+    """Compressed, since it can be a hundred times the size of its source."""
     has_loop: bool
 
 
-class Request(msgspec.Struct, array_like=True):
+class Source(msgspec.Struct, array_like=True, tag=True, frozen=True):
+    """A request to compile."""
+
+    text: str
+    allowed: frozenset[str]
+    """Those of `NAMES` that its place has."""
+
+
+class Compiled(msgspec.Struct, array_like=True):
+    program: Program | None = None
+    error: str = ""
+    """Why there is no program."""
+    type: str = ""
+    uses: frozenset[str] = frozenset()
+    paths: dict[str, list[references.Path]] = {}
+    """By variable, the fields that it names."""
+    seconds: float = 0.0
+
+
+class Request(msgspec.Struct, array_like=True, tag=True):
     variables: msgspec.Raw
     programs: Sequence[Program]
     budget: Budget
@@ -109,7 +134,49 @@ def environment(names: frozenset[str] = NAMES) -> cel.Env:
 
 @functools.lru_cache(maxsize=512)
 def _load(compiled: bytes) -> cel.Expression:
-    return environment().deserialize(compiled)
+    return environment().deserialize(zlib.decompress(compiled))
+
+
+def _compile(source: Source) -> Compiled:
+    started = time.thread_time()
+    signal.setitimer(signal.ITIMER_PROF, limits.EXPRESSION_COMPILE_SECONDS)
+    try:
+        compiled = _compiled(source)
+    except RuntimeError as error:
+        compiled = Compiled(error=str(error).partition("\n")[0][:_LONGEST_ERROR])
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    compiled.seconds = time.thread_time() - started
+    return compiled
+
+
+def _compiled(source: Source) -> Compiled:
+    # As written first, so that an error's position is the author's.
+    checked, uses = _checked(source)
+    result_type, ordered = checked.return_type().name(), in_key_order(source.text)
+    stable = with_bounded_calls(ordered)
+    if result_type.startswith(OPTIONAL):
+        # The binding cannot return an optional, so it becomes a list of one item or none.
+        stable = f"dyn([?({stable}\n).optMap(x, dyn(x))])"
+    if stable != source.text:
+        checked = environment(uses).compile(stable)
+    program = Program(zlib.compress(checked.serialize(), 1), has_loop=ordered != source.text)
+    paths = {name: [*dict.fromkeys(references.paths(source.text, name))] for name in ("values", *uses)}
+    return Compiled(program, type=result_type, uses=uses, paths=paths)
+
+
+def _checked(source: Source) -> tuple[cel.Expression, frozenset[str]]:
+    # A loop may call its own variable `item` or `live`. Only the compiler can tell that from a use of ours.
+    uses = frozenset[str]()
+    while True:
+        try:
+            return environment(uses).compile(source.text), uses
+        except RuntimeError as error:
+            undeclared = set(re.findall(r"undeclared reference to '(\w+)", str(error))) & NAMES
+            if refused := sorted(undeclared - source.allowed):
+                raise RuntimeError(f"{refused[0]} cannot be used here") from None
+            if undeclared <= uses:
+                raise
+            uses |= undeclared
 
 
 class _Evaluator:
@@ -173,7 +240,7 @@ def _as_json(result: cel.Value, budget: Budget) -> Any:
 
 
 def _confine() -> None:
-    # Ctrl-C reaches the whole process group, and the operator still finishes the passes that are under way.
+    # Ctrl-C reaches the whole process group, and the operator still finishes the reconciles that are under way.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
@@ -187,8 +254,15 @@ def _confine() -> None:
 
 def _serve() -> None:
     output, evaluator = sys.stdout.buffer, None
+    decoder = msgspec.json.Decoder(Request | Source)
     for line in sys.stdin.buffer:
-        request = msgspec.json.decode(line, type=Request)
+        if isinstance(request := decoder.decode(line), Source):
+            # What earlier evaluations have left behind must not count against it.
+            evaluator = None
+            _load.cache_clear()
+            output.write(msgspec.json.encode(_compile(request)) + b"\n")
+            output.flush()
+            continue
         # A ControlPlane's components come one after another, with the same variables.
         if evaluator is None or evaluator.variables != request.variables:
             evaluator = _Evaluator(request.variables)

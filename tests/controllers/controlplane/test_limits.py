@@ -1,5 +1,9 @@
+import functools
+import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -11,14 +15,14 @@ from controllers.controlplane.api import BlueprintSpec, ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.expressions import expression, worker
 from controllers.controlplane.expressions import pool as pools
-from controllers.controlplane.expressions.expression import Expression, ExpressionError, Variables
+from controllers.controlplane.expressions.expression import Compiler, Expression, ExpressionError, Variables
 from controllers.controlplane.rendering import Rendering
 from reconciler import ReconcileError, TerminalError
 from tests.controllers.controlplane.planes import order, part, publish, running
 from tests.fixtures.widgets import config_map
 from tests.world import components, condition, eventually
 
-SLOW = {"host": "ab" * 120_000, "pattern": "a[ab]{999}" * 3 + "c"}
+SLOW = {"host": "ab" * 120_000, "pattern": "a[ab]{999}" * 8 + "c"}
 LONG = {"hosts": ["h"] * 1000, "domain": "x" * 200_000}
 MATCH = "values.host.matches(values.pattern)"
 
@@ -91,21 +95,19 @@ def test_an_expression_that_would_blow_up_is_stopped(source, message):
         Expression(source, "here").evaluate(Variables({"text": "x" * 50_000}, {}))
 
 
-def test_a_slow_expression_is_interrupted_and_nothing_is_evaluated_after_it(pool, monkeypatch):
-    monkeypatch.setattr(limits, "EVALUATION_SECONDS", 0.1)
+def test_a_slow_expression_is_interrupted_and_nothing_is_evaluated_after_it(pool):
     slow = config_map("a", before="${{ 1 }}", slow=f"${{{{ {MATCH} }}}}", after="${{ 2 }}")
     *failing, plain = renders(SLOW, part("a", slow), part("b", config_map("${{ 'b' }}")), part("c", config_map("c")))
     for render in failing:
-        with pytest.raises(TerminalError, match=r"\[0\]\.manifest\.data\.slow: .* took over 0.1 s of CPU"):
+        with pytest.raises(TerminalError, match=r"\[0\]\.manifest\.data\.slow: .* took over 2 s of CPU"):
             render()
     assert plain() == [config_map("c")]
     assert not pool._idle
     assert text_of("1 + 1", {}) == 2
 
 
-def test_expressions_stop_once_their_time_is_spent(pool, monkeypatch):
-    monkeypatch.setattr(limits, "EVALUATION_SECONDS", 0.05)
-    quick, variables = Expression("size(lists.range(10000))", "here"), Variables({}, {})
+def test_expressions_stop_once_their_time_is_spent(pool):
+    quick, variables = Expression("size(lists.range(10000))", "here"), Variables({}, {}, seconds=0.05)
     assert quick.evaluate(variables) == 10_000
     with pytest.raises(ReconcileError, match="expressions took over"):
         list(map(quick.evaluate, [variables] * 10_000))
@@ -145,30 +147,95 @@ def test_a_worker_ends_with_its_input_and_is_replaced(pool):
     assert text_of("2", {}) == 2
 
 
-@pytest.mark.parametrize("overran", [True, False], ids=["after an overrun", "during a first long evaluation"])
-def test_a_costly_namespace_gets_one_evaluation_at_a_time_and_others_are_served(pool, monkeypatch, overran):
-    if overran:
+def until(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def evaluations(pool, monkeypatch):
+    """Evaluations that hold their worker until they are let go. `started` has their names, in order."""
+    started, gates, send = [], {}, pools._Worker.send
+    name_of = Expression("values.name", "here")
+
+    def held(self, request):
+        if isinstance(request, worker.Request) and (name := json.loads(bytes(request.variables))["values"].get("name")):
+            started.append(name)
+            gates[name].wait(30)
+        send(self, request)
+
+    def submit(name):
+        """Its first letter is its namespace. Returns once it has started or is waiting."""
+        gates[name], before = threading.Event(), len(started) + sum(map(len, [*pool._waiting.values()]))
+        future = threads.submit(name_of.evaluate, Variables({"name": name}, {"namespace": name[0]}))
+        until(lambda: future.done() or len(started) + sum(map(len, [*pool._waiting.values()])) > before)
+        return future
+
+    monkeypatch.setattr(pools._Worker, "send", held)
+    with ThreadPoolExecutor(10) as threads:
+        yield SimpleNamespace(submit=submit, started=started, release=lambda name: gates[name].set())
+        for gate in gates.values():
+            gate.set()
+
+
+def test_a_namespace_has_one_worker_and_namespaces_are_served_in_rotation(evaluations):
+    futures = {name: evaluations.submit(name) for name in ("a1", "a2", "a3", "b1", "b2", "c1")}
+    until(lambda: evaluations.started == ["a1", "b1"])
+    for finished, successor in (("a1", "c1"), ("b1", "a2"), ("c1", "b2"), ("a2", "a3")):
+        evaluations.release(finished)
+        assert futures[finished].result() == finished
+        until(lambda successor=successor: evaluations.started[-1] == successor)
+
+
+def test_costly_namespaces_wait_for_one_worker_between_them_and_others_are_served(evaluations):
+    for namespace in "ab":
         with pytest.raises(TerminalError):
-            text_of("values.hosts.map(h, h + values.domain)", LONG)
-    monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 600 if overran else 0.01)
-    held, release, ask = threading.Event(), threading.Event(), pools._Worker.ask
+            text_of("values.hosts.map(h, h + values.domain)", LONG, namespace)
+    futures = {name: evaluations.submit(name) for name in ("a1", "a2", "b1")}
+    assert text_of("3", {}, namespace="c") == 3
+    assert evaluations.started == ["a1"]
+    for name in futures:
+        evaluations.release(name)
+    assert [each.result() for each in futures.values()] == [*futures]
 
-    def hold(self, request, answers):
-        if b"hold" in bytes(request.variables):
-            held.set()
-            release.wait(30)
-        ask(self, request, answers)
 
-    monkeypatch.setattr(pools._Worker, "ask", hold)
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(text_of, "1", {"hold": True})
-        assert held.wait(30)
-        with pytest.raises(ReconcileError, match="one at a time") as refusal:
-            text_of("2", {})
-        assert text_of("3", {}, namespace="b") == 3
-        release.set()
-    assert not isinstance(refusal.value, TerminalError)
-    assert (first.result(), text_of("2", {})) == (1, 2)
+def test_an_expression_that_is_costly_to_compile_fails_only_its_component():
+    # The type of the result doubles with each link.
+    [error] = errors_of(part("a", when="[1]" + ".map(x, {x: x})" * 16 + " == []"), part("b", when="true"))
+    assert error.startswith("spec.components[0].when: compiling this takes over")
+
+
+LOOPS = "[" + ",".join(["values.map(x, x)"] * 200) + "]"
+DEEP = functools.reduce(lambda tree, _: {"k" * 300: tree}, range(90), "${{ 1 }}" * 5000)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [part("a", config_map("a") | {"deep": DEEP})],
+        [part(f"c{n}", dependsOn=[f"c{n - 1}"] if n else []) for n in range(3000)],
+        [part("a", *[config_map("a", text="${{ " + "+".join(f"live.x{n}" for n in range(30)) + " }}")] * 2500)],
+    ],
+    ids=["long paths", "a long chain of dependencies", "many faults"],
+)
+def test_a_blueprint_that_would_bloat_the_operator_is_refused(parts):
+    [error] = errors_of(*parts)
+    assert "compiling these takes over 24 MiB" in error
+
+
+def test_compiling_stops_once_its_time_is_spent():
+    parts = [part(f"c{n}", when=f"size({LOOPS}) > {n}") for n in range(200)]
+    blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": parts}), compiler=Compiler(seconds=0.2))
+    assert blueprint.fatal == [
+        "spec.components: compiling these takes over 0.2 s of CPU; use fewer or simpler expressions"
+    ]
+
+
+def test_the_end_of_an_expression_is_not_searched_for_without_end():
+    [error] = errors_of(part("a", config_map("a", text="${{" + "'\\" * 300_000 + "}}")))
+    assert "at most 4,096 characters" in error
 
 
 @given(*[st.text("ab€.", max_size=length) for length in (8, 2, 2)], st.integers(-1, 3))
@@ -230,3 +297,19 @@ async def test_too_many_objects_change_nothing(planes):
         owner = await planes.reports("ReconciliationError", "2,002 objects were rendered")
     assert "first" in components(owner)
     assert [each.name for each in planes.writes("configmaps")] == ["kept"]
+
+
+async def test_a_restart_writes_nothing_even_beside_a_costly_neighbour(planes, pool):
+    page = config_map("${{ metadata.name }}", text="${{ values.hosts.map(h, h + values.domain).join(',') }}")
+    await publish(planes, part("main", page), defaults={"hosts": ["a"], "domain": "b"})
+    await order(planes, "a-greedy", values=LONG)
+    for name in (cheap := [f"cheap{n}" for n in range(32)]):
+        await order(planes, name)
+    async with running(planes):
+        await planes.reports("ReconciliationError", "72 MiB", "a-greedy")
+        for name in cheap:
+            await planes.ready(name)
+    before = len(planes.writes())
+    async with running(planes):
+        await planes.measures(32, "reconciler_owners", controller="controlplane", state="ready")
+    assert [each for each in planes.writes()[before:] if each.name in cheap] == []
