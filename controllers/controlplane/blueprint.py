@@ -96,7 +96,7 @@ class CompiledBlueprint:
         for part in parts.values():
             self._defaults = merge_values(self._defaults, part.defaults)
         self._schema: ValuesSchema | None = None
-        self.fatal += [*_order_faults(self.components), *self._adopt_schema(spec.values_schema)]
+        self.fatal += [*_order_faults(self.components), *self._adopt_schema(spec.values_schema, compiler)]
         if not self.fatal:
             self._check_references(compiler)
         self.size = compiler.size
@@ -137,10 +137,11 @@ class CompiledBlueprint:
         ]
         return {path for each in filter(None, expressions) for path in each.paths("values")}
 
-    def _adopt_schema(self, written: Object | None) -> list[str]:
+    def _adopt_schema(self, written: Object | None, compiler: Compiler) -> list[str]:
         if written is None:
             return []
         try:
+            compiler.try_schema(written, self._defaults)
             self._schema = schema = ValuesSchema(written)
         except ValueError as error:
             return [str(error)]

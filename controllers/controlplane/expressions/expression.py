@@ -22,7 +22,6 @@ HIDDEN = "\0"
 TOO_MANY_CHARACTERS = f"an expression may have at most {limits.EXPRESSION_CHARACTERS:,} characters"
 
 _BYTES_PER_OBJECT, _BYTES_PER_STEP = 512, 64
-_MOST_MIB = limits.EVALUATION_BYTES // limits.MIB
 
 _pool = pool.Pool()
 _NOT_THERE = re.compile(r'no such key: "?(?P<key>.*?)"?$|out of (bounds|range)')
@@ -48,7 +47,7 @@ class EvaluationError(ExpressionError):
 
 class TooCostly(TerminalError):
     def __init__(self, cost: str) -> None:
-        super().__init__(f"spec.components: compiling these takes {cost}; use fewer or simpler expressions")
+        super().__init__(f"spec: compiling this takes {cost}; use fewer or simpler expressions, resources or patterns")
 
 
 @dataclass
@@ -139,9 +138,7 @@ class Compiler:
             try:
                 compiled = _pool.compile(source)
             except pool.Overrun as error:
-                most = limits.EXPRESSION_COMPILE_SECONDS
-                limit = f"{most:g} s of CPU" if isinstance(error, pool.TooSlow) else f"{_MOST_MIB} MiB of memory"
-                compiled = worker.Compiled(error=f"compiling this takes over {limit}; simplify it", seconds=most)
+                compiled = worker.Compiled(error=_describe(error), seconds=limits.EXPRESSION_COMPILE_SECONDS)
             except pool.Unavailable as error:
                 raise ReconcileError(str(error)) from None
             self._known[source] = compiled
@@ -150,6 +147,17 @@ class Compiler:
             program = compiled.program.compiled if compiled.program else b""
             self.charge(_BYTES_PER_OBJECT + len(program) + _BYTES_PER_STEP * steps)
         return self._known[source]
+
+    def try_schema(self, schema: dict[str, Any], defaults: dict[str, Any]) -> None:
+        """Raises ValueError if the operator must not compile it. Only patterns and references can make one costly."""
+        if not re.search(rb'"(pattern|patternProperties|\$ref|\$dynamicRef)":', msgspec.json.encode(schema)):
+            return
+        try:
+            self.charge(_pool.try_schema(worker.SchemaTrial(schema, defaults)))
+        except pool.Overrun as error:
+            raise ValueError(f"spec.schema: {_describe(error)}") from None
+        except pool.Unavailable as error:
+            raise ReconcileError(str(error)) from None
 
     def charge(self, size: int) -> None:
         """For one more object that holds this many bytes. Raises `TooCostly`."""
@@ -225,6 +233,12 @@ class Predicate(Expression):
         if not isinstance(result, bool):
             raise ExpressionError(self.path, f"this gave {describe_type(result)}; it must give true or false")
         return result
+
+
+def _describe(overrun: pool.Overrun) -> str:
+    seconds, mebibytes = limits.EXPRESSION_COMPILE_SECONDS, limits.EVALUATION_BYTES // limits.MIB
+    limit = f"{seconds:g} s of CPU" if isinstance(overrun, pool.TooSlow) else f"{mebibytes} MiB of memory"
+    return f"compiling this takes over {limit}; simplify it"
 
 
 def _check_text(value: Any, path: str) -> None:

@@ -7,13 +7,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 import msgspec
 
 from controllers.controlplane import limits
-from controllers.controlplane.expressions.worker import OUT_OF_MEMORY, Answer, Compiled, Request, Source
+from controllers.controlplane.expressions.worker import OUT_OF_MEMORY, Answer, Compiled, Request, SchemaTrial, Source
 
 _Reply = TypeVar("_Reply")
 
@@ -45,7 +45,7 @@ class _Worker:
         argv = [sys.executable, "-P", "-m", Request.__module__]
         self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
-    def send(self, request: Request | Source) -> None:
+    def send(self, request: Request | Source | SchemaTrial) -> None:
         assert self.process.stdin
         with suppress(BrokenPipeError):
             self.process.stdin.write(msgspec.json.encode(request) + b"\n")
@@ -102,6 +102,12 @@ class Pool:
         with self._slot(_COMPILING), self._worker(_COMPILING) as worker:
             worker.send(source)
             return worker.receive(Compiled)
+
+    def try_schema(self, trial: SchemaTrial) -> int:
+        """In a new worker, since one that has memory to reuse could not tell how much this takes."""
+        with self._slot(_COMPILING), closing(_Worker()) as worker:
+            worker.send(trial)
+            return worker.receive(int)
 
     @contextmanager
     def _slot(self, namespace: str) -> Iterator[None]:

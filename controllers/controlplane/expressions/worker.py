@@ -79,6 +79,13 @@ class Compiled(msgspec.Struct, array_like=True):
     seconds: float = 0.0
 
 
+class SchemaTrial(msgspec.Struct, array_like=True, tag=True):
+    """A request to compile a Blueprint's schema and to check its defaults, only to learn what that costs."""
+
+    schema: dict[str, Any]
+    defaults: dict[str, Any]
+
+
 class Request(msgspec.Struct, array_like=True, tag=True):
     variables: msgspec.Raw
     programs: Sequence[Program]
@@ -179,6 +186,27 @@ def _checked(source: Source) -> tuple[cel.Expression, frozenset[str]]:
             uses |= undeclared
 
 
+def _try_schema(trial: SchemaTrial) -> int:
+    """The bytes that it took. Its faults are left for the operator to find."""
+    # Few workers need the library behind this.
+    from controllers.controlplane.schema import ValuesSchema
+
+    before = _data_bytes()
+    signal.setitimer(signal.ITIMER_PROF, limits.EXPRESSION_COMPILE_SECONDS)
+    with suppress(ValueError):
+        schema = ValuesSchema(trial.schema)
+        schema.faults(schema.with_defaults(trial.defaults), "", partial=True)
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    return max(_data_bytes() - before, 0)
+
+
+def _data_bytes() -> int:
+    # Only Linux has this file.
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    return 0
+
+
 class _Evaluator:
     def __init__(self, variables: msgspec.Raw) -> None:
         self.variables = variables
@@ -246,21 +274,22 @@ def _confine() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     environment()
-    # Only Linux has this file. Where a lower limit is already set, that one stays.
-    with suppress(OSError, ValueError):
-        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (in_use + limits.EVALUATION_BYTES,) * 2)
+    if in_use := _data_bytes():
+        # Where a lower limit is already set, that one stays.
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (in_use + limits.EVALUATION_BYTES,) * 2)
 
 
 def _serve() -> None:
     output, evaluator = sys.stdout.buffer, None
-    decoder = msgspec.json.Decoder(Request | Source)
+    decoder = msgspec.json.Decoder(Request | Source | SchemaTrial)
     for line in sys.stdin.buffer:
-        if isinstance(request := decoder.decode(line), Source):
+        if isinstance(request := decoder.decode(line), Source | SchemaTrial):
             # What earlier evaluations have left behind must not count against it.
             evaluator = None
             _load.cache_clear()
-            output.write(msgspec.json.encode(_compile(request)) + b"\n")
+            reply = _compile(request) if isinstance(request, Source) else _try_schema(request)
+            output.write(msgspec.json.encode(reply) + b"\n")
             output.flush()
             continue
         # A ControlPlane's components come one after another, with the same variables.

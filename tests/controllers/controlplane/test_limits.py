@@ -207,6 +207,23 @@ def test_an_expression_that_is_costly_to_compile_fails_only_its_component():
     assert error.startswith("spec.components[0].when: compiling this takes over")
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {f"p{n}": {"pattern": rf"\p{{L}}{{200}}{n}"} for n in range(100)}},
+        {
+            "$ref": "#/$defs/d0",
+            "$defs": {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+            | {"d40": {"type": "string"}},
+        },
+    ],
+    ids=["patterns", "references"],
+)
+def test_a_schema_that_is_costly_to_compile_is_refused(schema):
+    [error] = errors_of(schema=schema)
+    assert error.startswith("spec.schema: compiling this takes over")
+
+
 LOOPS = "[" + ",".join(["values.map(x, x)"] * 200) + "]"
 DEEP = functools.reduce(lambda tree, _: {"k" * 300: tree}, range(90), "${{ 1 }}" * 5000)
 
@@ -222,14 +239,14 @@ DEEP = functools.reduce(lambda tree, _: {"k" * 300: tree}, range(90), "${{ 1 }}"
 )
 def test_a_blueprint_that_would_bloat_the_operator_is_refused(parts):
     [error] = errors_of(*parts)
-    assert "compiling these takes over 24 MiB" in error
+    assert "compiling this takes over 24 MiB" in error
 
 
 def test_compiling_stops_once_its_time_is_spent():
     parts = [part(f"c{n}", when=f"size({LOOPS}) > {n}") for n in range(200)]
     blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": parts}), compiler=Compiler(seconds=0.2))
     assert blueprint.fatal == [
-        "spec.components: compiling these takes over 0.2 s of CPU; use fewer or simpler expressions"
+        "spec: compiling this takes over 0.2 s of CPU; use fewer or simpler expressions, resources or patterns"
     ]
 
 
