@@ -211,7 +211,6 @@ class CreateFailure:
     """The request itself is at fault, and not EC2's capacity."""
     transient: bool = False
     """The cause, such as throttling, says nothing about the pool."""
-    repeats: int = 0
 
 
 class Headroom(NamedTuple):
@@ -258,7 +257,7 @@ class ObservedPool(Observation):
     ready_drain_timeout: float = 0.0
     """The same for any other drain of a Ready Node."""
     seconds_since_write: float = 0.0
-    """Since the pool's last write to EC2, or its first pass in this process. It only paces calls."""
+    """Since the pool's last write to EC2, or its first reconcile in this process. It only paces calls."""
     terminate_singly: bool = False
     was_degraded: bool = False
     denied: str = ""

@@ -10,7 +10,7 @@ from adapters.aws.cleanup.destroyer import Destroyer
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.state import Instance
 from controllers.nodepool.flags import Region, checked_cluster_id
-from reconciler import ReconcileError, duration_option
+from reconciler import Clock, ReconcileError, duration_option
 
 
 def destroy(
@@ -27,7 +27,7 @@ def destroy(
 
     async def run() -> dict[str, str]:
         async with Ec2.connect(aws_region) as ec2:
-            destroyer = Destroyer(ec2, cluster_id, typer.echo)
+            destroyer = Destroyer(ec2, Clock(), cluster_id, typer.echo)
             found = (await destroyer.list_machines()).live
             for each in found:
                 kind = "instance" if isinstance(each, Instance) else "host"

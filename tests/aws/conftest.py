@@ -19,7 +19,6 @@ from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.policy import iam_policy
 from reconciler import ReconcileError
 from tests.controllers.nodepool.commands import COMMAND
-from tests.controllers.nodepool.conftest import short_timers  # noqa: F401
 from tests.controllers.nodepool.pools import AMI, SUBNETS
 from tests.world import ROOT
 
@@ -113,9 +112,3 @@ async def ec2(target):
 @pytest.fixture
 def host_type(target):
     return target.host_type or pytest.skip("Dedicated Hosts are allocated only if HOST_TYPE is given")
-
-
-@pytest.fixture
-def timers(request, target):
-    if not target.real:
-        request.getfixturevalue("short_timers")

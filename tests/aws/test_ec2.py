@@ -13,7 +13,7 @@ from adapters.aws.ec2.inventory import read_hosts, read_instances
 from adapters.aws.pool.removability import NO_HOST, NO_INSTANCE
 from controllers.main import operator
 from tests.controllers.nodepool.commands import owner_tags
-from tests.controllers.nodepool.pools import DYNAMIC, NODE_POOL, Cloud, aws, spec
+from tests.controllers.nodepool.pools import DYNAMIC, NODE_POOL, SPEED, Cloud, aws, spec
 from tests.world import condition, eventually
 
 TYPE = "m5.large"
@@ -141,14 +141,13 @@ async def test_a_host_from_allocation_to_a_replay_after_its_release(target, ec2,
     }
 
 
-@pytest.mark.usefixtures("timers")
 @pytest.mark.parametrize("on_hosts", [False, True], ids=["shared", "hosts"])
 async def test_a_pool_is_created_scaled_rolled_and_leaves_nothing(request, target, ec2, install, make_world, on_hosts):
     fields = {"instanceType": TYPE, "ami": target.ami, "subnets": [{"id": target.subnet}]}
     if on_hosts:
         fields |= {"instanceType": request.getfixturevalue("host_type"), "hostPlacement": DYNAMIC}
-    settings = {"cluster_id": target.cluster_id, "poll_interval": 5 if target.real else 0.3}
-    async with make_world(NODE_POOL, install(operator)) as world, Cloud(world, None, None).operator(settings):
+    settings, speed = {"cluster_id": target.cluster_id, "poll_interval": 5}, 1 if target.real else SPEED
+    async with make_world(NODE_POOL, install(operator)) as world, Cloud(world, None, None).operator(settings, speed):
         owner, seen = owner_tags(world.namespace)[tags.OWNER], set()
 
         async def observe():

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import anyio
-
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
 from adapters.aws.ec2.inventory import OwnedMachines, read_hosts, read_instances
 from adapters.aws.state import Host, Instance
+from reconciler import Clock
 
 _POLL = 1.0
 _READ_RETRIES = (1.0, 2.0, 4.0)
@@ -38,6 +37,7 @@ class Destroyer:
     """A refused call is recorded in `failures`, and the other machines are still removed."""
 
     ec2: Ec2
+    clock: Clock
     cluster: str
     report: Callable[[str], None]
     failures: dict[str, str] = field(default_factory=dict)
@@ -57,18 +57,18 @@ class Destroyer:
             except Ec2Error as error:
                 if not error.transient:
                     raise
-            await anyio.sleep(delay)
+            await self.clock.sleep(delay)
         return await self._read()
 
     async def run(self, shown: Sequence[Instance | Host], timeout: float) -> None:
         """Remove what the user was shown, and nothing that has appeared since."""
         left = {each.id: each for each in shown}
-        with anyio.move_on_after(timeout):
+        with self.clock.timeout(timeout):
             while left:
                 await self._terminate(left)
                 await self._release(left)
                 if left:
-                    await anyio.sleep(_POLL)
+                    await self.clock.sleep(_POLL)
                     with suppress(Ec2Error):
                         left = self._still_there(left, await self._read())
         for id in left:

@@ -8,7 +8,6 @@ Caveats: the grace period starts again with the process. Nodes are not drained.
 
 from collections.abc import Mapping
 
-import anyio
 import structlog
 
 from adapters.aws.cleanup.destroyer import terminate_each
@@ -39,14 +38,15 @@ class Sweeper:
     async def sweep(self, by_owner: Mapping[str, OwnedMachines]) -> None:
         """EC2 is listed before owners are read, so a pool created in between cannot look like an orphan."""
         before, self._absent_since = self._absent_since, {}
+        clock = self._runtime.clock
         for identity, owned in by_owner.items():
             if not owned.live or not await self._is_absent(identity):
                 continue
-            since = self._absent_since[identity] = before.get(identity, anyio.current_time())
+            since = self._absent_since[identity] = before.get(identity, clock.monotonic())
             if identity not in before:
                 remedy = f"deleting them in {self._grace:g}s" if self._delete else "pass --sweep-orphans to delete them"
                 log.warning("orphaned machines", owner=identity, ids=[each.id for each in owned.live], remedy=remedy)
-            if self._delete and anyio.current_time() - since >= self._grace:
+            if self._delete and clock.monotonic() - since >= self._grace:
                 await self._remove(identity, owned)
         self._orphans.set(sum(len(by_owner[identity].live) for identity in self._absent_since))
 

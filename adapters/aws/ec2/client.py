@@ -10,7 +10,7 @@ from typing import Any, Self
 import anyio
 
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
-from reconciler import Object, TerminalError
+from reconciler import Clock, Object, TerminalError
 
 Filters = Mapping[str, Sequence[str]]
 
@@ -33,8 +33,8 @@ def literal(text: str) -> str:
 
 
 class Ec2:
-    def __init__(self, session: Any, sdk: Any, before_write: Callable[[], None]) -> None:
-        self._session, self._sdk = session, sdk
+    def __init__(self, session: Any, sdk: Any, before_write: Callable[[], None], clock: Clock) -> None:
+        self._session, self._sdk, self._clock = session, sdk, clock
         self._before_write = before_write
         self._launches_paid_until = 0.0
         self.region: str = sdk.meta.region_name
@@ -45,7 +45,9 @@ class Ec2:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, region: str = "", before_write: Callable[[], None] = lambda: None) -> AsyncIterator[Self]:
+    async def connect(
+        cls, region: str = "", before_write: Callable[[], None] = lambda: None, clock: Clock | None = None
+    ) -> AsyncIterator[Self]:
         """Raises `NotConfigured`, having made no call, without a region, credentials or a sound AWS configuration."""
         # Imported late: the SDK takes half a second and 40 MiB, which only users of AWS should pay.
         from botocore.exceptions import BotoCoreError
@@ -67,7 +69,7 @@ class Ec2:
             stack.push_async_callback(_close, sdk)
             if "NestedVirtualization" not in sdk.meta.service_model.shape_for("CpuOptionsRequest").members:
                 raise NotConfigured(f"botocore did not load {_OVERLAY}; reinstall the package")
-            yield cls(session, sdk, before_write)
+            yield cls(session, sdk, before_write, clock or Clock())
 
     def _before_send(self, request: Any, **_: Any) -> None:
         # A dry run is not a write. Values are percent-encoded, so no value can be mistaken for this parameter.
@@ -149,9 +151,9 @@ class Ec2:
 
     async def _pace_launches(self) -> None:
         """Stay within the RunInstances rate limit, which the account's other clients share."""
-        now = anyio.current_time()
+        now = self._clock.monotonic()
         self._launches_paid_until = max(self._launches_paid_until, now) + 1 / _LAUNCHES_PER_SECOND
-        await anyio.sleep(max(self._launches_paid_until - now - _LAUNCH_BURST / _LAUNCHES_PER_SECOND, 0))
+        await self._clock.sleep(max(self._launches_paid_until - now - _LAUNCH_BURST / _LAUNCHES_PER_SECOND, 0))
 
     async def _list(self, plural: str, **parameters: Any) -> list[Object]:
         return [each async for each in self._pages(f"Describe{plural}", plural, **parameters)]

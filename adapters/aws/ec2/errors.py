@@ -68,7 +68,7 @@ class Ec2Error(ReconcileError):
         action = action if ":" in action else f"ec2:{action}"
         self.action = denied[1] if denied else action
         if kind is ErrorKind.PERMISSION:
-            # The rest of EC2's message differs on every call, and would make every pass rewrite status.
+            # The rest of EC2's message differs on every call, and would make every reconcile rewrite status.
             deniers = (f" {text}" for sign, text in _DENIERS.items() if sign in message)
             super().__init__(f"{self.action} is denied" + next(deniers, "; allow it in the operator's IAM policy"))
         else:

@@ -22,6 +22,7 @@ from adapters.aws.ec2.client import Ec2, Filters, literal
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.health import read_health
 from adapters.aws.state import Health, Host, Instance
+from reconciler import Clock
 
 Machine = TypeVar("Machine", Instance, Host)
 
@@ -82,7 +83,13 @@ async def clusters_of(ec2: Ec2, identity: str) -> set[str]:
 
 class Inventory:
     def __init__(
-        self, ec2: Ec2, cluster: str, settle_window: float, changed: Callable[[str], None], health_period: float = 60
+        self,
+        ec2: Ec2,
+        clock: Clock,
+        cluster: str,
+        settle_window: float,
+        changed: Callable[[str], None],
+        health_period: float = 60,
     ) -> None:
         """`changed` is called with the identity of each owner whose machines differ from the last listing."""
         self.cluster = cluster
@@ -95,7 +102,7 @@ class Inventory:
         self.health_error = ""
         self._health: Mapping[str, Health] = {}
         self._health_period, self._health_due = health_period, -math.inf
-        self._ec2 = ec2
+        self._ec2, self._clock = ec2, clock
         self._window = settle_window
         self._changed = changed
         self._reading = anyio.Lock()
@@ -139,17 +146,17 @@ class Inventory:
         return self.by_owner
 
     def ended(self, id: str) -> None:
-        self._ended[id] = anyio.current_time() + self._window
+        self._ended[id] = self._clock.monotonic() + self._window
 
     def retagged(self, id: str, now_has: Mapping[str, str]) -> None:
-        self._retagged[id] = _TagWrite(anyio.current_time() + self._window, now_has)
+        self._retagged[id] = _TagWrite(self._clock.monotonic() + self._window, now_has)
 
     async def _read(self) -> None:
-        started = anyio.current_time()
+        started = self._clock.monotonic()
         try:
             instances, hosts = await self._read_instances(started), await read_hosts(self._ec2, self.cluster)
         except Ec2Error as error:
-            self._error, self._failed_at = error, anyio.current_time()
+            self._error, self._failed_at = error, self._clock.monotonic()
             raise
         health_error = self.health_error
         await self._read_health(instances, started)
@@ -179,7 +186,7 @@ class Inventory:
         for host in (self._with_own_writes(each, "released") for each in sorted(hosts, key=_by_id)):
             owned_with(host).hosts.append(host)
 
-        self.by_owner, self.read_at, self.cost = after, started, anyio.current_time() - started
+        self.by_owner, self.read_at, self.cost = after, started, self._clock.monotonic() - started
         for owner in before.keys() | after.keys():
             if before.get(owner) != after.get(owner) or health_error != self.health_error:
                 self._changed(owner)

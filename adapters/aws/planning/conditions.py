@@ -1,4 +1,4 @@
-"""What a plan says about the pool: its readiness, `Degraded`, and the conditions that only call for a look."""
+"""What a plan says about the pool: its readiness, `Degraded`, and the conditions that only inform."""
 
 import shlex
 from collections.abc import Sequence

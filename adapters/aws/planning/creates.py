@@ -122,7 +122,7 @@ class _Builder:
     def __init__(self, pool: Pool, refs: ResolvedRefs, observed: ObservedPool, pending: PendingCreates) -> None:
         self._pool, self._refs, self._observed = pool, refs, observed
         # A step that takes an open intent's name replays that intent, so new steps skip those numbers. Counting from
-        # the number of machines also keeps the rounds of one pass from reusing a name.
+        # the number of machines also keeps the successive plans of one reconcile from reusing a name.
         taken = {each.intent.name.rpartition("#")[2] for each in (*pending.launches, *pending.allocations)}
         numbers = map(str, itertools.count(len(observed.instances) + len(observed.hosts) + 1))
         self._numbers = (number for number in numbers if number not in taken)

@@ -19,7 +19,7 @@ from reconciler import Intent, Plan, Readiness, Result, Verdict
 
 _REQUEUE_CHANGING = 2.0
 _REQUEUE_STUCK = 15.0
-_SOONEST_LOOK, _LATEST_LOOK = 1.0, 5.0
+_SOONEST_RECHECK, _LATEST_RECHECK = 1.0, 5.0
 
 
 def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence[Intent], now: datetime) -> Plan:
@@ -94,7 +94,7 @@ def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -
 def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan:
     pool = desired.pool
     settings, members = target_settings(observed, pool), assess_members(observed, desired, now)
-    # New user data may be what mends the joins, even if it replaces nothing.
+    # New user data may be what lets instances join, even if it replaces nothing.
     exact = settings if pool.user_data_error else requests.settings_digest(pool, exact=True)
     breakers = Breakers.read(observed, members, settings, exact)
     refused = [*observed.failures, *filter(None, [failure_after_launch(observed, pool, settings)])]
@@ -179,8 +179,8 @@ def _recheck(observed: ObservedPool, removals: Removals, times: Sequence[datetim
     changing |= any(host.state in ("pending", "configuring") or host.occupants & ours for host in hosts)
     waits = [(time - now).total_seconds() for time in times if time > now]
     if changing:
-        # A change may be over in a moment or take many minutes, so looks back off, as they do for an open intent.
-        waits.append(min(max(_SOONEST_LOOK, observed.seconds_since_write / 2), _LATEST_LOOK))
+        # A change may be over in a moment or take many minutes, so reads back off, as they do for an open intent.
+        waits.append(min(max(_SOONEST_RECHECK, observed.seconds_since_write / 2), _LATEST_RECHECK))
     if removals.draining:
         waits.append(_REQUEUE_CHANGING)
     return min(waits, default=None)

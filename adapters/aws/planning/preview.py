@@ -15,7 +15,7 @@ REPLACE = "replace"
 
 
 def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan, now: datetime) -> list[Step]:
-    """The steps of future rounds, if every launch succeeds. The planner itself decides only one round at a time."""
+    """The steps of later plans, if every launch succeeds. The planner itself decides only what can be done now."""
     if desired and desired.validation.holds is None:
         # An empty list of steps would read as "nothing to do".
         raise ReconcileError(f"it is not known yet whether this pool can launch: {desired.validation.message}")

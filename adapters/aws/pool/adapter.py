@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import anyio
@@ -42,8 +42,8 @@ from reconciler import (
     Step,
 )
 
-# A pass reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is more,
-# unless the pool has written to EC2 since.
+# A reconcile reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is
+# more, unless the pool has written to EC2 since.
 _MAX_LISTING_AGE = 1.0
 _RECONNECT_SECONDS = 5.0
 
@@ -80,7 +80,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     @asynccontextmanager
     async def connect(self, runtime: Runtime) -> AsyncIterator[None]:
-        self._runtime = runtime
+        self._runtime, self._clock = runtime, runtime.clock
         self._inventory: Inventory | None = None
         self._ec2: Ec2 | NotConfigured | None = None
         self._connecting, self._reconnect_at, self._account = anyio.Lock(), 0.0, ""
@@ -103,7 +103,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                 sweeper = sweeper or Sweeper(
                     self._runtime, ec2, self._owner_kind, settings.orphan_grace_period, delete=settings.sweep_orphans
                 )
-                await sweeper.sweep(await inventory.as_of(anyio.current_time() - settings.poll_interval / 2))
+                await sweeper.sweep(await inventory.as_of(self._clock.monotonic() - settings.poll_interval / 2))
                 self._forget_empty_pools(inventory)
             except NotConfigured:
                 pass
@@ -111,7 +111,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                 log.warning("cannot poll EC2", error=str(error))
                 if sweeper:
                     sweeper.start_over()
-            await anyio.sleep(settings.poll_interval)
+            await self._clock.sleep(settings.poll_interval)
 
     def _forget_empty_pools(self, inventory: Inventory) -> None:
         """Nothing tells an adapter that an owner has gone, so what is held for one ends with its machines."""
@@ -179,7 +179,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             failures=cache.failures,
             drain_timeout=options.drain_timeout,
             ready_drain_timeout=options.ready_drain_timeout,
-            seconds_since_write=anyio.current_time() - cache.wrote_at,
+            seconds_since_write=self._clock.monotonic() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
             was_degraded=bool(degraded and degraded.holds),
         )
@@ -215,10 +215,10 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         instances.set_function(lambda: held(Instance))
 
     def foresee(self, desired: Mapping[str, ResolvedPool], observed: ObservedPool, plan: Plan) -> Sequence[Step]:
-        return preview.later_steps(desired.get(COMPONENT), observed, plan, datetime.now(UTC))
+        return preview.later_steps(desired.get(COMPONENT), observed, plan, self._clock.now())
 
     def describe(self, desired: Mapping[str, ResolvedPool], observed: ObservedPool) -> Mapping[Resource, Description]:
-        return preview.describe(desired.get(COMPONENT), observed, datetime.now(UTC))
+        return preview.describe(desired.get(COMPONENT), observed, self._clock.now())
 
     def documents(self, rendered: Any) -> Sequence[Object]:
         return [preview.document(rendered)]
@@ -228,7 +228,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         known.update(id for intent in scope.intents for id in (intent.result or {}).get("ids", ()))
         unanswered = (each.token for each in scope.intents if each.kind == INSTANCES and not each.result)
         inventory.expect((id for id in known if id.startswith("i-")), unanswered)
-        now = anyio.current_time()
+        now = self._clock.monotonic()
         max_age = 0 if scope.fresh else max(_MAX_LISTING_AGE, 4 * inventory.cost)
         try:
             await inventory.as_of(max(cache.wrote_at, now - max_age))
@@ -243,7 +243,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         """Credentials can arrive after the process has started, so a failure to connect is tried again."""
         if not isinstance(self._ec2, Ec2):
             async with self._connecting:
-                if not isinstance(self._ec2, Ec2 | NoRegion) and anyio.current_time() >= self._reconnect_at:
+                if not isinstance(self._ec2, Ec2 | NoRegion) and self._clock.monotonic() >= self._reconnect_at:
                     await self._connect()
         assert self._ec2
         if isinstance(self._ec2, NotConfigured):
@@ -251,13 +251,13 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         return self._ec2
 
     async def _connect(self) -> None:
-        connection = Ec2.connect(self.settings.region, self._runtime.check_leadership)
+        connection = Ec2.connect(self.settings.region, self._runtime.check_leadership, self._clock)
         try:
             self._ec2 = await self._connections.enter_async_context(connection)
         except NotConfigured as error:
             if str(error) != str(self._ec2):
                 log.info("AWS is off", reason=str(error))
-            self._ec2, self._reconnect_at = error, anyio.current_time() + _RECONNECT_SECONDS
+            self._ec2, self._reconnect_at = error, self._clock.monotonic() + _RECONNECT_SECONDS
         else:
             self._register_metrics(self._ec2)
 
@@ -271,8 +271,12 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
     async def _start_inventory(self, ec2: Ec2) -> Inventory:
         settings, window = self.settings, self._runtime.settings.settle_window
         cluster = settings.cluster_id or await ownership.default_cluster_id(self._runtime.client)
-        inventory = Inventory(ec2, cluster, window, self._wake_owner, health_period=1.9 * settings.poll_interval)
-        self._limits = Limits({INSTANCES: settings.max_instances, HOST: settings.max_hosts}, inventory, window)
+        inventory = Inventory(
+            ec2, self._clock, cluster, window, self._wake_owner, health_period=1.9 * settings.poll_interval
+        )
+        self._limits = Limits(
+            {INSTANCES: settings.max_instances, HOST: settings.max_hosts}, inventory, self._clock, window
+        )
         for namespace in self._runtime.settings.namespaces if self._limits else ():
             self._limits.inherit(await self._runtime.client.list(self._owner_kind, namespace), self.name)
         return inventory

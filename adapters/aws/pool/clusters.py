@@ -1,7 +1,7 @@
 """The clusters that pools' Nodes are in: the operator's own, and others through a kubeconfig in a Secret.
 
-Each other cluster has one task, which holds its connection and its Node watch, and which all its pools share. A pass
-waits for it only briefly, so a cluster that does not answer holds no worker.
+Each other cluster has one task, which holds its connection and its Node watch, and which all its pools share. A
+reconcile waits for it only briefly, so a cluster that does not answer holds no worker.
 """
 
 import base64
@@ -75,9 +75,9 @@ class Clusters:
         kubeconfig = self._kubeconfigs[scope.owner.identity] = base64.b64decode(found["data"][key])
         if not (remote := self._remotes.get(kubeconfig)):
             remote = self._remotes[kubeconfig] = _Remote()
-            # The task serves every pool, so it must not inherit the context of the pass that happened to start it.
+            # The task serves every pool, so it must not inherit the context of the reconcile that started it.
             contextvars.Context().run(self._tasks.start_soon, self._hold, kubeconfig, remote)
-        with anyio.move_on_after(_FIRST_ANSWER_SECONDS):
+        with scope.clock.timeout(_FIRST_ANSWER_SECONDS):
             await remote.answered.wait()
         return remote.state
 
@@ -105,13 +105,13 @@ class Clusters:
                                 raise ReconcileError(f"its user may not {', '.join(missing)}")
                             await nodes.check()
                             become(nodes)
-                            await anyio.sleep(_PROBE_SECONDS)
+                            await self._runtime.clock.sleep(_PROBE_SECONDS)
                 except Exception as error:
                     # The server is a tenant's. Whatever it answers must not end the operator.
                     if (state := _unreadable(error)) != remote.state:
                         log_in_full(error)
                     become(state)
-                await anyio.sleep(_RETRY_SECONDS)
+                await self._runtime.clock.sleep(_RETRY_SECONDS)
 
 
 async def read_nodes(nodes: Nodes, instances: Iterable[str], owner_digest: str) -> dict[str, Node] | Unreadable:

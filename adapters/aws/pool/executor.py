@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-import anyio
-
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
 from adapters.aws.ec2.inventory import Inventory
@@ -40,7 +38,7 @@ class Executor:
                 return Unknown(str(error))
             return self._create_refused(step, error) if step.intent else self._change_refused(step, error)
         finally:
-            self.cache.wrote_at = anyio.current_time()
+            self.cache.wrote_at = self.scope.clock.monotonic()
 
     async def _create(self, step: Step, token: str) -> Outcome:
         assert step.intent
@@ -137,7 +135,7 @@ class Executor:
         client, data = cluster.client, step.target.data
         try:
             if step.verb == removals.CORDON:
-                await nodes.cordon(client, data.node, self.scope.owner.digest)
+                await nodes.cordon(client, data.node, self.scope.owner.digest, self.scope.clock.now())
                 self._record_if_unhealthy(data)
             elif step.verb == removals.UNCORDON:
                 await nodes.uncordon(client, data)

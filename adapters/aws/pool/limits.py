@@ -10,12 +10,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import anyio
-
 from adapters.aws.ec2.inventory import Inventory
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.state import Headroom, Host, Instance
-from reconciler import Object, journal_of
+from reconciler import Clock, Object, journal_of
 
 _FLAGS = {INSTANCES: "--max-instances", HOST: "--max-hosts"}
 
@@ -27,9 +25,11 @@ class _Create(NamedTuple):
 
 
 class Limits:
-    def __init__(self, most: Mapping[str, int | None], inventory: Inventory, settle_window: float) -> None:
+    def __init__(
+        self, most: Mapping[str, int | None], inventory: Inventory, clock: Clock, settle_window: float
+    ) -> None:
         self._most = {kind: count for kind, count in most.items() if count is not None}
-        self._inventory, self._window = inventory, settle_window
+        self._inventory, self._clock, self._window = inventory, clock, settle_window
         self._sent: dict[str, _Create] = {}
         """By client token."""
 
@@ -48,7 +48,7 @@ class Limits:
         machines: list[Instance | Host] = []
         for owned in self._inventory.by_owner.values():
             machines += owned.hosts if kind == HOST else owned.instances
-        listed, now = Counter(each.token for each in machines), anyio.current_time()
+        listed, now = Counter(each.token for each in machines), self._clock.monotonic()
         self._sent = {token: each for token, each in self._sent.items() if each.expires > now}
         unlisted = (max(each.size - listed[token], 0) for token, each in self._sent.items() if each.kind == kind)
         used = sum(not each.terminating for each in machines) + sum(unlisted)
@@ -60,6 +60,6 @@ class Limits:
     def record(self, token: str, kind: str, size: int) -> None:
         """Count a create from just before it is sent. Record it again with the size that it turned out to have."""
         if kind in self._most and size:
-            self._sent[token] = _Create(kind, size, anyio.current_time() + self._window)
+            self._sent[token] = _Create(kind, size, self._clock.monotonic() + self._window)
         else:
             self._sent.pop(token, None)

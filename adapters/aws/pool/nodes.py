@@ -128,9 +128,9 @@ class Nodes:
                 self._changed(node.instance)
 
 
-async def cordon(client: Client, node: Node, owner_digest: str) -> None:
+async def cordon(client: Client, node: Node, owner_digest: str, now: datetime) -> None:
     """The same write records when the drain started, so that the drain timeout holds across restarts."""
-    started = (node.drain_started or datetime.now(UTC)).isoformat(timespec="seconds")
+    started = (node.drain_started or now).isoformat(timespec="seconds")
     metadata = {"uid": node.uid, "labels": {DRAINED_FOR: owner_digest}, "annotations": {DRAIN_STARTED: started}}
     await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": True}})
 

@@ -1,15 +1,13 @@
 """Validation against AWS: the lookups, then the launch request itself under DryRun.
 
-A pass reuses the last result for the same settings. A failure is checked again within a minute, so a fixed policy is
-noticed. A success is checked again only when something else triggers a pass, so idle pools cost no calls.
+A reconcile reuses the last result for the same settings. A failure is checked again within a minute, so a fixed policy
+is noticed. A success is checked again only when something else triggers a reconcile, so idle pools cost no calls.
 """
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-
-import anyio
+from datetime import datetime
 
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
@@ -20,7 +18,7 @@ from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import LAUNCH
 from adapters.aws.spec import PATH
 from adapters.aws.state import Launch, ObservedPool, Pool, ResolvedPool, ResolvedRefs
-from reconciler import Intent, Object, Verdict
+from reconciler import Clock, Intent, Object, Verdict
 
 _CACHE_TTL = 300.0
 # The first retry is quick because a new instance profile is refused for a few seconds.
@@ -55,6 +53,7 @@ def with_field_path(error: Ec2Error, request: Object) -> str:
 class Validator:
     """Validates one pool, and caches the result."""
 
+    clock: Clock
     _key: str = ""
     _expires: float = 0.0
     _retry: float = _FIRST_RETRY
@@ -68,7 +67,7 @@ class Validator:
         if pool.user_data_error:
             retry = None if pool.user_data_error.holds is False else _FIRST_RETRY
             return ResolvedPool(pool, None, pool.user_data_error, retry)
-        key, now = requests.digest((pool.aws.model_dump(), pool.arch, pool.user_data)), anyio.current_time()
+        key, now = requests.digest((pool.aws.model_dump(), pool.arch, pool.user_data)), self.clock.monotonic()
         if key != self._key:
             self._key, self._retry = key, _FIRST_RETRY
             self.expire()
@@ -102,13 +101,15 @@ class Validator:
         if errors or refs is None:
             return LookupResult(refs, errors)
         if self._dry_run_errors is None:
-            self._dry_run_errors = await _dry_run(ec2, _next_request(pool, refs, observed, intents))
+            self._dry_run_errors = await _dry_run(ec2, _next_request(pool, refs, observed, intents, self.clock.now()))
         return LookupResult(refs, self._dry_run_errors)
 
 
-def _next_request(pool: Pool, refs: ResolvedRefs, observed: ObservedPool, intents: Sequence[Intent]) -> Object:
+def _next_request(
+    pool: Pool, refs: ResolvedRefs, observed: ObservedPool, intents: Sequence[Intent], now: datetime
+) -> Object:
     """The exact request that would be sent next or, if no launch is due, a request for a single instance."""
-    for step in planner.plan(ResolvedPool(pool, refs, Verdict(True)), observed, intents, datetime.now(UTC)).steps:
+    for step in planner.plan(ResolvedPool(pool, refs, Verdict(True)), observed, intents, now).steps:
         if step.verb == LAUNCH:
             request: Object = step.target.data
             return request

@@ -88,8 +88,8 @@ class Model:
         resolved = wanted and ResolvedPool(wanted, refs, Verdict(validation))
         return planner.plan(resolved, observed, list(self.intents.values()), self.now)
 
-    def round(self, wanted, validation=True):
-        """Run a random part of one plan, as a pass that is killed would. Returns whether there was nothing to do."""
+    def reconcile(self, wanted, validation=True):
+        """Run a random part of one plan, as if killed midway. Returns whether there was nothing to do."""
         plan = self.plan(wanted, validation)
         self.notes = frozenset(plan.notes)
         for token in plan.seen:
@@ -102,7 +102,7 @@ class Model:
 
     def converge(self, wanted, validation=True):
         for _ in range(600):
-            if self.round(wanted, validation):
+            if self.reconcile(wanted, validation):
                 return
         raise AssertionError(f"no convergence: {self.plan(wanted, validation)}")
 
@@ -209,4 +209,4 @@ def run(model, wanted, minutes):
     model.with_nodes, model.take_out = False, lambda change, wanted: change()
     for _ in range(minutes):
         model.now += timedelta(minutes=1)
-        model.round(wanted)
+        model.reconcile(wanted)

@@ -103,7 +103,7 @@ def test_a_mac_host_that_is_being_scrubbed_is_left_to_the_shared_poll(supports, 
 
 
 @pytest.mark.parametrize(("seconds", "recheck"), [(0, 1), (2, 1), (6, 3), (10, 5), (3600, 5)])
-def test_looks_at_an_instance_that_is_shutting_down_back_off(seconds, recheck):
+def test_reads_of_an_instance_that_is_shutting_down_back_off(seconds, recheck):
     model = converged(pool(1), nodes=False)
     model.instances = {id: replace(each, state="shutting-down") for id, each in model.instances.items()}
     model.observed = {"seconds_since_write": seconds}

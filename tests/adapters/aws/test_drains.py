@@ -27,7 +27,7 @@ def wait(model, wanted, seconds):
     for pause in (0, seconds):
         model.now += timedelta(seconds=pause)
         for _ in range(30):
-            model.round(wanted)
+            model.reconcile(wanted)
     return {each.id for each in model.alive()}
 
 

@@ -1,4 +1,4 @@
-"""The planner against a model of EC2, through random edits and interrupted passes."""
+"""The planner against a model of EC2, through random edits and interrupted reconciles."""
 
 import math
 from dataclasses import replace
@@ -25,10 +25,10 @@ randoms, host_sizes = st.randoms(use_true_random=True), st.integers(1, 4)
 @given(randoms, host_sizes, st.booleans(), st.lists(st.tuples(pools(), st.integers(0, 12)), min_size=1, max_size=5))
 def test_the_bounds_hold_through_any_edits_and_the_pool_converges_and_leaves_nothing(random, per_host, nodes, edits):
     model = Model(random, per_host, nodes=nodes)
-    for wanted, rounds in edits:
+    for wanted, reconciles in edits:
         wanted = replace(wanted, registration_timeout=3600 if nodes else None)
-        for _ in range(rounds):
-            model.round(wanted)
+        for _ in range(reconciles):
+            model.reconcile(wanted)
     model.converge(wanted)
 
     assert len(model.alive()) == len(model.ready()) == wanted.replicas

@@ -80,5 +80,5 @@ def test_a_pool_on_dynamic_hosts_comes_back_by_itself_after_a_long_outage():
     model.with_nodes = True
     for _ in range(60):
         model.now += timedelta(minutes=1)
-        model.round(wanted)
+        model.reconcile(wanted)
     assert len(model.ready()) == 1

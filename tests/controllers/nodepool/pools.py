@@ -4,7 +4,8 @@ from contextlib import asynccontextmanager
 
 from adapters.aws.pool.adapter import AwsSettings
 from controllers.nodepool import controller
-from tests.world import eventually
+from reconciler import Settings
+from tests.world import FastClock, eventually
 
 NODE_POOL = "reconciler.dev/v1alpha1/NodePool"
 AMI, ARM_AMI, MAC_AMI = (f"ami-0123456789abcdef{n}" for n in range(3))
@@ -14,6 +15,9 @@ GROUP = "sg-0123456789abcdef0"
 CLUSTER = "test-cluster"
 TWO_TO_A_HOST = "c8i.24xlarge"
 DYNAMIC = {"affinity": "DedicatedHost", "allocationStrategy": "Dynamic"}
+SPEED = 10
+"""How much sooner the waits of an operator in this process end. Its settings are in seconds of that clock."""
+POLL_INTERVAL = 3
 
 
 def aws(**fields):
@@ -40,10 +44,12 @@ class Cloud:
         return getattr(self.account, name)
 
     @asynccontextmanager
-    async def operator(self, aws_settings=None, **settings):
-        defaults = {"cluster_id": CLUSTER, "poll_interval": 0.3, "allowed_addresses": ["127.0.0.1"]}
+    async def operator(self, aws_settings=None, speed=SPEED, **settings):
+        defaults = {"cluster_id": CLUSTER, "poll_interval": POLL_INTERVAL, "allowed_addresses": ["127.0.0.1"]}
         controller.ec2.settings = AwsSettings(**defaults | (aws_settings or {}))
-        async with self.world.operator(controller.node_pools, name="reconciler", **settings):
+        # The servers are no faster, so a reconcile gets as much real time as ever.
+        settings = {"pass_timeout": Settings().pass_timeout * speed} | settings
+        async with self.world.operator(controller.node_pools, name="reconciler", clock=FastClock(speed), **settings):
             yield
 
     def process(self, *flags):

@@ -99,7 +99,7 @@ async def test_credentials_that_arrive_after_the_start_are_used(world, cloud, mo
         ("RunInstances", "UnauthorizedOperation", "no permissions boundary allows it", "permissions boundary"),
     ],
 )
-def test_a_denial_that_the_operators_policy_cannot_mend_says_whose_it_is(operation, code, why, expected):
+def test_a_denial_that_the_operators_policy_cannot_fix_says_whose_it_is(operation, code, why, expected):
     answer = {"Error": {"Code": code, "Message": why}, "ResponseMetadata": {"HTTPStatusCode": 403}}
     message = str(_as_ec2_error("RunInstances", ClientError(answer, operation)))
     assert expected in message

@@ -7,22 +7,21 @@ import anyio
 import pytest
 
 from adapters.aws import tags
-from adapters.aws.cleanup import destroyer
 from controllers.nodepool.destroy import destroy as destroy_command
 from reconciler.testing import DropReply, HoldRequest, Respond
 from tests.controllers.invoking import invoke_shipped
 from tests.controllers.nodepool.commands import ids, in_this_process, leave_behind, owner_tags
-from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST
+from tests.controllers.nodepool.pools import CLUSTER, SPEED, TWO_TO_A_HOST
+from tests.world import FastClock
 
 
 @pytest.fixture
 def destroy(monkeypatch, capsys):
-    monkeypatch.setattr(destroyer, "_POLL", 0.2)
-    monkeypatch.setattr(destroyer, "_READ_RETRIES", (0.1, 0.2, 0.4))
+    monkeypatch.setattr("controllers.nodepool.destroy.Clock", lambda: FastClock(SPEED))
 
     async def run(*flags, cluster=CLUSTER, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
-        arguments = [f"--cluster-id={cluster}", "--timeout=30s", *flags]
+        arguments = [f"--cluster-id={cluster}", "--timeout=5m", *flags]
         # In a thread, because the fault proxy runs on this event loop.
         return await anyio.to_thread.run_sync(in_this_process, destroy_command, arguments, capsys)
 
@@ -120,7 +119,7 @@ async def test_a_denied_call_is_reported_by_action_and_the_rest_goes_on(cloud, d
 async def test_one_instance_that_cannot_be_terminated_does_not_shield_its_batch(cloud, destroy, code):
     stuck, _, _ = await leave_behind(owner_tags(), size=3)
     cloud.proxy.inject(lambda request: request.is_write and stuck in request.query.values(), Respond(400, code))
-    result = await destroy("--yes", "--timeout=3s")
+    result = await destroy("--yes", "--timeout=30s")
     assert (result.returncode, live(cloud)) == (1, {stuck})
     assert any(stuck in line and code in line for line in result.stderr.splitlines())
 

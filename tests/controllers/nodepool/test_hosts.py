@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from adapters.aws.pool import executor
 from reconciler.testing import HoldReply
 from tests.controllers.nodepool.pools import DYNAMIC, MAC_AMI, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.world import condition, eventually
@@ -57,9 +56,7 @@ async def test_a_host_is_not_kept_for_a_launch_that_failed(world, cloud):
         assert len(cloud.hosts()) == 1
 
 
-async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_the_supplied_host(
-    world, cloud, monkeypatch
-):
+async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_the_supplied_host(world, cloud):
     theirs = cloud.add_host(TWO_TO_A_HOST, zone=ZONES[0])
     before = cloud.hosts()
     allocated = cloud.proxy.inject(lambda r: r.verb == "AllocateHosts", HoldReply(), times=1)
@@ -73,7 +70,6 @@ async def test_zero_to_two_to_zero_with_a_crash_and_a_failed_launch_leaves_only_
     allocated.release()
 
     cloud.fail("RunInstances", "InsufficientHostCapacity", times=1)
-    monkeypatch.setattr(executor, "_NO_CAPACITY", executor._NO_CAPACITY._replace(first=1))
     async with cloud.operator():
         await world.ready("dynamic")
         await world.edit("supplied", replicas=2)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from adapters.aws.cleanup.sweeper import Sweeper
 from adapters.aws.planning import planner
-from tests.controllers.nodepool.pools import DYNAMIC, spec
+from tests.controllers.nodepool.pools import DYNAMIC, SPEED, spec
 from tests.world import eventually
 
 POLLS = 4
@@ -50,11 +50,11 @@ async def test_a_pool_backs_off_while_an_instance_shuts_down_and_still_sees_its_
 
     monkeypatch.setattr(planner, "plan", noted)
     cloud.configure(shutting_down_seconds=600)
-    async with cloud.operator({"poll_interval": 600}):
+    async with cloud.operator({"poll_interval": 600 * SPEED}):
         await world.create(**spec(1, hostPlacement=DYNAMIC))
         await world.ready()
         waits.clear()
         await world.edit(replicas=0)
-        await eventually(lambda: planner._LATEST_LOOK in waits)
+        await eventually(lambda: planner._LATEST_RECHECK in waits)
         cloud.advance_clock(600)
         await cloud.reaches(0, hosts=0)

@@ -6,7 +6,6 @@ import sys
 import anyio.to_thread
 import pytest
 
-from adapters.aws.pool import clusters
 from adapters.aws.simulator import Ec2Simulator
 from reconciler import Client, ConfigurationError
 from reconciler.testing import FaultProxy, LocalCluster, Respond
@@ -32,9 +31,7 @@ def simulator(guest):
 
 
 @pytest.fixture(autouse=True)
-def _prepared(cloud, monkeypatch):
-    monkeypatch.setattr(clusters, "_PROBE_SECONDS", 0.3)
-    monkeypatch.setattr(clusters, "_RETRY_SECONDS", 0.3)
+def _prepared(cloud):
     cloud.configure(register_nodes=True)
     enforce(cloud)
 

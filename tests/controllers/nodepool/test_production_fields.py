@@ -7,10 +7,9 @@ import pytest
 
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
-from adapters.aws.pool import executor
 from reconciler import UnprocessableEntity
 from tests.controllers.nodepool.commands import enforce, ids
-from tests.controllers.nodepool.pools import DYNAMIC, SUBNETS, TWO_TO_A_HOST, aws, spec, supplied
+from tests.controllers.nodepool.pools import DYNAMIC, POLL_INTERVAL, SPEED, SUBNETS, TWO_TO_A_HOST, aws, spec, supplied
 from tests.fixtures.widgets import manifest
 from tests.world import condition, eventually
 
@@ -180,8 +179,8 @@ async def test_pools_share_one_poll_of_status_checks(world, cloud):
         await eventually(lambda: sum(each["action"] == "DescribeHosts" for each in cloud.calls()[start:]) >= 6)
         actions, seconds = [each["action"] for each in cloud.calls()[start:]], time.monotonic() - began
     # They are due every 1.9 intervals of 0.3 s, so on a machine whose polls run late, every poll may have them.
-    rounds = min(actions.count("DescribeHosts"), seconds // (1.9 * 0.3) + 1) + 1
-    assert 0 < actions.count("DescribeInstanceStatus") <= 3 * rounds
+    reads = min(actions.count("DescribeHosts"), seconds // (1.9 * POLL_INTERVAL / SPEED) + 1) + 1
+    assert 0 < actions.count("DescribeInstanceStatus") <= 3 * reads
 
 
 async def test_pools_that_launch_at_once_stay_within_the_limit_and_take_room_as_it_comes_free(world, cloud):
@@ -205,12 +204,12 @@ async def test_pools_that_launch_at_once_stay_within_the_limit_and_take_room_as_
 
 async def test_the_limit_counts_what_a_predecessor_launched_and_ec2_does_not_show_yet(world, cloud):
     cloud.configure(read_lag=3600)
-    async with cloud.operator({"max_instances": 3}, settle_window=60):
+    async with cloud.operator({"max_instances": 3}, settle_window=60 * SPEED):
         await world.create("z", **spec(2))
         await cloud.reaches(2)
     await world.edit("z", pausedUntil="true")
     await world.create("a", **spec(2))
-    async with cloud.operator({"max_instances": 3}, settle_window=60):
+    async with cloud.operator({"max_instances": 3}, settle_window=60 * SPEED):
         await world.reports("LimitReached", "--max-instances=3", "a", type="Degraded")
     assert cloud.counts() == (3, 0)
 
@@ -267,10 +266,9 @@ async def test_a_subnet_that_stops_matching_keeps_its_instances(world, cloud):
     assert len(cloud.instances()) == len(cloud.live_instances()) == 3
 
 
-async def test_hosts_are_not_bought_without_end_for_a_launch_that_is_always_refused(world, cloud, monkeypatch):
-    monkeypatch.setattr(executor, "_INVALID", executor._INVALID._replace(first=0.5, longest=0.5))
+async def test_hosts_are_not_bought_without_end_for_a_launch_that_is_always_refused(world, cloud):
     cloud.fail("RunInstances", "InvalidParameterValue", dry_run=False)
-    async with cloud.operator():
+    async with cloud.operator(speed=2 * SPEED):
         await world.create(**spec(1, hostPlacement=DYNAMIC))
         await world.reports("LaunchesFailing", "no launch has worked on the last 3 hosts", type="Degraded")
         await world.settle()

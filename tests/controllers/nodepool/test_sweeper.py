@@ -26,22 +26,23 @@ class Stepper:
     def __init__(self, client, ec2):
         metrics = Metrics()
         self.now, self.registry, self._ec2 = 0.0, metrics.registry, ec2
-        self.runtime = SimpleNamespace(client=client, settings=Settings(), metrics=metrics)
+        self.runtime = SimpleNamespace(client=client, settings=Settings(), metrics=metrics, clock=self)
         self.sweeper = sweeper.Sweeper(self.runtime, ec2, NodePool.definition.kind, GRACE, delete=True)
+
+    def monotonic(self):
+        return self.now
 
     async def at(self, *times):
         for time in times:
             self.now = time
-            await self.sweeper.sweep(await Inventory(self._ec2, CLUSTER, 0, lambda owner: None).as_of(0))
+            await self.sweeper.sweep(await Inventory(self._ec2, self, CLUSTER, 0, lambda owner: None).as_of(0))
 
 
 @pytest.fixture
-async def sweeps(world, cloud, monkeypatch):
+async def sweeps(world, cloud):
     cloud.configure(pending_seconds=0, shutting_down_seconds=0)
     async with Client.connect(world.proxy.kubeconfig) as client, Ec2.connect() as ec2:
-        stepper = Stepper(client, ec2)
-        monkeypatch.setattr(sweeper, "anyio", SimpleNamespace(current_time=lambda: stepper.now))
-        yield stepper
+        yield Stepper(client, ec2)
 
 
 async def test_by_default_orphans_are_reported_once_and_kept(world, cloud):

@@ -2,8 +2,6 @@
 
 import pytest
 
-from adapters.aws.planning import creates
-from adapters.aws.pool import executor
 from reconciler.testing import Respond
 from tests.controllers.nodepool.pools import ARM_AMI, DYNAMIC, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.fixtures.widgets import secret
@@ -60,7 +58,7 @@ async def test_each_certain_failure_names_its_field_with_no_instance_needed(worl
 
 
 @pytest.mark.parametrize("action", ["ec2:RunInstances", "iam:PassRole", "ec2:AllocateHosts", "ec2:DescribeHosts"])
-async def test_a_denied_action_is_named_and_a_mended_policy_is_noticed(world, cloud, action):
+async def test_a_denied_action_is_named_and_a_fixed_policy_is_noticed(world, cloud, action):
     cloud.configure(policy=policy(deny(action)))
     async with cloud.operator():
         await world.create(**spec(1, instanceProfile="workers", hostPlacement=DYNAMIC))
@@ -125,11 +123,10 @@ async def test_a_secret_that_arrives_lets_the_pool_launch(world, cloud):
     ],
     ids=["capacity", "quota", "instances die"],
 )
-async def test_a_suspected_failure_degrades_the_pool_and_it_keeps_trying(world, cloud, monkeypatch, trouble, text):
-    monkeypatch.setattr(executor, "_NO_CAPACITY", executor._NO_CAPACITY._replace(first=2.5))
-    monkeypatch.setattr(creates, "_FIRST_DELAY", 2.5)
+async def test_a_suspected_failure_degrades_the_pool_and_it_keeps_trying(world, cloud, trouble, text):
     cloud.configure(**trouble)
-    async with cloud.operator():
+    # Slow enough that the trouble is over before the second launch.
+    async with cloud.operator(speed=2):
         await world.create(**spec(1))
         owner = await world.reports("LaunchesFailing", text, type="Degraded")
         assert condition(owner, "ValidationSucceeded")["status"] == "True"

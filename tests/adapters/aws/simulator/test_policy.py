@@ -67,7 +67,7 @@ def test_a_profile_needs_its_role_passed(ec2, account):
 
 
 @pytest.mark.parametrize(
-    ("kind", "condition", "mend"),
+    ("kind", "condition", "fix"),
     [
         ("volume", {"Bool": {"ec2:Encrypted": False}}, {"BlockDeviceMappings": root_volume(Encrypted=True)}),
         ("instance", {"StringLike": {"ec2:InstanceType": "m5.*"}}, {"InstanceType": "c8i.large"}),
@@ -78,13 +78,13 @@ def test_a_profile_needs_its_role_passed(ec2, account):
         ),
     ],
 )
-def test_a_deny_wins_even_in_a_dry_run_that_validates_nothing(ec2, account, kind, condition, mend):
+def test_a_deny_wins_even_in_a_dry_run_that_validates_nothing(ec2, account, kind, condition, fix):
     account.configure(
         policy=policy(allow("*"), deny("ec2:RunInstances", arn(kind), condition)), dry_run_validates=False
     )
     with denied("ec2:RunInstances", kind):
         run(ec2, DryRun=True)
-    assert run(ec2, **mend)
+    assert run(ec2, **fix)
 
 
 def test_resource_tags_guard_what_exists(ec2, account):
