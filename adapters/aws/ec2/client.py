@@ -67,8 +67,6 @@ class Ec2:
             except (BotoCoreError, ValueError) as error:
                 raise NotConfigured(f"the AWS configuration cannot be used: {error}") from None
             stack.push_async_callback(_close, sdk)
-            if "NestedVirtualization" not in sdk.meta.service_model.shape_for("CpuOptionsRequest").members:
-                raise NotConfigured(f"botocore did not load {_OVERLAY}; reinstall the package")
             yield cls(session, sdk, before_write, clock or Clock())
 
     def _before_send(self, request: Any, **_: Any) -> None:

@@ -3,16 +3,12 @@
 Inside the simulator, requests and replies are the same dicts that a user of the SDK writes and reads.
 """
 
-import gzip
-import json
 import re
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from html import escape
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value, missing
@@ -26,12 +22,11 @@ _INTEGER = re.compile(r"-?[0-9]{1,10}")
 
 @cache
 def _model() -> Document:
-    # Read from the file, because importing botocore would double the start-up time.
-    botocore = find_spec("botocore")
-    if botocore is None or botocore.origin is None:
-        raise ModuleNotFoundError("the EC2 simulator needs botocore, for its model of the API")
-    path = next((Path(botocore.origin).parent / "data" / "ec2" / _VERSION).glob("service-2.json*"))
-    model: Document = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+    from botocore.loaders import Loader
+
+    # The default paths include the user's own models.
+    loader = Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
+    model: Document = loader.load_service_model("ec2", "service-2", _VERSION)
     shapes = model["shapes"]
     shapes["NestedVirtualization"] = {"type": "string", "enum": ["enabled", "disabled"]}
     shapes["CpuOptionsRequest"]["members"]["NestedVirtualization"] = {"shape": "NestedVirtualization"}
