@@ -187,7 +187,7 @@ class Node:
     created: str = ""
     marks: NodeMarks = field(default_factory=lambda: NodeMarks({}))
     managed: str = ""
-    """Which of the labels and taints the operator has set."""
+    """Which of the labels and taints the operator has set. Those that it found in place are not among them."""
     drain_started: datetime | None = None
     drained_for: str = ""
     """The digest of the owner that started the drain."""
@@ -259,7 +259,10 @@ class ObservedPool(Observation):
     seconds_since_write: float = 0.0
     """Since the pool's last write to EC2, or its first reconcile in this process. It only paces calls."""
     terminate_singly: bool = False
-    was_degraded: bool = False
+    reported: Mapping[str, Verdict | None] = field(default_factory=dict)
+    """The pool's conditions as they stand."""
+    ec2_outage: float | None = None
+    """For how many seconds EC2 has answered the pool only with throttling and server errors, if it does so now."""
     denied: str = ""
     """Why EC2 refuses to list the machines, unless the error is transient."""
 
@@ -328,6 +331,8 @@ class ResolvedPool:
     validation: Verdict
     """Unknown while EC2 gives no answer. Anything but true stops creates."""
     revalidate_after: float | None = None
+    ec2_outage: float | None = None
+    """As for `ObservedPool`, when it is validation that gets no answer."""
 
 
 class Launch(NamedTuple):

@@ -191,6 +191,8 @@ class NodePoolStatus(Status):
     """Instances with the current launch settings."""
     hosts: int | None = None
     """Dedicated Hosts that the pool has allocated."""
+    selector: str | None = None
+    """The label selector of the pool's Nodes, which an autoscaler needs."""
 
 
 class NodePool(

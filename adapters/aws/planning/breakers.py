@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from adapters.aws.planning.members import Member
-from adapters.aws.planning.notes import UNJOINED, UNUSED, Streak
+from adapters.aws.planning.notes import Streak, Unjoined, Unused
 from adapters.aws.state import CreateFailure, Host, ObservedPool, Pool
 
 _LONGEST_DELAY = 1800.0
@@ -26,12 +26,12 @@ class Breakers:
     def read(cls, observed: ObservedPool, members: Sequence[Member], settings: str, with_user_data: str) -> Self:
         """A streak has ended if an instance that was launched since is ready."""
 
-        def unbroken(topic: str, digest: str) -> Streak:
-            streak = Streak.read(observed, topic, digest)
+        def unbroken(kind: type[Streak], digest: str) -> Streak:
+            streak = kind.of(observed, digest)
             ended = any(each.ready and each.instance.launched > streak.last for each in members)
-            return Streak(topic, streak.spec) if ended else streak
+            return kind(streak.spec) if ended else streak
 
-        return cls(unbroken(UNJOINED, with_user_data), unbroken(UNUSED, settings))
+        return cls(unbroken(Unjoined, with_user_data), unbroken(Unused, settings))
 
     @property
     def next_host_at(self) -> datetime:
@@ -52,8 +52,9 @@ class Breakers:
             failures.append(CreateFailure("new hosts", message, self.next_host_at))
         return failures
 
-    def notes(self, replaced: Collection[Member], wasted: Collection[Host], now: datetime) -> set[str]:
+    def notes(self, replaced: Collection[Member], wasted: Collection[Host], now: datetime) -> list[Streak]:
         """The streaks, with the unhealthy instances and the unused hosts that this plan gives up."""
         launched = (each.instance.launched for each in replaced if each.unhealthy and not each.stopped)
         allocated = (host.allocated or now for host in wasted)
-        return self.unjoined.extended(launched, now).notes | self.unused.extended(allocated, now).notes
+        streaks = self.unjoined.extended(launched, now), self.unused.extended(allocated, now)
+        return [each for each in streaks if each.length]

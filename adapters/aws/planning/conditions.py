@@ -1,7 +1,7 @@
 """What a plan says about the pool: its readiness, `Degraded`, and the conditions that only inform."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from adapters.aws.planning import notes
 from adapters.aws.planning.creates import Creates
@@ -14,6 +14,37 @@ from reconciler import Readiness, Verdict
 VALIDATION_SUCCEEDED, DEGRADED = "ValidationSucceeded", "Degraded"
 VALIDATION_FAILED = "ValidationFailed"
 
+_NOTICES = ("RetirementScheduled", "ForeignInstances", "SubnetsUnmatched", "HealthUnknown", "HostsUnusable")
+_OUTAGE_TOLERATED = 60.0
+
+
+def stated(
+    observed: ObservedPool,
+    obstacle: str = "",
+    *,
+    validation: Verdict | None = None,
+    degraded: Verdict | None = None,
+    notices: Mapping[str, str] | None = None,
+    ec2_outage: float | None = None,
+) -> dict[str, Verdict | None]:
+    """The conditions of any plan. What is not given could not be checked, because of `obstacle`.
+
+    The engine keeps a condition that is left out. That is right for one that reports no fault, and for the length of
+    some throttling. Any other fault may have been fixed, so it becomes Unknown.
+    """
+    conditions: dict[str, Verdict | None] = dict.fromkeys((VALIDATION_SUCCEEDED, DEGRADED, *_NOTICES))
+    if observed.deleted:
+        return conditions
+    conditions |= {name: Verdict(True, name, message) for name, message in (notices or {}).items()}
+    is_brief = ec2_outage is not None and ec2_outage < _OUTAGE_TOLERATED
+    for name, verdict, when_sound in ((VALIDATION_SUCCEEDED, validation, True), (DEGRADED, degraded, False)):
+        last = observed.reported.get(name)
+        if verdict or (last and last.holds is not when_sound and not is_brief):
+            conditions[name] = verdict or Verdict(None, "NotChecked", obstacle)
+        else:
+            del conditions[name]
+    return {name: each for name, each in conditions.items() if each} if is_brief else conditions
+
 
 def degraded(
     pool: Pool,
@@ -23,7 +54,7 @@ def degraded(
     creates: Creates,
     removals: Removals,
 ) -> Verdict | None:
-    """For a pool that is short. None leaves the condition true, so that retries do not flap it."""
+    """The fault that keeps a pool short, if one shows."""
     unhealthy = [f"instance {each.id} {each.unhealthy}" for each in members if each.unhealthy]
     if pool.max_unhealthy is not None and len(unhealthy) > pool.max_unhealthy:
         count = f"{len(unhealthy)} instances are unhealthy, and management.maxUnhealthy allows {pool.max_unhealthy}"
@@ -47,11 +78,23 @@ def degraded(
         return Verdict(True, "HostsFull", message)
     if unhealthy:
         return Verdict(True, "InstancesUnhealthy", "; ".join(unhealthy[:5]))
-    return None if observed.was_degraded else Verdict(False)
+    return None
 
 
-def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member]) -> dict[str, Verdict | None]:
-    """Each is there only while it is true."""
+def while_short(observed: ObservedPool, validation: Verdict) -> Verdict | None:
+    """`Degraded` for a pool that is short and shows no fault. It stays true, so that retries do not flap it."""
+    if not (last := observed.reported.get(DEGRADED)) or last.holds is False:
+        return Verdict(False)
+    # No launch is planned while validation has no answer, so a fault could not show.
+    return (
+        None
+        if validation.holds is None
+        else Verdict(True, "ReplicasNotReady", "the pool has yet to become whole again")
+    )
+
+
+def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member]) -> dict[str, str]:
+    """The message of each that is true."""
     unmatched = sorted({each.instance.subnet for each in members if each.subnet_unmatched})
     supplied = desired.refs.supplied_hosts if desired.refs else ()
     unusable = [f"{host.id} is {host.state}" for host in supplied if not host.usable]
@@ -66,7 +109,7 @@ def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Mem
         and f"failed status checks and retirements are not repaired: {observed.health_error}",
         "HostsUnusable": unusable and f"{PATH}.hostPlacement.dedicatedHost: {', '.join(unusable[:5])}",
     }
-    return {name: Verdict(True, name, str(message)) if message else None for name, message in messages.items()}
+    return {name: str(message) for name, message in messages.items() if message}
 
 
 def in_other_cluster(observed: ObservedPool) -> str:

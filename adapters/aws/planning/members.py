@@ -61,7 +61,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     hosts = (*observed.hosts, *(refs.supplied_hosts if refs else ()))
     failed_hosts = {host.id for host in hosts if host.state == "permanent-failure"}
     elsewhere = {each.subnet for each in instances} - {each.id for each in refs.subnets} if refs else set()
-    unmatched = elsewhere & {id for _, id in notes.matched_subnets(observed, desired)}
+    unmatched = elsewhere & {each.subnet for each in notes.matched_subnets(observed, desired)}
     supplied, removed = pool.aws.supplied_hosts, elsewhere - unmatched
     # Settings that differ only in whether a change to the user data counts are the same settings.
     spellings = [] if pool.user_data_error else [requests.Spellings(pool), requests.Spellings(pool, exact=True)]

@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 
 from adapters.aws.planning import conditions, notes, packing, requests, rollout
 from adapters.aws.planning.breakers import Breakers
-from adapters.aws.planning.conditions import DEGRADED, VALIDATION_FAILED, VALIDATION_SUCCEEDED
+from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
-from adapters.aws.planning.members import assess_members, target_settings
-from adapters.aws.planning.node_marks import plan_marks
+from adapters.aws.planning.members import Member, assess_members, target_settings
+from adapters.aws.planning.node_marks import plan_marks, selector
 from adapters.aws.planning.pending import PendingCreates, read_pending
 from adapters.aws.planning.removals import RELEASE, Removals, call_off_drain, plan_removals
 from adapters.aws.planning.retagging import plan_keeping, plan_retagging
 from adapters.aws.planning.retirement import retiring_hosts, with_retirements
 from adapters.aws.planning.room import with_room_checked
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ResolvedPool
-from reconciler import Intent, Plan, Readiness, Result, Verdict
+from reconciler import Intent, Note, Plan, Readiness, Result, Verdict
 
 _REQUEUE_CHANGING = 2.0
 _REQUEUE_STUCK = 15.0
@@ -25,17 +25,20 @@ _SOONEST_RECHECK, _LATEST_RECHECK = 1.0, 5.0
 def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence[Intent], now: datetime) -> Plan:
     """With `desired` None, this plans the teardown."""
     if observed.unknown:
-        denied = {VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, observed.denied)} if observed.denied else {}
+        error = next(iter(observed.unknown.values()))
+        denied = Verdict(False, VALIDATION_FAILED, observed.denied) if observed.denied else None
         return Plan(
-            result=Result(conditions=denied),
-            readiness={COMPONENT: Readiness(error=next(iter(observed.unknown.values())))},
+            result=Result(
+                conditions=conditions.stated(observed, error, validation=denied, ec2_outage=observed.ec2_outage)
+            ),
+            readiness={COMPONENT: Readiness(error=error)},
         )
     pending = read_pending(intents, observed)
     if observed.keep:
         return _let_go(observed, pending)
     if observed.other_cluster:
         return _hold_back(observed)
-    if observed.nodes_error and (waiting := _wait_for_nodes(observed.nodes_error, observed, pending, now)):
+    if observed.nodes_error and (waiting := _wait_for_nodes(observed.nodes_error, desired, observed, pending, now)):
         return waiting
     if desired is None:
         return _tear_down(observed, pending, now)
@@ -46,7 +49,12 @@ def _let_go(observed: ObservedPool, pending: PendingCreates) -> Plan:
     """Nothing would finish a drain, so each is called off. An open intent holds the finalizer meanwhile."""
     nodes = (observed.nodes.get(each.id) for each in observed.instances if not each.terminating)
     steps = [call_off_drain(observed, node, "it outlives the pool") for node in nodes if node and node.drain_started]
-    return Plan([*steps, *plan_keeping(observed)], seen=pending.seen, notes=notes.of_account(observed))
+    return Plan(
+        [*steps, *plan_keeping(observed)],
+        seen=pending.seen,
+        notes=[notes.Account(observed.account)],
+        result=Result(conditions=conditions.stated(observed)),
+    )
 
 
 def _hold_back(observed: ObservedPool) -> Plan:
@@ -54,12 +62,16 @@ def _hold_back(observed: ObservedPool) -> Plan:
     message = conditions.in_other_cluster(observed)
     return Plan(
         readiness={COMPONENT: Readiness(error=message)},
-        result=Result(conditions={VALIDATION_SUCCEEDED: Verdict(False, VALIDATION_FAILED, message)}),
+        result=Result(
+            conditions=conditions.stated(observed, message, validation=Verdict(False, VALIDATION_FAILED, message))
+        ),
         recheck_after=_REQUEUE_STUCK,
     )
 
 
-def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCreates, now: datetime) -> Plan | None:
+def _wait_for_nodes(
+    error: Verdict, desired: ResolvedPool | None, observed: ObservedPool, pending: PendingCreates, now: datetime
+) -> Plan | None:
     """Unknown Nodes are not missing, so nothing changes. Only a deletion goes on, once no drain can be hoped for."""
     message = error.message
     if observed.deleted:
@@ -68,11 +80,15 @@ def _wait_for_nodes(error: Verdict, observed: ObservedPool, pending: PendingCrea
             return None
         when = "after nodeDrainTimeout" if observed.drain_timeout else "only if nodeDrainTimeout is set above 0s"
         message += f"; the instances are terminated without a drain {when}"
+    faults = (each for each in (error, desired and desired.validation) if each and each.holds is False)
     return Plan(
         readiness={COMPONENT: Readiness(rolling_out=message) if observed.deleted else Readiness(error=message)},
         seen=pending.seen,
         recheck_after=_REQUEUE_CHANGING if observed.deleted else _REQUEUE_STUCK,
-        result=Result(conditions={VALIDATION_SUCCEEDED: error} if error.holds is False else {}),
+        result=Result(
+            conditions=conditions.stated(observed, error.message, validation=next(faults, None)),
+            status=_machine_counts(observed),
+        ),
         # No instance could register meanwhile, so each gets its whole timeout afterwards.
         notes=notes.without_nodeless(observed),
     )
@@ -87,7 +103,12 @@ def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -
         readiness={COMPONENT: Readiness(rolling_out="; ".join(removals.waits))},
         seen=pending.seen,
         recheck_after=_recheck(observed, removals, [], now),
-        notes=notes.of_account(observed),
+        notes=[notes.Account(observed.account)],
+        # A pool that is not being deleted comes here when its render fails, and the engine then withholds the steps.
+        result=Result(
+            conditions=conditions.stated(observed, "the spec could not be rendered"),
+            status=_counts(observed, members) if observed.deleted else _machine_counts(observed),
+        ),
     )
 
 
@@ -132,17 +153,24 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     taggable += (host for host in observed.hosts if host.id in in_use and host.id not in pool.aws.supplied_hosts)
     retagging = plan_retagging(observed, taggable, pool)
 
-    noted = notes.of_account(observed) | notes.of_subnets(observed, desired)
-    noted |= notes.of_retiring(retiring_hosts(desired, observed, now))
-    noted |= notes.of_nodeless(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
+    noted: list[Note] = [notes.Account(observed.account), *notes.of_subnets(observed, desired)]
+    noted += (notes.Retiring(host, at) for host, at in retiring_hosts(desired, observed, now).items())
+    noted += notes.of_nodeless(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
         degraded = conditions.degraded(pool, observed, members, failures, creates, removals)
         failing = any(each.until > now and not each.transient for each in refused)
         released = [step.target.data for step in removals.steps if step.verb == RELEASE and failing]
         wasted = [host for host in released if host.usable and host.fits(pool.aws.instance_type)]
-        noted |= breakers.notes([each for each in members if each.id in decision.to_remove], wasted, now)
-    verdicts = {VALIDATION_SUCCEEDED: None if validation.holds is None else validation, DEGRADED: degraded}
+        noted += breakers.notes([each for each in members if each.id in decision.to_remove], wasted, now)
+    verdicts = conditions.stated(
+        observed,
+        validation.message,
+        validation=None if validation.holds is None else validation,
+        degraded=degraded or conditions.while_short(observed, validation),
+        notices=conditions.notices(desired, observed, members),
+        ec2_outage=desired.ec2_outage,
+    )
 
     times = [each.until for each in failures] + [each.unhealthy_at for each in members if each.unhealthy_at]
     waits = [desired.revalidate_after, _recheck(observed, removals, times, now)]
@@ -158,17 +186,23 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),
         notes=noted,
-        result=Result(
-            conditions={name: each for name, each in verdicts.items() if each}
-            | conditions.notices(desired, observed, members),
-            status={
-                "replicas": len(members),
-                "readyReplicas": sum(each.ready and not each.draining for each in members),
-                "updatedReplicas": sum(each.current and not each.draining for each in members),
-                "hosts": sum(not host.gone for host in observed.hosts),
-            },
-        ),
+        result=Result(conditions=verdicts, status=_counts(observed, members) | {"selector": selector(pool.name)}),
     )
+
+
+def _machine_counts(observed: ObservedPool) -> dict[str, int]:
+    return {
+        "replicas": sum(not each.terminating for each in observed.instances),
+        "hosts": sum(not host.gone for host in observed.hosts),
+    }
+
+
+def _counts(observed: ObservedPool, members: Sequence[Member]) -> dict[str, int]:
+    serving = [each for each in members if not (each.draining or observed.deleted)]
+    return _machine_counts(observed) | {
+        "readyReplicas": sum(each.ready for each in serving),
+        "updatedReplicas": sum(each.current for each in serving),
+    }
 
 
 def _recheck(observed: ObservedPool, removals: Removals, times: Sequence[datetime], now: datetime) -> float | None:

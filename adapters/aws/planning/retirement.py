@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import notes
+from adapters.aws.planning.notes import Retiring
 from adapters.aws.state import RETIRING, Host, ObservedPool, ResolvedPool
 
 _SHUNNED_FOR = timedelta(days=1)
@@ -15,7 +15,7 @@ def retiring_hosts(desired: ResolvedPool, observed: ObservedPool, now: datetime)
     if not desired.pool.auto_repair:
         return {}
     held = {*desired.pool.aws.supplied_hosts, *(host.id for host in observed.hosts if not host.gone)}
-    dates = {id: at for id, at in notes.retiring(observed).items() if now - _SHUNNED_FOR < at}
+    dates = {each.host: each.at for each in Retiring.read(observed.notes) if now - _SHUNNED_FOR < each.at}
     dates |= {each.host: at for each in observed.instances if (at := each.health.retires_at) and not each.terminating}
     return {id: at for id, at in dates.items() if id in held}
 

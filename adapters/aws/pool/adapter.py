@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -15,7 +15,6 @@ from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import Inventory, OwnedMachines, clusters_of
 from adapters.aws.planning import planner, preview
-from adapters.aws.planning.conditions import DEGRADED
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
@@ -43,7 +42,7 @@ from reconciler import (
 )
 
 # A reconcile reuses an EC2 listing up to this many seconds old, or four times as old as a listing takes if that is
-# more, unless the pool has written to EC2 since.
+# more, unless the pool has written to EC2 since. Listing 1,000 instances takes half a second of CPU.
 _MAX_LISTING_AGE = 1.0
 _RECONNECT_SECONDS = 5.0
 
@@ -125,9 +124,17 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             return await self._observe(scope)
         except (ReconcileError, KubeError) as error:
             place = min(scope.kinds, default="ec2")
-            denied = str(error) if isinstance(error, Ec2Error) and not error.transient else ""
+            transient = isinstance(error, Ec2Error) and error.transient
             # Status goes on naming the machines, so that they are still looked for afterwards.
-            return ObservedPool(ownership.last_reported(scope), {place: str(error)}, place=place, denied=denied)
+            return ObservedPool(
+                ownership.last_reported(scope),
+                {place: str(error)},
+                place=place,
+                denied=str(error) if isinstance(error, Ec2Error) and not transient else "",
+                deleted=_deleted_at(scope),
+                reported=scope.last_result.conditions,
+                ec2_outage=PoolCache.of(scope).record_outage(transient),
+            )
 
     async def _observe(self, scope: Scope) -> ObservedPool:
         ec2, inventory = await self._connected()
@@ -149,9 +156,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             each for each in owned.live if each.tags.get(tags.OWNER) not in let_go and not (keep and each.terminating)
         ]
         cluster = scope.scratch[nodes.Nodes] = await self._clusters.nodes_for(scope, options.kubeconfig)
-        ids, deleted = (each.id for each in owned.instances), owner.object["metadata"].get("deletionTimestamp")
+        ids = (each.id for each in owned.instances)
         found = cluster if isinstance(cluster, Unreadable) else await read_nodes(cluster, ids, owner.digest)
-        degraded = scope.last_result.conditions.get(DEGRADED)
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
         return ObservedPool(
             resources=[
@@ -172,7 +178,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             health_error=inventory.health_error if options.auto_repair else "",
             instance_headroom=self._limits.headroom(INSTANCES),
             host_headroom=self._limits.headroom(HOST),
-            deleted=datetime.fromisoformat(deleted) if deleted else None,
+            deleted=_deleted_at(scope),
             copies=[each.id for each in owned.copies if not each.terminating],
             keep=keep,
             other_cluster=min(other_clusters, default=""),
@@ -181,7 +187,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             ready_drain_timeout=options.ready_drain_timeout,
             seconds_since_write=self._clock.monotonic() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
-            was_degraded=bool(degraded and degraded.holds),
+            reported=scope.last_result.conditions,
         )
 
     async def resolve(self, scope: Scope, component: str, rendered: Any, observed: ObservedPool) -> ResolvedPool:
@@ -190,7 +196,10 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         if observed.unknown:
             raise ReconcileError(next(iter(observed.unknown.values())))
         ec2, _ = await self._connected()
-        return await PoolCache.of(scope).validator.validate(ec2, rendered, observed, scope.intents)
+        cache = PoolCache.of(scope)
+        resolved = await cache.validator.validate(ec2, rendered, observed, scope.intents)
+        unanswered = resolved.validation.holds is None and not rendered.user_data_error
+        return replace(resolved, ec2_outage=cache.record_outage(unanswered))
 
     def plan(
         self, desired: Mapping[str, ResolvedPool], observed: ObservedPool, intents: Sequence[Intent], now: datetime
@@ -289,3 +298,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         for identity, owned in self._inventory.by_owner.items() if self._inventory else ():
             if any(each.id == instance for each in owned.instances):
                 self._wake_owner(identity)
+
+
+def _deleted_at(scope: Scope) -> datetime | None:
+    time = scope.owner.object["metadata"].get("deletionTimestamp")
+    return datetime.fromisoformat(time) if time else None

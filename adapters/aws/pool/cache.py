@@ -43,6 +43,7 @@ class PoolCache:
     terminate_singly: bool = False
     removable: set[str] = field(default_factory=set)
     """The verbs whose purchases the policy is known to let us undo."""
+    _outage_began: float | None = None
     _failures: dict[_FailureKey, _Failure] = field(default_factory=dict)
 
     @staticmethod
@@ -65,6 +66,12 @@ class PoolCache:
             CreateFailure(key.location, message, time_of_day + timedelta(seconds=until - now), invalid, key.transient)
             for key, (message, until, invalid, _) in self._failures.items()
         ]
+
+    def record_outage(self, ongoing: bool) -> float | None:
+        """Returns how many seconds it has lasted."""
+        now, began = self.clock.monotonic(), self._outage_began
+        self._outage_began = (now if began is None else began) if ongoing else None
+        return None if self._outage_began is None else now - self._outage_began
 
     def record_failure(self, verb: str, location: str, message: str, backoff: Backoff) -> None:
         key = _FailureKey(verb, location, backoff.transient)

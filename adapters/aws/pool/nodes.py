@@ -136,8 +136,20 @@ async def cordon(client: Client, node: Node, owner_digest: str, now: datetime) -
 
 
 async def uncordon(client: Client, node: Node) -> None:
-    metadata = {"uid": node.uid, "labels": {DRAINED_FOR: None}, "annotations": {DRAIN_STARTED: None}}
-    await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": None}})
+    """End the drain. Someone else's cordon stays: writing the same value did not take the field from its manager."""
+    obj = await client.get(NODE, node.name)
+    if not obj or obj["metadata"]["uid"] != node.uid:
+        return
+    others = (each for each in obj["metadata"].get("managedFields", ()) if each.get("manager") != client.field_manager)
+    is_theirs = any("f:unschedulable" in each.get("fieldsV1", {}).get("f:spec", {}) for each in others)
+    metadata = {
+        "resourceVersion": obj["metadata"]["resourceVersion"],
+        "labels": {DRAINED_FOR: None},
+        "annotations": {DRAIN_STARTED: None},
+    }
+    await client.patch(
+        NODE, node.name, "", {"metadata": metadata, "spec": {} if is_theirs else {"unschedulable": None}}
+    )
 
 
 async def mark(client: Client, seen: Node, wanted: NodeMarks) -> None:
@@ -150,7 +162,7 @@ async def mark(client: Client, seen: Node, wanted: NodeMarks) -> None:
     metadata = {
         "resourceVersion": obj["metadata"]["resourceVersion"],
         "labels": {**dict.fromkeys(node.marks.labels.keys() - labels.keys()), **wanted.labels},
-        "annotations": {MANAGED: node_marks.managed_keys(wanted)},
+        "annotations": {MANAGED: node_marks.managed_keys(node, wanted)},
     }
     added = [each._asdict() for each in sorted(taints - node.marks.taints)]
     await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"taints": [*kept, *added]}})

@@ -19,6 +19,7 @@ PLACEMENTS = {
     "supplied": {"affinity": "DedicatedHost", "dedicatedHost": [{"id": id} for id in SUPPLIED]},
 }
 TYPE = "m5.large"
+UID = "5d0e"
 
 
 @cache
@@ -38,7 +39,8 @@ def tags_of(request):
 class Model:
     """Checks what must hold at every step, against the truth and not against what the planner saw."""
 
-    def __init__(self, random, per_host, *, nodes=False):
+    def __init__(self, random, per_host, *, nodes=False, planner=planner.plan):
+        self.planner = planner
         self.random, self.per_host, self.with_nodes = random, per_host, nodes
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.instances, self.hosts, self.nodes, self.intents = {}, {}, {}, {}
@@ -71,11 +73,12 @@ class Model:
     def plan(self, wanted, validation=True):
         observed = ObservedPool(
             place="ec2",
+            account="123456789012/test",
             notes=self.notes,
             instances=[each for each in self.instances.values() if each.id not in self.hidden],
             hosts=[self.show(each, self.per_host) for each in self.hosts.values() if each.id not in self.hidden],
             nodes={id: node for id, node in self.nodes.items() if id not in self.hidden},
-            **self.observed,
+            **{"uid": UID} | self.observed,
         )
         supplied = [
             self.show(Host(id=id, state=self.supplied_states.get(id, "available"), zone=subnet.zone, supports=TYPE), 8)
@@ -85,13 +88,13 @@ class Model:
         refs = ResolvedRefs(
             subnets=self.subnets, matches=[(0, each.id) for each in self.subnets], supplied_hosts=supplied
         )
-        resolved = wanted and ResolvedPool(wanted, refs, Verdict(validation))
-        return planner.plan(resolved, observed, list(self.intents.values()), self.now)
+        resolved = wanted and ResolvedPool(wanted, refs, Verdict(validation), ec2_outage=observed.ec2_outage)
+        return self.planner(resolved, observed, list(self.intents.values()), self.now)
 
     def reconcile(self, wanted, validation=True):
         """Run a random part of one plan, as if killed midway. Returns whether there was nothing to do."""
         plan = self.plan(wanted, validation)
-        self.notes = frozenset(plan.notes)
+        self.notes = frozenset(map(str, plan.notes))
         for token in plan.seen:
             del self.intents[token]
         for step in plan.steps:

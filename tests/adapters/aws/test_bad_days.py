@@ -10,7 +10,7 @@ from adapters.aws.planning import planner
 from adapters.aws.spec import SubnetReference
 from adapters.aws.state import CreateFailure, Host, ObservedPool, ResolvedPool
 from reconciler import Verdict
-from tests.adapters.aws.model import SUBNETS, SUPPLIED, Model, converged, pool, run
+from tests.adapters.aws.model import SUBNETS, SUPPLIED, UID, Model, converged, pool, run
 
 TIMEOUT = 600
 
@@ -64,7 +64,7 @@ def test_a_lost_journal_replaces_nothing_in_a_subnet_that_no_longer_matches():
     model = converged(wanted, nodes=False)
     model.subnets, model.notes = SUBNETS[:1], frozenset()
     unresolved = ResolvedPool(wanted, None, Verdict(None))
-    model.notes = frozenset(planner.plan(unresolved, ObservedPool(place="ec2"), [], model.now).notes)
+    model.notes = frozenset(map(str, planner.plan(unresolved, ObservedPool(place="ec2"), [], model.now).notes))
     model.converge(wanted)
     assert len(model.instances) == 3
 
@@ -110,13 +110,15 @@ def test_reads_of_an_instance_that_is_shutting_down_back_off(seconds, recheck):
     assert model.plan(None).recheck_after == recheck
 
 
-@pytest.mark.parametrize("time", ["", "soon", "9999-12-31T23:59:59+00:00", "0001-01-01T00:00:00+14:00"])
+@pytest.mark.parametrize(
+    "time", ["", "soon", "2031-01-01T00:00:00", "9999-12-31T23:59:59+00:00", "0001-01-01T00:00:00+14:00"]
+)
 def test_notes_that_cannot_be_read_are_ignored(time):
     wanted = pool(1, registration_timeout=TIMEOUT)
     model = converged(wanted)
     [instance] = model.alive()
     model.nodes = {}
     streaks = {f"{topic} 0-{instance.settings} 5 {time}" for topic in ("unjoined", "unused")}
-    model.notes |= {f"nodeless  {time} {instance.id}", "subnet", "subnet a", *streaks}
+    model.notes |= {f"nodeless {UID} {time} {instance.id}", "subnet", "subnet a", *streaks}
     plan = model.plan(wanted)
     assert (plan.steps, plan.recheck_after) == ([], TIMEOUT)

@@ -1,12 +1,14 @@
 """The planner against a model of EC2, through random edits and interrupted reconciles."""
 
 import math
+import pickle
 from dataclasses import replace
 from datetime import timedelta
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapters.aws.planning import planner
 from adapters.aws.planning.requests import settings_digest
 from tests.adapters.aws.model import PLACEMENTS, SUBNETS, Model, pool
 
@@ -21,10 +23,17 @@ def pools(draw, **fixed):
 randoms, host_sizes = st.randoms(use_true_random=True), st.integers(1, 4)
 
 
+def plan_and_change_no_input(*arguments):
+    before = pickle.dumps(arguments)
+    made = planner.plan(*arguments)
+    assert arguments == pickle.loads(before)
+    return made
+
+
 @settings(max_examples=300)
 @given(randoms, host_sizes, st.booleans(), st.lists(st.tuples(pools(), st.integers(0, 12)), min_size=1, max_size=5))
 def test_the_bounds_hold_through_any_edits_and_the_pool_converges_and_leaves_nothing(random, per_host, nodes, edits):
-    model = Model(random, per_host, nodes=nodes)
+    model = Model(random, per_host, nodes=nodes, planner=plan_and_change_no_input)
     for wanted, reconciles in edits:
         wanted = replace(wanted, registration_timeout=3600 if nodes else None)
         for _ in range(reconciles):

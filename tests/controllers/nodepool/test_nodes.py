@@ -127,6 +127,46 @@ async def test_a_budget_holds_a_roll_past_the_drain_timeout_and_a_kept_pool_give
     assert (await world.get(NODE, node), cloud.counts()) == (None, (1, 0))
 
 
+async def test_calling_off_a_drain_removes_only_the_operators_own_cordon(world, cloud):
+    async def cordon(value):
+        await world.patch_as("kubectl", NODE, node, {"spec": {"unschedulable": value}})
+
+    async def start_drain():
+        await world.edit(replicas=0)
+        await world.reports("WaitingForRolloutComplete", "disruption budget")
+
+    async def is_cordoned_after_a_revert():
+        await world.edit(replicas=1)
+        await world.ready()
+        found = await world.get(NODE, node)
+        assert "reconciler.dev/drain-started" not in found["metadata"]["annotations"]
+        return found["spec"].get("unschedulable", False)
+
+    async with cloud.operator():
+        await world.create(**spec(1), **REGISTERS)
+        await world.ready()
+        node = cloud.instances()[0]["node_name"]
+        await occupy(world, node, protected=True)
+        await cordon(True)
+        await start_drain()
+        assert await is_cordoned_after_a_revert()
+
+        # The administrator gives theirs up, so the one that follows is the operator's.
+        await start_drain()
+        await cordon(None)
+        await world.exists(NODE, node, lambda found: found["spec"].get("unschedulable"))
+        assert not await is_cordoned_after_a_revert()
+        await start_drain()
+
+    await cordon(None)
+    await cordon(True)
+    await world.remove(propagation="Orphan")
+    async with cloud.operator():
+        await world.removed()
+    kept = await world.get(NODE, node)
+    assert (kept["spec"]["unschedulable"], kept["metadata"]["labels"].get("reconciler.dev/drained-for")) == (True, None)
+
+
 async def test_a_node_is_removed_even_after_ec2_has_forgotten_its_instance(world, cloud):
     cloud.configure(shutting_down_seconds=600)
     async with cloud.operator():

@@ -116,6 +116,12 @@ async def test_an_address_that_is_not_allowed_is_never_called_and_costs_a_runnin
         async with cloud.operator({"allowed_addresses": ()}):
             await world.edit(replicas=0)
             await world.reports("ValidationFailed", "--allow-kubeconfig-address", type="ValidationSucceeded")
+        assert len(proxy.requests) == before
+        proxy.inject(lambda request: True, Respond(500))
+        async with cloud.operator():
+            await world.reports("NotChecked", "the server answered 500", type="ValidationSucceeded")
+        before = len(proxy.requests)
+        async with cloud.operator({"allowed_addresses": ()}):
             await world.remove()
             await world.reports("Deleting", "without a drain after nodeDrainTimeout")
             await world.settle()

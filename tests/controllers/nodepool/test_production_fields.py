@@ -41,8 +41,12 @@ async def test_labels_and_taints_are_kept_in_place_beside_those_of_others(world,
         await world.patch(NODE, name, {"metadata": {"labels": {"tier": None, "x": "y"}}, "spec": {"taints": [theirs]}})
         await world.exists(NODE, name, lambda node: "tier" in node["metadata"]["labels"])
         assert (await marks())[1] == [theirs, gpu]
+        # What the Node had already does not become the pool's by passing through the spec.
+        await world.edit(nodeLabels={"x": "y"}, taints=[gpu, {"key": "theirs", "effect": "NoExecute"}])
+        await world.ready()
 
-    await world.edit(nodeLabels={"tier": "silver", "old": None}, taints=[{"key": "b", "effect": "PreferNoSchedule"}])
+    labels = {"tier": "silver", "old": None, "x": None}
+    await world.edit(nodeLabels=labels, taints=[{"key": "b", "effect": "PreferNoSchedule"}])
     async with cloud.operator():
         await world.ready()
     assert await marks() == (

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.testing import Respond
-from tests.controllers.nodepool.pools import ARM_AMI, DYNAMIC, TWO_TO_A_HOST, ZONES, aws, spec, supplied
+from tests.controllers.nodepool.pools import ARM_AMI, DYNAMIC, SPEED, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.fixtures.widgets import secret
 from tests.world import condition, eventually
 
@@ -158,3 +158,15 @@ async def test_throttling_and_server_errors_change_neither_condition(world, clou
         rule.remove()
         assert verdicts(await world.ready()) == before
     assert len(cloud.instances()) == 2
+
+
+async def test_a_failure_that_ec2_has_long_been_unable_to_confirm_is_no_longer_reported(world, cloud):
+    cloud.fail("RunInstances", "UnauthorizedOperation")
+    async with cloud.operator(speed=3 * SPEED):
+        await world.create(**spec(0))
+        await world.reports("ValidationFailed", "ec2:RunInstances is denied", type="ValidationSucceeded")
+        outage = cloud.proxy.inject(lambda request: request.verb == "RunInstances", Respond(500, "InternalError"))
+        cloud.clear_failures()
+        await world.reports("NotChecked", "InternalError", type="ValidationSucceeded")
+        outage.remove()
+        await world.reports("AsExpected", type="ValidationSucceeded")
