@@ -10,7 +10,6 @@ import typer
 from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
 from reconciler.operator import Operator
-from reconciler.process import memory
 from reconciler.process.logs import LogFormat, LogLevel, configure_logs
 
 
@@ -27,7 +26,7 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
         selector: Annotated[str, typer.Option(help="Serve only the owners whose labels match.")] = "",
         controllers: Annotated[str, typer.Option(help="Run only these controllers, separated by commas.")] = "",
         workers: Annotated[
-            int, typer.Option(min=1, help="Owners worked on at once, per controller.")
+            int, typer.Option(min=1, help="Owners of one namespace that a controller reconciles at once.")
         ] = Settings.workers,
         leader_elect: Annotated[bool, typer.Option(help="Write only while holding the operator's Lease.")] = True,
         leader_election_namespace: Annotated[
@@ -79,14 +78,13 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             webhook_url=webhook_url,
             webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
-        memory.calm_the_collector()
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})
 
     return with_flags_of(hooks, run)
 
 
 async def _until_signalled(operator: Operator, settings: Settings) -> None:
-    """The first signal lets the passes under way finish. The second does not wait."""
+    """The first signal lets the reconciles under way finish. The second does not wait."""
     stop = anyio.Event()
 
     async def listen() -> None:
@@ -98,6 +96,5 @@ async def _until_signalled(operator: Operator, settings: Settings) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(listen)
-            tasks.start_soon(memory.scavenge)
             await operator.run(settings, stop=stop)
             tasks.cancel_scope.cancel()

@@ -2,23 +2,19 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
-import anyio
 import msgspec
 
 from reconciler.kube.connection import Connection
 from reconciler.kube.discovery import Discovery
-from reconciler.kube.errors import KindNotServed, NotFound, TooManyRequests, expecting_json
+from reconciler.kube.errors import Expired, KindNotServed, NotFound, expecting_json
 from reconciler.kube.items import Item, decode
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, check_name
 from reconciler.kube.nesting import tolerant
 from reconciler.kube.redaction import notice
-
-PAGE_SIZE = 500
-_THROTTLED_ATTEMPTS = 4
-_LONGEST_THROTTLE = 5.0
 
 _Answer = TypeVar("_Answer")
 # Inside `Client`, Python 3.14 takes `list` in an annotation for the method.
@@ -51,8 +47,8 @@ class Client:
     A kind is given as `"apps/v1/Deployment"`. Every method raises `KindNotServed`, `Unreachable` or an `ApiError`.
     """
 
-    def __init__(self, connection: Connection, field_manager: str) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, field_manager: str, page_size: int = 500) -> None:
+        self.connection, self._page_size = connection, page_size
         self.discovery = Discovery(connection)
         self.field_manager = field_manager
         self.observer: WriteObserver | None = None
@@ -97,14 +93,19 @@ class Client:
     async def pages(
         self, kind: Kind, namespace: str, query: Mapping[str, str], headers: Mapping[str, str] | None = None
     ) -> AsyncGenerator[Page]:
-        query = {"limit": str(PAGE_SIZE), **{key: value for key, value in query.items() if value}}
-        while True:
-            key = kind.key(namespace, "")
-            page = await self._request(_decode_page, "list", "GET", kind, key, query=query, headers=headers)
-            yield page
-            if not page.metadata.next_page:
-                return
-            query = {**query, "continue": page.metadata.next_page}
+        """The pages of one consistent list, or only the first if `query` has a `limit`."""
+        given = {name: value for name, value in query.items() if value}
+        fetch = partial(self._request, _decode_page, "list", "GET", kind, kind.key(namespace, ""), headers=headers)
+        paged = {"limit": str(self._page_size), **given}
+        pages = [await fetch(query=paged)]
+        try:
+            while (token := pages[-1].metadata.next_page) and "limit" not in given:
+                pages.append(await fetch(query=paged | {"continue": token}))
+        except Expired:
+            # Starting again in pages could take just as long.
+            pages = [await fetch(query=given)]
+        while pages:
+            yield pages.pop(0)
 
     async def create(self, manifest: Object, *, dry_run: bool = False) -> Object:
         """POST. Prefer `apply` for what will be updated later: an apply never removes a field that a POST set."""
@@ -226,23 +227,17 @@ class Client:
             raise ValueError(f"cannot {verb} {kind.name.kind} {key.name}: it needs a namespace")
         action = f"{verb} {kind.name.kind} {key}" if key.name else f"{verb} {kind.plural}"
         path = kind.path(key.namespace, key.name, subresource)
-        attempt, check = 1, None if method == "GET" else self.before_write
-        while True:
-            try:
-                raw = await self.connection.request(action, method, path, query, body, headers, before_send=check)
-                with expecting_json(action):
-                    return parse(raw)
-            except NotFound as error:
-                if not error.absent:
-                    # The kind may be gone, which only discovery can tell from a proxy's 404.
-                    self.discovery.forget(kind.name.group)
-                    await self.kind(str(kind.name))
-                raise
-            except TooManyRequests as error:
-                if error.retry_after is None or error.retry_after > _LONGEST_THROTTLE or attempt == _THROTTLED_ATTEMPTS:
-                    raise
-                attempt += 1
-                await anyio.sleep(error.retry_after)
+        check = None if method == "GET" else self.before_write
+        try:
+            raw = await self.connection.request(action, method, path, query, body, headers, before_send=check)
+        except NotFound as error:
+            if not error.absent:
+                # The kind may be gone, which only discovery can tell from a proxy's 404.
+                self.discovery.forget(kind.name.group)
+                await self.kind(str(kind.name))
+            raise
+        with expecting_json(action):
+            return parse(raw)
 
 
 def _deleted_uid(body: Object) -> str:

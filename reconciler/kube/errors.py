@@ -53,6 +53,10 @@ class ApiError(KubeError):
         """Whether the request certainly changed nothing. After a 5xx or a timeout it may have."""
         return self.code < 500 and self.code != 408
 
+    @property
+    def busy(self) -> bool:
+        return self.code == 429 or self.code >= 500
+
 
 class Unauthorized(ApiError):
     """401: the credentials were rejected."""
@@ -117,4 +121,4 @@ def error_from_response(action: str, body: bytes, code: int = 0, retry_after: st
         # Load balancers and proxies answer in HTML or plain text.
         status = {"message": " ".join(body[:200].decode(errors="replace").split())}
     code = code or status.get("code") or 500
-    return _BY_CODE.get(code, ApiError)(action, code, status, float(retry_after) if retry_after.isdigit() else None)
+    return _BY_CODE.get(code, ApiError)(action, code, status, float(retry_after) if retry_after.isdecimal() else None)

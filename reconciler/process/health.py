@@ -1,6 +1,6 @@
 """What /healthz and /readyz say.
 
-Liveness fails only for what a restart mends, so an API server that is away never restarts the operator. A standby is
+Liveness fails only for what a restart fixes, so an API server that is away never restarts the operator. A standby is
 ready, or a rolling update of the Deployment could not go on.
 """
 
@@ -15,7 +15,7 @@ WATCH_GRACE = 30.0
 
 
 def stuck_workers(term: Term) -> list[str]:
-    """A pass that outlives its deadline by as much again is ignoring cancellation."""
+    """A reconcile that outlives its deadline by as much again is ignoring cancellation."""
     limit, now = 2 * term.settings.pass_timeout, anyio.current_time()
     return [
         f"controller {workers.name} has been stuck on {key} for {now - since:.0f}s"
@@ -44,4 +44,4 @@ def _problem(source: Source) -> str:
     # Tenants decide which other kinds are watched, and one tenant's mistake must not take the Pod out.
     if not source.essential and (not source.synced or isinstance(error, KindNotServed)):
         return ""
-    return f"{source.kind.name}: {error}" if source.error or anyio.current_time() - since > WATCH_GRACE else ""
+    return f"{source.kind.name}: {error}" if source.error or source.now() - since > WATCH_GRACE else ""

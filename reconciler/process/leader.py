@@ -2,7 +2,7 @@
 
 Guarantees: `check` passes only within `RENEW_DEADLINE` of *sending* a renewal that succeeded, and nobody takes over
 until they have seen the Lease stand still for `LEASE_SECONDS`. Both are measured on a monotonic clock, so clocks need
-not agree. It is not the event loop's clock, which stands still during a turn of the loop, and so during a SIGSTOP.
+not agree. It is not the event loop's clock, which stands still within one iteration, and so during a SIGSTOP.
 Assumptions: a write that passed `check` reaches its server within the difference, 5 s.
 Caveats: the clock does not count time for which the whole machine was suspended.
 """
@@ -21,10 +21,13 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ConfigurationError, Conflict, Forbidden, KubeError, NotFound
 from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.process.leases import LEASE
+from reconciler.runtime.clock import Clock
 
 LEASE_SECONDS = 15
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
+
+_Find = Callable[[], Awaitable[ObjectKey]]
 
 log = structlog.get_logger()
 
@@ -35,17 +38,15 @@ class LeadershipLost(KubeError):
 
 
 class Election:
-    def __init__(
-        self, client: Client, lease: ObjectKey, find: Callable[[], Awaitable[ObjectKey]] | None = None
-    ) -> None:
+    def __init__(self, client: Client, lease: ObjectKey, find: _Find | None = None, clock: Clock | None = None) -> None:
         """`find` gives the Lease that counts now, if that can be another than `lease`."""
         self.lease = lease
-        self._client, self._find = client, find
+        self._client, self._find, self._sleep = client, find, (clock or Clock()).sleep
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._renewed_at = float("-inf")
         self._seen: tuple[Object | None, float] = (None, 0.0)
         self._free_at = 0.0
-        self._claimed = self._tried = False
+        self._may_hold = self._tried = False
 
     def is_held(self) -> bool:
         return monotonic() < self._renewed_at + RENEW_DEADLINE
@@ -66,20 +67,20 @@ class Election:
         log.info("standing by", lease=str(self.lease))
         while not await self.try_to_acquire():
             left = self._free_at - monotonic()
-            await anyio.sleep(left if 0 < left < RETRY_PERIOD else RETRY_PERIOD)
+            await self._sleep(left if 0 < left < RETRY_PERIOD else RETRY_PERIOD)
 
     async def hold(self) -> None:
         """Renew until cancelled, or raise `LeadershipLost`."""
         while True:
             with anyio.move_on_after(self._renewed_at + RENEW_DEADLINE - monotonic()):
-                await anyio.sleep(RETRY_PERIOD)
+                await self._sleep(RETRY_PERIOD)
                 await self._try()
             self.check()
 
     async def release(self) -> None:
         """Let a standby take over at once."""
         self._renewed_at = float("-inf")
-        if not self._claimed:
+        if not self._may_hold:
             return
         with anyio.move_on_after(RETRY_PERIOD, shield=True), suppress(KubeError):
             lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
@@ -91,7 +92,7 @@ class Election:
         try:
             # A request that hangs must leave time for another.
             with anyio.fail_after(RENEW_DEADLINE / 2):
-                if not await self._claim():
+                if not await self._write():
                     return False
         except Conflict:
             return False
@@ -104,7 +105,7 @@ class Election:
         self._renewed_at = started
         return True
 
-    async def _claim(self) -> bool:
+    async def _write(self) -> bool:
         if self._find and (found := await self._find()) != self.lease:
             was_leading = self.is_held()
             self.lease, self._renewed_at = found, float("-inf")
@@ -115,7 +116,7 @@ class Election:
         spec: Object = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         if lease is None:
             manifest = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": self.lease._asdict()}
-            self._claimed = True
+            self._may_hold = True
             await self._client.create({**manifest, "spec": {**spec, "acquireTime": now}})
             return True
         held = lease.get("spec") or {}
@@ -127,7 +128,7 @@ class Election:
                 self._renewed_at = float("-inf")
                 return False
             spec |= {"acquireTime": now, "leaseTransitions": held.get("leaseTransitions", 0) + 1}
-        self._claimed = True
+        self._may_hold = True
         await self._patch(lease, spec)
         return True
 

@@ -52,10 +52,10 @@ async def run_process(
         election = None
         if settings.leader_elect:
             subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []
-            # The election has a client of its own, since it alone may write without leading.
-            elector = Client(client.connection, name)
+            # The election's client may write without leading, and waits for no other request.
+            elector = Client(client.connection.apart(), name)
             finder = LeaseFinder(elector, name, subset, settings)
-            election = Election(elector, finder.usual, finder.find)
+            election = Election(elector, finder.usual, finder.find, clock)
             client.before_write = election.check
             stack.push_async_callback(election.release)
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
@@ -92,7 +92,7 @@ def _checked(controllers: Sequence[Program], settings: Settings) -> list[Program
         Selector.parse(settings.selector)
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
-    # A cluster-scoped owner is in no namespace's shard. If it were in each, the shards would fight over it.
+    # A cluster-scoped owner is in no namespace's shard. If it were in each, every shard would write it.
     served = [each for each in controllers if each.kind.namespaced or not settings.namespace]
     if not served:
         raise ConfigurationError("--namespace leaves nothing to serve, since every owner is cluster-scoped")

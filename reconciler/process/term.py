@@ -78,7 +78,8 @@ class Term:
             for each in self.workers:
                 each.queue.close()
 
-        async with Cache.open(self._client, self.settings.namespace) as cache, anyio.create_task_group() as tasks:
+        caches = Cache.open(self._client, self.settings.namespace, self.clock.monotonic)
+        async with caches as cache, anyio.create_task_group() as tasks:
             self._cache = cache
             runtime = Runtime(self.settings, cache, self._metrics, self._client.before_write, clock=self.clock)
             follows_another = bool(self.workers)
@@ -92,7 +93,7 @@ class Term:
                     await each.watch(tasks, patient=patient)
                 self.listed = True
                 on_listed()
-                # The first try comes before any worker starts, so that a sole process has no round as a standby.
+                # The first try comes before any worker starts, so that a sole process never acts as a standby.
                 elected, ended, living = anyio.Event(), anyio.Event(), anyio.CancelScope(shield=True)
                 if not self._election or await self._election.try_to_acquire():
                     elected.set()
@@ -100,9 +101,9 @@ class Term:
                     tasks.start_soon(_campaign, self._election, elected)
                 tasks.start_soon(self._lead, elected, leading, ended, living)
                 try:
-                    async with anyio.create_task_group() as passes:
+                    async with anyio.create_task_group() as controllers:
                         for each in self.workers:
-                            passes.start_soon(each.work)
+                            controllers.start_soon(each.work)
                 finally:
                     if self.is_leading:
                         self._leads = anyio.Event()
@@ -113,7 +114,7 @@ class Term:
     async def _lead(
         self, elected: anyio.Event, leading: anyio.Event, ended: anyio.Event, living: anyio.CancelScope
     ) -> None:
-        """Lifespans start before the first pass, and end after the last, however the term ends."""
+        """Lifespans start before the first reconcile, and end after the last, however the term ends."""
         with living:
             if not elected.is_set():
                 await elected.wait()

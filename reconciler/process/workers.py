@@ -1,4 +1,4 @@
-"""One controller at work: events go into the queue, and a fixed number of tasks take owners out of it."""
+"""One controller at work: events go into the queue, and each owner that it hands out is reconciled in a task."""
 
 import itertools
 import math
@@ -15,6 +15,7 @@ from reconciler.api.conditions import READY
 from reconciler.api.errors import ReconcileError
 from reconciler.kube.backoff import Backoff
 from reconciler.kube.cache.store import Change
+from reconciler.kube.connection.slots import SHARE
 from reconciler.kube.discovery import POLL_SECONDS
 from reconciler.kube.errors import ApiError, ConfigurationError, KubeError, Unreachable
 from reconciler.kube.items import decode, revision_of
@@ -27,7 +28,7 @@ from reconciler.loop.memory import Memory
 from reconciler.loop.program import ExtraWatch, Program
 from reconciler.loop.reconcile import Reconcile
 from reconciler.process.owners import Owners
-from reconciler.process.workqueue import WorkQueue
+from reconciler.process.workqueue import BACKLOG, BEHIND, FRESH, WorkQueue, share_of
 from reconciler.runtime.boundary import Boundary, log_traceback
 from reconciler.runtime.metrics import QueueMetrics, ReconcileMetrics
 from reconciler.runtime.runtime import Runtime
@@ -45,7 +46,7 @@ class Workers:
 
     def __init__(self, program: Program, runtime: Runtime, leading: anyio.Event) -> None:
         self.name = program.name
-        self.queue = WorkQueue[ObjectKey](QueueMetrics(runtime.metrics, self.name), runtime.clock)
+        self.queue = WorkQueue(runtime.settings.workers, QueueMetrics(runtime.metrics, self.name), runtime.clock)
         self._program, self._runtime, self._leading = program, runtime, leading
         self._loop = Loop(program, runtime.client.field_manager, program.kind, runtime, ClusterStore(runtime.cache))
         self._stood_by = False
@@ -94,8 +95,8 @@ class Workers:
         async with self._loop.connected(), anyio.create_task_group() as self._loop.tasks:
             self._loop.tasks.start_soon(self._lead, self._loop.tasks)
             async with anyio.create_task_group() as tasks:
-                for _ in range(self._runtime.settings.workers):
-                    tasks.start_soon(self._worker)
+                while key := await self.queue.take():
+                    tasks.start_soon(self._serve, key)
             self._loop.tasks.cancel_scope.cancel()
 
     async def _lead(self, tasks: TaskGroup) -> None:
@@ -110,7 +111,7 @@ class Workers:
         for failures in itertools.count(1):
             if not (error := await _failure_of(partial(self._owners.reclaim, {*self._recovered}))):
                 break
-            log.warning("cannot look for owners that lost their labels", error=str(error))
+            log.warning("cannot search for owners that lost their labels", error=str(error))
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
 
     async def _recover_entries(self, name: str, adapter: Adapter[Any, Any]) -> None:
@@ -121,7 +122,7 @@ class Workers:
                         self._recovered.setdefault(origin, Journal(origin=origin))[name].kinds.update(entries)
                 return
             except Exception as error:
-                log.warning("cannot look for resources whose journal was wiped", adapter=name, error=str(error))
+                log.warning("cannot search for resources whose journal was wiped", adapter=name, error=str(error))
                 if not _is_busy(error) and not isinstance(error, Unreachable):
                     return
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
@@ -152,10 +153,10 @@ class Workers:
             if "deletionTimestamp" in metadata and "orphan" in metadata.get("finalizers", ()):
                 self._memory(change.key, change.new.uid).is_orphaning = True
         if initial and change.new:
-            # What was edited while nobody led goes ahead of what only needs looking over.
+            # What was edited while nobody led goes ahead of what only needs checking.
             owner = decode(change.new.raw, self._loop.kind)
             behind = (owner.get("status") or {}).get("observedGeneration") != owner["metadata"].get("generation")
-            self.queue.add(change.key, backlog=True, first=behind)
+            self.queue.add(change.key, BEHIND if behind else BACKLOG)
         elif change.key not in self._reconciling:
             self.queue.add(change.key)
 
@@ -175,7 +176,9 @@ class Workers:
                     for obj in (decode(entry.raw, kind) for entry in (change.old, change.new) if entry):
                         redactor.notice(obj)
                         for namespace, name in watch.to_owners(obj):
-                            self.queue.add(self._loop.kind.key(str(namespace), str(name)), backlog=initial)
+                            self.queue.add(
+                                self._loop.kind.key(str(namespace), str(name)), BACKLOG if initial else FRESH
+                            )
             except Exception as error:
                 log.warning("cannot map an object to its owners", kind=str(watch.kind), object=str(change.key))
                 log_traceback(error, redactor)
@@ -185,16 +188,15 @@ class Workers:
         }:
             informer.listen(changed)
 
-    async def _worker(self) -> None:
-        while (key := await self.queue.take()) is not None:
-            try:
-                failed, after = await self._take(key)
-            except Exception:
-                log.exception("a reconcile failed unexpectedly")
-                failed, after = True, math.inf
-            self.queue.finish(key, failed=failed, after=after)
-            # A reconcile that finds everything cached never waits, and a backlog of those must not starve the watches.
-            await anyio.lowlevel.checkpoint()
+    async def _serve(self, key: ObjectKey) -> None:
+        # The owner's jobs inherit this.
+        SHARE.set(share_of(key))
+        try:
+            failed, after = await self._take(key)
+        except Exception:
+            log.exception("a reconcile failed unexpectedly")
+            failed, after = True, math.inf
+        self.queue.finish(key, failed=failed, after=after)
 
     async def _take(self, key: ObjectKey) -> tuple[bool, float]:
         """Returns whether to try again after a backoff, and when to do so anyway."""
@@ -273,4 +275,4 @@ async def _failure_of(attempt: Callable[[], Awaitable[None]]) -> Exception | Non
 
 
 def _is_busy(error: Exception) -> bool:
-    return isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
+    return isinstance(error, ApiError) and error.busy

@@ -1,9 +1,11 @@
-"""The work queue.
+"""The work queue, which also decides how many reconciles run at once.
 
-Guarantees: a key is queued at most once and held by at most one worker. A key that is added while held is handed out
-again afterwards. Fresh keys go ahead of the start-up backlog, but the backlog gets at least one turn in `BACKLOG_TURN`.
-Assumptions: every `take` is followed by one `finish`, and all calls come from one event loop.
-Caveats: a key has one timer, which its next turn cancels. A pass that wants another must ask again.
+Guarantees: a key is queued at most once and held at most once. A key that is added while held is handed out again
+afterwards. Fresh keys go ahead of the start-up backlog, which still gets one reconcile in `BACKLOG_ONE_IN`. The share
+with the fewest keys held goes next, and none holds more than `workers`. A key that has waited for `SLOW_SECONDS`, as on
+a webhook, frees its worker for the other shares.
+Assumptions: one task calls `take`, and every key that it gets is passed to `finish` on the same event loop.
+Caveats: a key has one timer, which is cancelled when the key is next taken.
 
 `Schedule` decides, given the time; `WorkQueue` adds the waiting.
 """
@@ -12,153 +14,160 @@ import heapq
 import itertools
 import math
 import random
-from collections import OrderedDict, deque
+import time
+from collections import Counter, OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
 
 import anyio
 
 from reconciler.kube.backoff import Backoff
+from reconciler.kube.kinds import ObjectKey
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.metrics import QueueMetrics
 
-Key = TypeVar("Key", bound=Hashable)
-
-BACKLOG_TURN = 4
+FRESH, BEHIND, BACKLOG = range(3)
+"""Priorities. An owner is behind if it was edited while no process led."""
+BACKLOG_ONE_IN = 4
+SLOW_SECONDS = 0.5
 RETRY = Backoff(first=0.1, longest=60.0)
 
 
-class Schedule(Generic[Key]):
-    def __init__(self, rng: random.Random | None = None) -> None:
-        self._rng = rng
-        self._fresh: OrderedDict[Key, None] = OrderedDict()
-        self._backlog: OrderedDict[Key, None] = OrderedDict()
-        self._held: dict[Key, bool] = {}
+def share_of(key: ObjectKey) -> Hashable:
+    """The owners of one namespace are one share, and a cluster-scoped owner is its own."""
+    return key.namespace or key
+
+
+class Schedule:
+    def __init__(self, workers: int, rng: random.Random | None = None) -> None:
+        self._workers, self._rng = workers, rng
+        self._priorities: dict[ObjectKey, int] = {}
+        self._queues = [OrderedDict[Hashable, OrderedDict[ObjectKey, None]]() for _ in (FRESH, BEHIND, BACKLOG)]
+        self._held: dict[ObjectKey, bool] = {}
         """Whether each was added again meanwhile."""
-        self._failures: dict[Key, int] = {}
-        self._timer_of: dict[Key, int] = {}
-        self._timers: list[tuple[float, int, Key]] = []
-        self._timer_ids = itertools.count()
+        self._held_by, self._slow_shares = Counter[Hashable](), set[Hashable]()
+        self._failures: dict[ObjectKey, int] = {}
+        self._due: dict[ObjectKey, float] = {}
+        self._timers: list[tuple[float, ObjectKey]] = []
         self._fresh_in_a_row = 0
 
     def __len__(self) -> int:
-        return len(self._fresh) + len(self._backlog)
+        return len(self._priorities)
 
-    def add(self, key: Key, *, backlog: bool = False, first: bool = False) -> None:
-        """`first` puts it at the head of the backlog."""
+    def add(self, key: ObjectKey, priority: int = FRESH) -> None:
         if key in self._held:
             self._held[key] = True
-        elif not backlog:
-            self._backlog.pop(key, None)
-            self._fresh[key] = None
-        elif key not in self._fresh:
-            self._backlog[key] = None
-            if first:
-                self._backlog.move_to_end(key, last=False)
+        elif priority < self._priorities.get(key, math.inf):
+            if key in self._priorities:
+                self._remove(key)
+            self._priorities[key] = priority
+            self._queues[priority].setdefault(share_of(key), OrderedDict())[key] = None
 
-    def take(self, now: float) -> Key | None:
+    def take(self, now: float) -> ObjectKey | None:
         while self.next_timer() <= now:
-            _, _, due = heapq.heappop(self._timers)
-            del self._timer_of[due]
+            _, due = heapq.heappop(self._timers)
+            del self._due[due]
             self.add(due)
-        if self._backlog and (not self._fresh or self._fresh_in_a_row >= BACKLOG_TURN - 1):
-            key, _ = self._backlog.popitem(last=False)
-            self._fresh_in_a_row = 0
-        elif self._fresh:
-            key, _ = self._fresh.popitem(last=False)
-            self._fresh_in_a_row += 1
-        else:
-            return None
-        self._held[key] = False
-        self._timer_of.pop(key, None)
-        return key
+        backlog_is_next = self._fresh_in_a_row >= BACKLOG_ONE_IN - 1
+        for priority in (BEHIND, BACKLOG, FRESH) if backlog_is_next else (FRESH, BEHIND, BACKLOG):
+            queue = self._queues[priority]
+            # No share beyond the first that holds nothing could be chosen.
+            if shares := [*itertools.islice(filter(self._has_room, queue), len(self._held_by) + 1)]:
+                queue.move_to_end(share := min(shares, key=self._held_by.__getitem__))
+                self._remove(key := next(iter(queue[share])))
+                self._fresh_in_a_row = self._fresh_in_a_row + 1 if priority == FRESH else 0
+                self._held[key] = False
+                self._held_by[share] += 1
+                self._due.pop(key, None)
+                return key
+        return None
 
-    def finish(self, key: Key, now: float, *, failed: bool = False, after: float = math.inf) -> None:
+    def finish(
+        self, key: ObjectKey, now: float, *, failed: bool = False, after: float = math.inf, slow: bool = False
+    ) -> None:
         """Hand a key back. It returns after `after` seconds or, if it failed, after its backoff if that is sooner."""
+        self._held_by -= Counter([share_of(key)])
+        (self._slow_shares.add if slow else self._slow_shares.discard)(share_of(key))
+        failures = self._failures.pop(key, 0) + 1
         if failed:
-            self._failures[key] = self._failures.get(key, 0) + 1
-            after = min(after, RETRY.delay(self._failures[key], self._rng))
-        else:
-            self._failures.pop(key, None)
+            self._failures[key], after = failures, min(after, RETRY.delay(failures, self._rng))
         if self._held.pop(key):
             self.add(key)
         elif after < math.inf:
-            self._timer_of[key] = timer = next(self._timer_ids)
-            heapq.heappush(self._timers, (now + after, timer, key))
-            if len(self._timers) > 2 * len(self._timer_of) + 64:
-                self._timers = sorted(entry for entry in self._timers if self._is_live(entry))
+            self._due[key] = now + after
+            heapq.heappush(self._timers, (now + after, key))
+            if len(self._timers) > 2 * len(self._due) + 64:
+                self._timers = sorted((due, each) for each, due in self._due.items())
 
     def next_timer(self) -> float:
-        while self._timers and not self._is_live(self._timers[0]):
+        while self._timers and self._due.get(self._timers[0][1]) != self._timers[0][0]:
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else math.inf
 
-    def _is_live(self, timer: tuple[float, int, Key]) -> bool:
-        return self._timer_of.get(timer[2]) == timer[1]
+    def _has_room(self, share: Hashable) -> bool:
+        """Shares that hold a key, or were slow last time, stop short of the limit, so that they cannot use it up."""
+        factor = 2 if share in self._held_by else 4 if share in self._slow_shares else 8
+        return self._held_by[share] < self._workers and len(self._held) < factor * self._workers
+
+    def _remove(self, key: ObjectKey) -> None:
+        queue, share = self._queues[self._priorities.pop(key)], share_of(key)
+        del queue[share][key]
+        if not queue[share]:
+            del queue[share]
 
 
-class WorkQueue(Generic[Key]):
-    def __init__(self, metrics: QueueMetrics, clock: Clock | None = None) -> None:
-        self._clock = clock or Clock()
-        self.held_since: dict[Key, float] = {}
-        self._added_at: dict[Key, float] = {}
-        self._schedule = Schedule[Key]()
-        self._idle: deque[anyio.Event] = deque()
+class WorkQueue:
+    def __init__(self, workers: int, metrics: QueueMetrics, clock: Clock) -> None:
+        self._workers, self._metrics, self._clock = workers, metrics, clock
+        self.held_since: dict[ObjectKey, float] = {}
+        self._slow_at: dict[ObjectKey, float] = {}
+        """In `_idle_time`."""
+        self._added_at: dict[ObjectKey, float] = {}
+        self._schedule = Schedule(workers)
+        self._changed = anyio.Event()
         self._closed = False
-        self._metrics = metrics
-        metrics.depth.set_function(self.__len__)
+        metrics.depth.set_function(self._schedule.__len__)
         metrics.unfinished.set_function(lambda: sum(self._ages()))
         metrics.longest.set_function(lambda: max(self._ages(), default=0))
 
-    def __len__(self) -> int:
-        return len(self._schedule)
-
-    def add(self, key: Key, *, backlog: bool = False, first: bool = False) -> None:
+    def add(self, key: ObjectKey, priority: int = FRESH) -> None:
         if key not in self._added_at:
             self._added_at[key] = anyio.current_time()
             self._metrics.adds.inc()
-        self._schedule.add(key, backlog=backlog, first=first)
-        if self._schedule:
-            self._rouse()
+        self._schedule.add(key, priority)
+        self._changed.set()
 
-    async def take(self) -> Key | None:
-        """Wait for a key. None means that the queue is closed."""
+    async def take(self) -> ObjectKey | None:
+        """Wait for a key and a worker. None means that the queue is closed."""
         while not self._closed:
-            now = anyio.current_time()
-            key = self._schedule.take(self._clock.monotonic())
-            if key is not None:
-                self.held_since[key] = now
+            now, idle, self._changed = anyio.current_time(), _idle_time(), anyio.Event()
+            if sum(idle < each for each in self._slow_at.values()) >= self._workers:
+                timeout = anyio.move_on_after(SLOW_SECONDS / 10)
+            elif key := self._schedule.take(self._clock.monotonic()):
+                self.held_since[key], self._slow_at[key] = now, idle + SLOW_SECONDS
                 self._metrics.waited.observe(now - self._added_at.pop(key, now))
-                # Another worker must take the next key, or take over the watch on the timers.
-                if self._schedule or self._schedule.next_timer() < math.inf:
-                    self._rouse()
                 return key
-            roused = anyio.Event()
-            self._idle.append(roused)
-            try:
-                with self._clock.timeout(self._schedule.next_timer() - self._clock.monotonic()):
-                    await roused.wait()
-            finally:
-                if not roused.is_set():
-                    self._idle.remove(roused)
+            else:
+                timeout = self._clock.timeout(self._schedule.next_timer() - self._clock.monotonic())
+            with timeout:
+                await self._changed.wait()
         return None
 
-    def finish(self, key: Key, *, failed: bool = False, after: float = math.inf) -> None:
-        """The caller goes on to `take`, which is what serves the key or its timer."""
-        now = anyio.current_time()
-        self._metrics.worked.observe(now - self.held_since.pop(key))
+    def finish(self, key: ObjectKey, *, failed: bool = False, after: float = math.inf) -> None:
+        self._metrics.worked.observe(anyio.current_time() - self.held_since.pop(key))
         if failed or after < math.inf:
             self._metrics.retries.inc()
-        self._schedule.finish(key, self._clock.monotonic(), failed=failed, after=after)
+        slow = self._slow_at.pop(key) <= _idle_time()
+        self._schedule.finish(key, self._clock.monotonic(), failed=failed, after=after, slow=slow)
+        self._changed.set()
 
     def close(self) -> None:
         self._closed = True
-        while self._idle:
-            self._rouse()
+        self._changed.set()
 
     def _ages(self) -> list[float]:
         return [anyio.current_time() - since for since in self.held_since.values()]
 
-    def _rouse(self) -> None:
-        if self._idle:
-            self._idle.pop().set()
+
+def _idle_time() -> float:
+    """Stands still while the event loop computes. More reconciles at once would only slow a busy process further."""
+    return anyio.current_time() - time.thread_time()

@@ -10,8 +10,11 @@ import trustme
 import yaml
 from yarl import URL
 
+from reconciler import Client
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.watch import Watch
+from reconciler.kube.connection import Connection
+from reconciler.kube.connection.timing import Timing
 from reconciler.testing.credentials import Credentials
 from tests.fixtures.widgets import CONFIG_MAP, config_map
 from tests.world import eventually
@@ -58,6 +61,12 @@ async def user_info(client, **options):
 
 async def whoami(client, **options):
     return (await user_info(client, **options))["username"]
+
+
+@asynccontextmanager
+async def connect(kubeconfig=None, **timing):
+    async with Connection.open(kubeconfig, timing=Timing(**timing)) as connection:
+        yield Client(connection, "reconciler")
 
 
 @asynccontextmanager

@@ -3,13 +3,13 @@ from contextlib import aclosing
 import anyio
 import pytest
 
-from reconciler import KindName, ObjectKey
-from reconciler.kube import discovery
+from reconciler import Client, KindName, ObjectKey
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.reader import Reader
 from reconciler.kube.errors import Forbidden
-from reconciler.testing import DropRequest, ExpireWatch, Respond
+from reconciler.testing import DropRequest, ExpireWatch, HoldReply, Respond
 from tests.fixtures.widgets import CONFIG_MAP, config_map, crd
+from tests.kube.access import connect
 from tests.world import eventually
 
 
@@ -34,6 +34,10 @@ class Owner:
             return True
 
         await eventually(probe)
+
+    async def lists(self, namespace, selector):
+        found = await self.reader.matching(await self.reader.client.kind(CONFIG_MAP), namespace, selector)
+        return [each["metadata"]["name"] for each in found]
 
     async def reads(self, namespace, name):
         found = await self.reader.get(await self.reader.client.kind(CONFIG_MAP), ObjectKey(namespace, name))
@@ -105,6 +109,32 @@ async def test_a_broken_watch_resumes_and_an_expired_one_lists_again(admin, clie
         assert len(sent(proxy, "list")) == 2
 
 
+async def test_a_relist_whose_continue_token_expires_misses_nothing(admin, client, proxy, namespace):
+    for name in "abc":
+        await admin.apply(owned(name, namespace))
+    async with Cache.open(Client(client.connection, "test", page_size=1), namespace) as cache:
+        me = Owner(cache)
+        await me.sees()
+        await eventually(lambda: sent(proxy, "watch"))
+        proxy.inject(lambda request: True, ExpireWatch(), times=1)
+        expiry = proxy.inject(lambda request: "continue" in request.query, Respond(410, "Expired"))
+        with proxy.stalled_watches():
+            await admin.delete(CONFIG_MAP, "a", namespace)
+            proxy.cut_watches()
+            await me.comes_to_see({"b": "1", "c": "1"})
+        assert expiry.hits == 1
+
+
+async def test_a_watch_whose_bytes_are_swallowed_is_opened_again(admin, proxy, namespace):
+    async with connect(proxy.kubeconfig, stream_silence=1) as client, Cache.open(client, namespace) as cache:
+        me = Owner(cache)
+        await me.sees()
+        swallowed = await eventually(lambda: sent(proxy, "watch"))
+        with proxy.stalled_watches(lambda request: request in swallowed):
+            await admin.apply(owned("a", namespace))
+            await me.comes_to_see({"a": "1"})
+
+
 async def test_a_bookmark_moves_a_quiet_watch_past_other_peoples_writes(admin, client, proxy, namespace, monkeypatch):
     lines = client.connection.lines
 
@@ -163,8 +193,7 @@ async def test_a_reference_reads_our_own_writes_and_is_let_go_once_unread(client
         await eventually(lambda: not list(cache.sources()))
 
 
-async def test_a_reader_of_an_unserved_kind_is_woken_when_it_arrives(admin, client, proxy, namespace, monkeypatch):
-    monkeypatch.setattr(discovery, "POLL_SECONDS", 0.1)
+async def test_a_reader_of_an_unserved_kind_is_woken_when_it_arrives(admin, client, proxy, namespace):
     name, arrived = KindName(f"{namespace}.example.com", "v1", "Gadget"), anyio.Event()
     async with Cache.open(client) as cache:
         reader = Reader(cache, arrived.set)
@@ -192,3 +221,95 @@ async def test_a_cache_lists_again_after_the_server_was_away(admin, client, prox
         await admin.apply(owned("a", namespace))
         await me.comes_to_see({"a": "1"})
         assert len([each for each in sent(proxy, "list") if each.status == 200]) == 2
+
+
+def labelled(name, namespace, labels):
+    body = config_map(name, namespace=namespace)
+    body["metadata"]["labels"] = labels
+    return body
+
+
+@pytest.mark.parametrize("serves_all", [True, False])
+async def test_any_number_of_selectors_share_three_watches_and_a_change_wakes_only_its_readers(
+    admin, client, proxy, namespace, serves_all
+):
+    selectors = [
+        *(f"team={n}" for n in range(10)),
+        *(f"key-{n}" for n in range(10)),
+        "team in (5,6),!key-3",
+        "size,team notin (5)",
+        "size>3",
+    ]
+    async with Cache.open(client, "" if serves_all else namespace) as cache:
+        owners = {selector: Owner(cache) for selector in selectors}
+
+        async def found():
+            return {each: names for each, owner in owners.items() if (names := await owner.lists(namespace, each))}
+
+        assert await found() == {}
+        await eventually(lambda: len(sent(proxy, "watch")) >= 3)
+        before = set()
+        for labels, expected in [
+            ({"team": "5", "size": "1"}, {"team=5", "team in (5,6),!key-3"}),
+            ({"team": "1", "key-3": "", "size": "4"}, {"team=1", "key-3", "size,team notin (5)", "size>3"}),
+            ({}, set()),
+            ({"key-9": "x"}, {"key-9"}),
+            (None, set()),
+        ]:
+            if labels is None:
+                await admin.delete(CONFIG_MAP, "a", namespace)
+            else:
+                await admin.apply(labelled("a", namespace, labels))
+            concerned = before | expected
+            await eventually(lambda these=concerned: {each for each in owners if owners[each].woken} == these)
+            lists, before = len(sent(proxy, "list")), expected
+            assert await found() == {each: ["a"] for each in expected}
+            assert len(sent(proxy, "list")) - lists <= len(concerned)
+            for owner in owners.values():
+                owner.woken = 0
+        assert [each.namespace for each in sent(proxy, "watch")] == ["" if serves_all else namespace] * 3
+        assert all("labelSelector" in each.query for each in sent(proxy, "list"))
+        for owner in owners.values():
+            owner.reader.close()
+        await eventually(lambda: not list(cache.sources()))
+
+
+async def test_a_selector_with_no_watch_of_its_own_is_never_left_behind(admin, client, proxy, namespace):
+    await admin.apply(labelled("a", namespace, {"team": "x"}))
+    async with Cache.open(client, namespace) as cache:
+        me, others = Owner(cache), Owner(cache)
+        for selector in "abc":
+            await others.lists(namespace, selector)
+
+        late = proxy.inject(lambda request: request.query.get("labelSelector") == "team=x", HoldReply(), times=1)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(me.lists, namespace, "team=x")
+            await late.reached()
+            await admin.apply(labelled("a", namespace, {"c": ""}))
+            await eventually(lambda: others.woken)
+            late.release()
+        assert me.woken
+        assert await me.lists(namespace, "team=x") == []
+
+        with proxy.stalled_watches():
+            await client.apply(labelled("ours", namespace, {"team": "x"}))
+            assert await me.lists(namespace, "team=x") == ["ours"]
+            assert await me.reader.is_current()
+            await admin.apply(labelled("theirs", namespace, {"team": "x"}))
+            await admin.delete(CONFIG_MAP, "ours", namespace)
+            assert not await me.reader.is_current()
+            assert await me.lists(namespace, "team=x") == ["theirs"]
+            assert await me.reader.is_current()
+
+
+@pytest.mark.parametrize("may_watch_all", [True, False])
+async def test_reads_in_many_other_namespaces_share_a_watch_if_they_may(admin, client, proxy, namespace, may_watch_all):
+    await admin.apply(config_map(namespace, namespace="default", key="1"))
+    if not may_watch_all:
+        proxy.inject(lambda request: request.resource == "configmaps" and not request.namespace, Respond(403))
+    async with Cache.open(client, namespace) as cache:
+        me = Owner(cache)
+        for number in range(20):
+            assert await me.reads(f"other-{number}", "a") is None
+        assert await me.reads("default", namespace) == "1"
+        assert sum(each.synced for each in cache.sources()) == (9 if may_watch_all else 21)

@@ -2,7 +2,6 @@ import pytest
 
 from reconciler import Client, KindName
 from reconciler.install.crds import install_crds
-from reconciler.kube import client as client_module
 from reconciler.kube import errors
 from reconciler.testing import DropRequest, Respond
 from tests.fixtures.widgets import CLUSTER_ROLE, CONFIG_MAP, CRD, config_map, crd, manifest, service
@@ -61,13 +60,15 @@ async def test_a_throttled_request_is_sent_again(client, proxy, namespace):
     assert [request.status for request in proxy.writes] == [429, 429, 201]
 
 
-async def test_a_list_follows_its_pages(client, proxy, namespace, monkeypatch):
-    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+async def test_a_list_follows_its_pages_and_is_read_whole_if_they_expire(client, proxy, namespace):
+    client = Client(client.connection, "test", page_size=2)
     for name in "abcde":
         await client.apply(config_map(name, namespace=namespace))
     found = await client.list(CONFIG_MAP, namespace, fields="metadata.name!=kube-root-ca.crt")
     assert [(each["kind"], each["metadata"]["name"]) for each in found] == [("ConfigMap", name) for name in "abcde"]
     assert sum(request.verb == "list" for request in proxy.requests) >= 3
+    proxy.inject(lambda request: "continue" in request.query, Respond(410, "Expired"))
+    assert await client.list(CONFIG_MAP, namespace, fields="metadata.name!=kube-root-ca.crt") == found
 
 
 async def test_an_apply_at_resource_version_1_only_creates(admin, namespace):

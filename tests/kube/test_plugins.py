@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from reconciler import Client
-from reconciler.kube.connection import credentials, plugins
+from reconciler.kube.connection import credentials
 from reconciler.kube.errors import ConfigurationError, Unauthorized
-from tests.kube.access import encoded, watching, whoami
+from tests.kube.access import connect, encoded, watching, whoami
 from tests.world import eventually
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -24,6 +24,7 @@ class Plugin:
 
     def __init__(self, access):
         self._access, self.folder = access, access.folder
+        self.timing = {}
         self.does("cat answer")
 
     def does(self, script):
@@ -37,7 +38,7 @@ class Plugin:
 
     def connect(self, cluster=None, **fields):
         entry = {"apiVersion": VERSION, "command": "./plugin", "args": None, "env": None, **fields}
-        return Client.connect(self._access.kubeconfig({"exec": entry}, cluster))
+        return connect(self._access.kubeconfig({"exec": entry}, cluster), **self.timing)
 
     @property
     def runs(self):
@@ -50,8 +51,8 @@ def plugin(access):
 
 
 @pytest.fixture
-def no_pause(monkeypatch):
-    monkeypatch.setattr(credentials, "_PLUGIN_PAUSE", 0)
+def no_pause(plugin):
+    plugin.timing["plugin_pause"] = 0
 
 
 async def fifty(client):
@@ -110,8 +111,8 @@ async def test_an_expired_token_is_not_sent_and_a_callers_deadline_does_not_end_
         assert (sends, plugin.runs) == (["late"], 2)
 
 
-async def test_rereading_the_files_does_not_run_the_plugin(plugin, access, monkeypatch, no_pause):
-    monkeypatch.setattr(credentials, "_REREAD_PERIOD", 0)
+async def test_rereading_the_files_does_not_run_the_plugin(plugin, access, no_pause):
+    plugin.timing["reread"] = 0
     plugin.answer(token=access.token)
     async with plugin.connect() as client:
         assert [await whoami(client) for _ in range(5)] == ["admin"] * 5
@@ -178,9 +179,9 @@ async def test_a_plugin_gets_its_arguments_its_variables_and_the_cluster(plugin,
         (f"echo 'bad eyJ0.{SECRET}.c2ln' >&2; exit 1", {}, "code 1: bad ***"),
     ],
 )
-async def test_a_bad_plugin_gets_one_line_with_no_credential(plugin, monkeypatch, script, fields, expected):
+async def test_a_bad_plugin_gets_one_line_with_no_credential(plugin, script, fields, expected):
     if "no answer" in expected:
-        monkeypatch.setattr(plugins, "_TIMEOUT", 0.2)
+        plugin.timing["plugin"] = 0.2
     plugin.does(script)
     plugin.answer(clientKeyData=SECRET)
     with pytest.raises(ConfigurationError) as failure:

@@ -11,9 +11,9 @@ import yaml
 from yarl import URL
 
 from reconciler import Client
-from reconciler.kube.connection import credentials, kubeconfig
+from reconciler.kube.connection import kubeconfig
 from reconciler.kube.errors import ConfigurationError, Unauthorized
-from tests.kube.access import Tunnel, encoded, watching, whoami
+from tests.kube.access import Tunnel, connect, encoded, watching, whoami
 from tests.world import eventually
 
 
@@ -66,12 +66,9 @@ async def test_requests_and_watches_carry_on_when_the_token_file_is_replaced_and
             assert codes.count(401) == 2
 
 
-async def test_in_a_pod_the_token_is_read_again_before_it_is_rejected(
-    pod, access, cluster, namespace, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(credentials, "_REREAD_PERIOD", 0.1)
+async def test_in_a_pod_the_token_is_read_again_before_it_is_rejected(pod, access, cluster, namespace, tmp_path):
     (tmp_path / "token").write_text(access.token)
-    async with Client.connect() as client:
+    async with connect(reread=0.1) as client:
         assert (client.connection.namespace, client.connection.in_cluster) == ("operators", True)
         assert await whoami(client) == "admin"
         (tmp_path / "token").write_text(account_token(cluster, namespace, "new"))
@@ -153,8 +150,7 @@ async def test_renewals_leave_no_key_on_disk_and_no_descriptor_open_and_spare_an
 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr(credentials, "_REREAD_PERIOD", 0)
-    async with Client.connect(become("first")) as client, watching(client, admin, namespace) as delivers:
+    async with connect(become("first"), reread=0) as client, watching(client, admin, namespace) as delivers:
         descriptors, methods = psutil.Process().num_fds(), []
         client.connection.on_response = lambda method, code: methods.append(method)
         for name in "abcdefgh":

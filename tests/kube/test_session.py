@@ -6,10 +6,11 @@ import json
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import aiohttp
+import anyio
 import pytest
 
-from reconciler.kube import connection as module
 from reconciler.kube.connection import Connection
+from reconciler.kube.connection.timing import Timing
 from reconciler.kube.errors import ApiError, Unreachable
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -23,7 +24,7 @@ def scripted(tmp_path):
     """A reply is a list of writes. `HANG_UP` closes the socket. Yields a connection, and the heads by socket."""
 
     @asynccontextmanager
-    async def serve(*replies):
+    async def serve(*replies, **timing):
         script, sockets, writers, tasks = list(replies), [], [], []
 
         async def answer(reader, writer):
@@ -45,7 +46,7 @@ def scripted(tmp_path):
             contexts = [{"name": "c", "context": {"cluster": "c"}}]
             config = {"current-context": "c", "contexts": contexts, "clusters": [{"name": "c", "cluster": cluster}]}
             (tmp_path / "config").write_text(json.dumps(config))
-            async with Connection.open(tmp_path / "config") as connection:
+            async with Connection.open(tmp_path / "config", timing=Timing(**timing)) as connection:
                 yield connection, sockets
             for writer in writers:
                 writer.close()
@@ -82,13 +83,10 @@ async def test_requests_keep_the_servers_prefix_share_a_connection_and_take_gzip
         ([OK, SILENCE], "timed out"),
     ],
 )
-async def test_a_broken_answer_is_an_error_and_the_next_request_is_unharmed(scripted, monkeypatch, reply, cause):
-    if SILENCE in reply:
-        monkeypatch.setattr(module, "_REQUEST_SECONDS", 0.1)
-    async with scripted(reply, [FINE]) as (connection, _):
+async def test_a_broken_answer_is_an_error_and_the_next_request_is_unharmed(scripted, reply, cause):
+    async with scripted(reply, [FINE], request=1 if SILENCE in reply else 30) as (connection, _):
         with pytest.raises(Unreachable, match=cause):
             await connection.request("ask", "GET", "/api")
-        monkeypatch.undo()
         assert await connection.request("ask", "GET", "/api") == b"fine"
 
 
@@ -122,6 +120,41 @@ async def test_before_send_runs_once_connected_and_stops_the_request(scripted, m
     assert [head.split()[1] for heads in sockets for head in heads] == [b"/prefix/api"]
 
 
+def answer(code, retry_after=None):
+    header = b"" if retry_after is None else b"Retry-After: %d\r\n" % retry_after
+    return [b"HTTP/1.1 %d No\r\n%sContent-Length: 0\r\n\r\n" % (code, header)]
+
+
+async def test_retry_after_is_followed_ten_times_and_each_send_is_checked(scripted):
+    busy, checks = [answer(code, 0) for code in (429, 500, 503, 504, 429)] * 2, []
+    async with scripted(*busy, [FINE], *[answer(429, 0)] * 11) as (connection, _):
+        assert await connection.request("write", "PUT", "/api", before_send=lambda: checks.append(1)) == b"fine"
+        assert len(checks) == 11
+        with pytest.raises(ApiError) as failure:
+            await connection.request("write", "PUT", "/api")
+        assert failure.value.refused
+
+
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [("/api", answer(503)), ("/api", answer(403, 0)), ("/api", answer(429, 60)), ("/pod/eviction", answer(429, 0))],
+    ids=["not asked to", "not a busy server", "past the deadline", "a disruption budget"],
+)
+async def test_some_answers_are_raised_at_once(scripted, path, reply):
+    async with scripted(reply, [FINE]) as (connection, _):
+        with anyio.fail_after(30), pytest.raises(ApiError):
+            await connection.request("write", "POST", path)
+
+
+@pytest.mark.parametrize("code", [404, 409, 429, 500])
+async def test_a_refusal_after_a_write_that_may_have_landed_is_not_reported_as_one(scripted, code):
+    async with scripted(*[answer(504, 0), answer(code)] * 2) as (connection, _):
+        with pytest.raises(Unreachable, match="may have taken effect: HTTP 504"):
+            await connection.request("write", "POST", "/api")
+        with pytest.raises(ApiError, match=str(code)):
+            await connection.request("ask", "GET", "/api")
+
+
 async def test_a_redirect_is_not_followed(scripted):
     moved = b"HTTP/1.1 307 Moved\r\nLocation: /elsewhere\r\nContent-Length: 0\r\n\r\n"
     async with scripted([moved], [FINE]) as (connection, _):
@@ -137,10 +170,8 @@ async def test_open_streams_leave_room_for_requests(scripted):
 
 
 @pytest.mark.parametrize(("ending", "cause"), [(SILENCE, "timed out"), (HANG_UP, "disconnected")])
-async def test_a_stream_that_breaks_is_an_error(scripted, monkeypatch, ending, cause):
-    if ending is SILENCE:
-        monkeypatch.setattr(module, "_STREAM_SILENCE", 0.2)
-    async with scripted([STREAM, ending]) as (connection, _):
+async def test_a_stream_that_breaks_is_an_error(scripted, ending, cause):
+    async with scripted([STREAM, ending], stream_silence=0.2 if ending is SILENCE else 90) as (connection, _):
         with pytest.raises(Unreachable, match=cause):
             async for _ in connection.lines("watch", "/", {}, {}):
                 pass
@@ -160,7 +191,7 @@ async def test_the_answer_to_a_cancelled_request_is_never_given_to_the_next(scri
 async def test_a_stream_gives_whole_lines_however_they_were_split(scripted):
     reply = STREAM + b"3\r\na\nb\r\n5\r\nb\ncc\n\r\n0\r\n\r\n"
     async with scripted(in_bytes(reply)) as (connection, _), aclosing(connection.lines("watch", "/", {}, {})) as lines:
-        assert [line async for batch in lines for line in batch] == [b"a", b"bb", b"cc"]
+        assert [line async for line in lines] == [b"", b"a\n", b"bb\n", b"cc\n"]
 
 
 async def test_text_cannot_add_a_header_or_a_request(scripted):

@@ -96,8 +96,7 @@ async def test_a_proxys_404_does_not_end_a_teardown(world, answers):
     assert await world.get(CLUSTER_ROLE, world.namespace) is None
 
 
-async def test_a_login_page_from_discovery_ends_no_process(world, answers, monkeypatch):
-    monkeypatch.setattr("reconciler.kube.discovery.POLL_SECONDS", 0.1)
+async def test_a_login_page_from_discovery_ends_no_process(world, answers):
     group = f"{world.namespace}.example.com"
     async with world.operator(spelled_out()):
         await world.create(components=[part("a", manifest(f"{group}/v1/Gadget", "g"))])

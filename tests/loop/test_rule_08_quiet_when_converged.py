@@ -2,7 +2,6 @@
 
 import pytest
 
-from reconciler.kube import client
 from reconciler.testing import ExpireWatch, HoldReply, Respond
 from tests.fixtures.widgets import (
     CONFIG_MAP,
@@ -116,7 +115,7 @@ async def test_a_key_dropped_from_string_data_is_removed(world):
     assert (await world.get(SECRET, "a"))["data"] == {"one": "MQ=="}
 
 
-async def test_no_pass_acts_on_a_cache_older_than_its_own_writes(world):
+async def test_no_reconcile_acts_on_a_cache_older_than_its_own_writes(world):
     async with world.operator(spelled_out()):
         await world.create(components=[part("a", config_map("old"))])
         await world.ready()
@@ -134,28 +133,24 @@ async def test_no_pass_acts_on_a_cache_older_than_its_own_writes(world):
 
 
 @pytest.mark.parametrize("expiry", [Respond(410, "Expired"), ExpireWatch()], ids=["as a status", "in the stream"])
-@pytest.mark.parametrize("token_expires", [False, True], ids=["", "and the continue token expires"])
-async def test_a_child_deleted_during_a_disconnect_is_restored_after_a_410(world, monkeypatch, expiry, token_expires):
+async def test_a_child_deleted_during_a_disconnect_is_restored_after_a_410(world, expiry):
     def watching(request):
         return (request.verb, request.resource) == ("watch", "configmaps")
 
     async with world.operator(spelled_out(), namespace=world.namespace):
         await world.create(components=[part("a", *map(config_map, "abc"))])
         await world.ready()
-        monkeypatch.setattr(client, "PAGE_SIZE", 1)
-        rules = [world.proxy.inject(watching, expiry, times=1)]
-        if token_expires:
-            rules.append(world.proxy.inject(lambda r: "continue" in r.query, Respond(410, "Expired"), times=1))
+        rule = world.proxy.inject(watching, expiry, times=1)
         with world.proxy.stalled_watches(watching):
             await world.delete(CONFIG_MAP, "a")
             assert world.proxy.cut_watches(watching) == 1
         await world.exists(CONFIG_MAP, "a")
         assert [event["reason"] for event in await eventually(world.events)] == ["Restored"]
-    assert all(rule.hits == 1 for rule in rules)
+    assert rule.hits == 1
     assert [r.name for r in world.writes("configmaps")] == ["a", "b", "c", "a"]
 
 
-async def test_an_event_that_overtakes_the_answer_to_our_own_write_starts_no_pass(world):
+async def test_an_event_that_overtakes_the_answer_to_our_own_write_starts_no_reconcile(world):
     async with world.operator(spelled_out()):
         await world.create("first", components=[part("main", config_map("first"))])
         await world.ready("first")

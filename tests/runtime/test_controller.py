@@ -33,7 +33,7 @@ async def test_a_status_field_that_is_undeclared_or_ill_typed_is_reported(world)
         await world.reports("ReconciliationError", "pageUrl: Input should be a valid string", name="number")
 
 
-async def test_errors_and_requeue_after_bring_more_passes_and_a_terminal_error_does_not(world):
+async def test_errors_and_requeue_after_bring_more_reconciles_and_a_terminal_error_does_not(world):
     controller, calls = Controller(Widget), []
 
     @controller.reconcile

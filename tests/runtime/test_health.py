@@ -4,6 +4,7 @@ import aiohttp
 import anyio
 import pytest
 
+from reconciler import Clock
 from reconciler.process import health
 from reconciler.testing import DropRequest, Respond
 from tests.fixtures.widgets import bare, config_map, manifest, part, spelled_out
@@ -45,12 +46,20 @@ async def test_a_revoked_watch_fails_readiness_by_name_and_recovers_unaided(worl
         await world.ready()
 
 
-async def test_a_watch_that_keeps_failing_fails_readiness_after_a_grace(world, probes, monkeypatch):
-    async with world.operator(spelled_out(), health_probe_bind_address=probes.address):
+class SkippingClock(Clock):
+    skipped = 0
+
+    def monotonic(self):
+        return super().monotonic() + self.skipped
+
+
+async def test_a_watch_that_keeps_failing_fails_readiness_after_a_grace(world, probes):
+    clock = SkippingClock()
+    async with world.operator(spelled_out(), clock=clock, health_probe_bind_address=probes.address):
         outage = world.proxy.inject(lambda request: True, DropRequest())
         await eventually(lambda: world.proxy.cut_watches() + outage.hits > 2)
         assert await probes.answers("/readyz", 200)
-        monkeypatch.setattr(health, "WATCH_GRACE", 0)
+        clock.skipped = health.WATCH_GRACE
         await probes.come_to("/readyz", 503, "no answer")
         outage.remove()
         await probes.come_to("/readyz", 200)
@@ -63,7 +72,7 @@ async def test_a_kind_that_one_tenant_may_not_use_leaves_the_process_ready(world
         assert await probes.answers("/readyz", 200)
 
 
-async def test_a_pass_that_ignores_its_deadline_fails_liveness(world, probes):
+async def test_a_reconcile_that_ignores_its_deadline_fails_liveness(world, probes):
     controller, unstuck = bare(), anyio.Event()
 
     @controller.reconcile

@@ -7,12 +7,11 @@ import pytest
 from reconciler import Client, ObjectKey, Operator, Rule, Settings
 from reconciler.install.rbac import binding, operator_role
 from reconciler.kube.errors import ConfigurationError
-from reconciler.process import leader
 from reconciler.process.leader import Election, LeadershipLost
 from reconciler.process.leases import LeaseFinder
 from reconciler.testing import DropRequest, FaultProxy, HoldRequest
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
-from tests.world import eventually
+from tests.world import FastClock, eventually
 
 LEASE = "coordination.k8s.io/v1/Lease"
 
@@ -39,8 +38,8 @@ async def replica(world, widget_role):
         yield start
 
 
-def electing(world):
-    return world.operator(spelled_out(), leader_elect=True, leader_election_namespace=world.namespace)
+def electing(world, clock=None):
+    return world.operator(spelled_out(), clock=clock, leader_elect=True, leader_election_namespace=world.namespace)
 
 
 def asked(proxy, verb, resource):
@@ -66,7 +65,7 @@ async def test_of_three_replicas_the_standbys_write_nothing_and_one_takes_over_w
     assert lease["spec"]["leaseTransitions"] == 1
 
 
-async def test_sigterm_lets_the_pass_under_way_finish_and_only_then_gives_up_the_lease(world, replica):
+async def test_sigterm_lets_the_reconcile_under_way_finish_and_only_then_gives_up_the_lease(world, replica):
     process, proxy = await replica("only")
     held = proxy.inject(lambda request: request.verb == "apply", HoldRequest(), times=1)
     await world.create(components=[part("main", config_map("a"))])
@@ -100,10 +99,8 @@ async def test_a_new_leader_whose_watch_is_late_does_not_prune_by_an_old_spec(wo
     assert {each.resource for each in proxy.writes} == {"leases"}
 
 
-async def test_a_leader_that_is_cut_off_stands_by_and_leads_again_without_a_restart(world, monkeypatch):
-    monkeypatch.setattr(leader, "RETRY_PERIOD", 0.2)
-    monkeypatch.setattr(leader, "RENEW_DEADLINE", 3.0)
-    async with electing(world):
+async def test_a_leader_that_is_cut_off_stands_by_and_leads_again_without_a_restart(world):
+    async with electing(world, FastClock(5)):
         await world.measures(1, "leader_election_master_status")
         cut = world.proxy.inject(lambda request: request.resource == "leases", DropRequest())
         await eventually(lambda: len(asked(world.proxy, "list", "widgets")) > 1)
@@ -135,9 +132,8 @@ async def test_a_released_lease_is_free_at_once_and_its_holder_may_write_no_more
         election.check()
 
 
-async def test_a_leader_whose_lease_was_taken_stops_and_leaves_it_alone(world, monkeypatch):
-    monkeypatch.setattr(leader, "RETRY_PERIOD", 0.2)
-    election = Election(world.client, ObjectKey(world.namespace, "a"))
+async def test_a_leader_whose_lease_was_taken_stops_and_leaves_it_alone(world):
+    election = Election(world.client, ObjectKey(world.namespace, "a"), clock=FastClock(10))
     await election.acquire()
     await world.patch(LEASE, "a", {"spec": {"holderIdentity": "another"}})
     with anyio.fail_after(40), pytest.raises(LeadershipLost):
@@ -159,8 +155,7 @@ async def test_a_lease_expires_by_our_own_clock_whatever_time_is_written_on_it(w
     election.check()
 
 
-async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, cluster, monkeypatch):
-    monkeypatch.setattr(leader, "RETRY_PERIOD", 0.2)
+async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, cluster):
     name = world.namespace
     installed = Election(world.client, ObjectKey(world.namespace, name))
     await installed.acquire()
@@ -169,7 +164,9 @@ async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, clus
     async def lease_for(client=world.client, controllers=(), **settings):
         return await LeaseFinder(client, name, controllers, Settings(**settings)).find()
 
-    async with world.operator(spelled_out(), name=name, leader_elect=True, kubeconfig=cluster.kubeconfig):
+    async with world.operator(
+        spelled_out(), name=name, clock=FastClock(10), leader_elect=True, kubeconfig=cluster.kubeconfig
+    ):
         await world.measures(1, "leader_election_master_status")
         assert await lease_for() == ("default", name)
         for each in (role, binding(role, name, world.namespace)):

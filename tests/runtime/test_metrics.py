@@ -55,7 +55,7 @@ async def test_the_example_alerts_name_only_metrics_that_the_shipped_operator_ha
     assert all({"event", "level", "timestamp"} <= json.loads(line).keys() for line in process.output().splitlines())
 
 
-async def test_each_log_line_of_a_pass_names_its_controller_owner_and_pass(world):
+async def test_each_log_line_of_a_reconcile_names_its_controller_owner_and_reconcile(world):
     process = world.process("-m", "tests.fixtures.widgets")
     await world.create(components=[part("main", config_map("a")), part("bad", fails=True)])
     await world.reports("ReconciliationError")

@@ -8,7 +8,6 @@ import pytest
 
 from reconciler import Client
 from reconciler.install.crds import crd_for
-from reconciler.kube import connection
 from reconciler.testing import DelayEvents, DropRequest, LocalCluster, Respond
 from tests.fixtures.widgets import CONFIG_MAP, WIDGET, Widget, config_map, part, spelled_out
 from tests.world import World, components, condition, eventually
@@ -16,10 +15,8 @@ from tests.world import World, components, condition, eventually
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("silence", [1, pytest.param(None, marks=slow, id="the real deadline")])
-async def test_a_watch_whose_bytes_are_swallowed_is_opened_again(world, monkeypatch, silence):
-    if silence:
-        monkeypatch.setattr(connection, "_STREAM_SILENCE", silence)
+@slow
+async def test_a_watch_whose_bytes_are_swallowed_is_opened_again(world):
     async with world.operator(spelled_out()):
         swallowed = await eventually(lambda: [r for r in world.proxy.requests if r.verb == "watch"])
         with world.proxy.stalled_watches(lambda request: request in swallowed):

@@ -10,10 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from reconciler.process.workqueue import BACKLOG_TURN, RETRY, Schedule, WorkQueue
+from reconciler import Clock, ObjectKey
+from reconciler.process.workqueue import BACKLOG, BACKLOG_ONE_IN, BEHIND, FRESH, RETRY, Schedule, WorkQueue
 from reconciler.runtime.metrics import Metrics, QueueMetrics
 
-KEYS = st.integers(0, 7)
+KEYS = st.builds(ObjectKey, st.sampled_from(["", "a", "b"]), st.sampled_from("xyz"))
+A, B, EDITED = (ObjectKey("one", name) for name in ("a", "b", "edited"))
+
+
+def named(name):
+    return ObjectKey("one", str(name))
+
+
+def new_queue(workers):
+    return WorkQueue(workers, QueueMetrics(Metrics(), "test"), Clock())
 
 
 def backoff_range(failures):
@@ -26,14 +36,14 @@ class ScheduleMachine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.schedule, self.now = Schedule(random.Random(0)), 0.0
+        self.schedule, self.now = Schedule(16, random.Random(0)), 0.0
         self.fresh, self.backlog, self.held, self.dirty = set(), set(), set(), set()
         self.timers, self.failures = {}, Counter()
         self.passed_over = 0
 
     @rule(key=KEYS, backlog=st.booleans())
     def add(self, key, backlog):
-        self.schedule.add(key, backlog=backlog)
+        self.schedule.add(key, BACKLOG if backlog else FRESH)
         if key in self.held:
             self.dirty.add(key)
         elif not backlog:
@@ -63,7 +73,7 @@ class ScheduleMachine(RuleBasedStateMachine):
         assert key in self.fresh | self.backlog
         assert key not in self.held
         self.passed_over = self.passed_over + 1 if self.backlog and key in self.fresh else 0
-        assert self.passed_over < BACKLOG_TURN
+        assert self.passed_over < BACKLOG_ONE_IN
         self.fresh.discard(key)
         self.backlog.discard(key)
         self.timers.pop(key, None)
@@ -105,34 +115,34 @@ def fail(schedule, key, *, failed=True):
 
 @given(st.integers())
 def test_backoff_doubles_up_to_its_limit_and_a_success_resets_it(seed):
-    schedule = Schedule(random.Random(seed))
+    schedule = Schedule(16, random.Random(seed))
     for failures in range(1, 15):
         shortest, longest = backoff_range(failures)
-        assert shortest <= fail(schedule, "a") <= longest
-    assert fail(schedule, "a", failed=False) == math.inf
-    assert fail(schedule, "a") <= RETRY.first
+        assert shortest <= fail(schedule, A) <= longest
+    assert fail(schedule, A, failed=False) == math.inf
+    assert fail(schedule, A) <= RETRY.first
 
 
 def test_a_key_that_always_fails_neither_overflows_its_backoff_nor_lengthens_anothers():
-    schedule = Schedule(random.Random(0))
-    assert max(fail(schedule, "a") for _ in range(2000)) <= RETRY.longest
-    assert fail(schedule, "b") <= RETRY.first
+    schedule = Schedule(16, random.Random(0))
+    assert max(fail(schedule, A) for _ in range(2000)) <= RETRY.longest
+    assert fail(schedule, B) <= RETRY.first
 
 
 def test_keys_that_fail_together_come_back_apart():
     rng = random.Random(0)
-    assert len({fail(Schedule(rng), key) for key in range(50)}) == 50
+    assert len({fail(Schedule(16, rng), named(key)) for key in range(50)}) == 50
 
 
 def test_fresh_keys_go_first_and_the_backlog_still_finishes_under_constant_edits():
-    schedule, turns = Schedule(), []
+    schedule, taken = Schedule(16), []
     for key in range(100):
-        schedule.add(key, backlog=True)
-    for _ in range(100 * BACKLOG_TURN):
-        schedule.add("edited")
-        turns.append(schedule.take(0))
-        schedule.finish(turns[-1], 0)
-    assert turns == [turn for key in range(100) for turn in [*["edited"] * (BACKLOG_TURN - 1), key]]
+        schedule.add(named(key), BACKLOG)
+    for _ in range(100 * BACKLOG_ONE_IN):
+        schedule.add(EDITED)
+        taken.append(schedule.take(0))
+        schedule.finish(taken[-1], 0)
+    assert taken == [each for key in range(100) for each in [*[EDITED] * (BACKLOG_ONE_IN - 1), named(key)]]
 
 
 class JumpingSelector(selectors.DefaultSelector):
@@ -155,23 +165,26 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 @given(
     workers=st.integers(1, 4),
-    adds=st.lists(st.tuples(st.sampled_from([0, 1, 3]), KEYS, st.booleans()), max_size=30),
-    passes=st.lists(st.tuples(st.sampled_from([0, 1, 7]), st.sampled_from([math.inf, 0, 2, 9])), max_size=40),
+    adds=st.lists(st.tuples(st.sampled_from([0, 1, 3]), st.integers(0, 7).map(named), st.booleans()), max_size=30),
+    reconciles=st.lists(st.tuples(st.sampled_from([0, 1, 7]), st.sampled_from([math.inf, 0, 2, 9])), max_size=40),
 )
-def test_no_worker_sleeps_while_a_key_is_due(workers, adds, passes):
-    script, held, due = iter(passes), set(), defaultdict(lambda: math.inf)
+def test_no_worker_sleeps_while_a_key_is_due(workers, adds, reconciles):
+    script, held, due = iter(reconciles), set(), defaultdict(lambda: math.inf)
 
-    async def work(queue):
-        while (key := await queue.take()) is not None:
+    async def work(queue, tasks):
+        while key := await queue.take():
             assert key not in held
             assert due.pop(key) <= anyio.current_time()
             held.add(key)
-            seconds, after = next(script, (0, math.inf))
-            await anyio.sleep(seconds)
-            held.remove(key)
-            due[key] = min(due[key], anyio.current_time() + after)
-            queue.finish(key, after=after)
-            await anyio.lowlevel.checkpoint()
+            assert len(held) <= workers
+            tasks.start_soon(reconcile, queue, key)
+
+    async def reconcile(queue, key):
+        seconds, after = next(script, (0, math.inf))
+        await anyio.sleep(seconds)
+        held.remove(key)
+        due[key] = min(due[key], anyio.current_time() + after)
+        queue.finish(key, after=after)
 
     def overdue():
         return {key for key, time in due.items() if time <= anyio.current_time()} - held
@@ -180,16 +193,16 @@ def test_no_worker_sleeps_while_a_key_is_due(workers, adds, passes):
         for pause, key, backlog in adds:
             await anyio.sleep(pause)
             due[key] = min(due[key], anyio.current_time())
-            queue.add(key, backlog=backlog)
+            queue.add(key, BACKLOG if backlog else FRESH)
         due.pop("feeding")
 
     async def main():
-        queue, due["feeding"] = WorkQueue(QueueMetrics(Metrics(), "test")), 1e6
+        queue, due["feeding"] = new_queue(workers), 1e6
         async with anyio.create_task_group() as tasks:
-            for function in [*[work] * workers, feed]:
-                tasks.start_soon(function, queue)
-            # Everything happens on whole seconds, so at the halves the queue is at rest.
-            await anyio.sleep(0.5)
+            tasks.start_soon(work, queue, tasks)
+            tasks.start_soon(feed, queue)
+            # Everything happens on whole seconds, or when a worker is freed soon after the half.
+            await anyio.sleep(0.9)
             while held or min(due.values(), default=math.inf) < math.inf:
                 assert len(held) == workers or not overdue()
                 await anyio.sleep(1)
@@ -201,12 +214,12 @@ def test_no_worker_sleeps_while_a_key_is_due(workers, adds, passes):
 
 def test_a_failed_key_comes_back_by_itself_and_a_closed_queue_hands_out_nothing():
     async def main():
-        queue = WorkQueue(QueueMetrics(Metrics(), "test"))
-        queue.add("a")
+        queue = new_queue(1)
+        queue.add(A)
         queue.finish(await queue.take(), failed=True)
-        assert await queue.take() == "a"
+        assert await queue.take() == A
         assert anyio.current_time() == pytest.approx(RETRY.first, rel=0.25)
-        queue.add("b")
+        queue.add(B)
         queue.close()
         assert await queue.take() is None
 
@@ -214,9 +227,63 @@ def test_a_failed_key_comes_back_by_itself_and_a_closed_queue_hands_out_nothing(
         runner.run(main())
 
 
-def test_a_key_put_first_leads_the_backlog_but_not_the_fresh_keys():
-    schedule = Schedule()
-    schedule.add("old", backlog=True)
-    schedule.add("edited while down", backlog=True, first=True)
-    schedule.add("fresh")
-    assert [schedule.take(0) for _ in range(3)] == ["fresh", "edited while down", "old"]
+def test_an_owner_that_is_behind_leads_the_backlog_but_not_the_fresh_keys():
+    schedule = Schedule(16)
+    schedule.add(A, BACKLOG)
+    schedule.add(B, BEHIND)
+    schedule.add(EDITED)
+    assert [schedule.take(0) for _ in range(3)] == [EDITED, B, A]
+
+
+def simulate(slow, priority, edit_at, seconds=10):
+    """In virtual time: how long an edit elsewhere waits while the slow keys keep failing, and the most held at once."""
+
+    async def main():
+        queue, most = new_queue(16), 0
+
+        async def reconcile(key):
+            await anyio.sleep(seconds)
+            queue.finish(key, failed=True)
+
+        async def edit():
+            await anyio.sleep(edit_at)
+            queue.add(EDITED, priority)
+
+        for key in slow:
+            queue.add(key, priority)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(edit)
+            while (key := await queue.take()) != EDITED:
+                most = max(most, len(queue.held_since))
+                tasks.start_soon(reconcile, key)
+            tasks.cancel_scope.cancel()
+        return anyio.current_time() - edit_at, most
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(main())
+
+
+def owners(namespaces, each):
+    return [ObjectKey(f"slow-{namespace}", str(name)) for namespace in range(namespaces) for name in range(each)]
+
+
+@pytest.mark.parametrize("priority", [FRESH, BACKLOG])
+@pytest.mark.parametrize("edit_at", [0.01, 3, 10.2, 45])
+@pytest.mark.parametrize(
+    "slow",
+    [owners(1, 48), owners(6, 48), owners(48, 3), [ObjectKey("", str(name)) for name in range(48)]],
+    ids=["one namespace", "six namespaces", "48 namespaces", "cluster-scoped"],
+)
+def test_slow_owners_do_not_hold_up_another_namespace(slow, edit_at, priority):
+    assert simulate(slow, priority, edit_at)[0] < 2
+
+
+def test_hundreds_of_slow_namespaces_are_bounded_and_leave_room_once_they_are_known():
+    waited, most = simulate(owners(300, 1), FRESH, 60)
+    assert waited < 1
+    assert most == 8 * 16
+
+
+@pytest.mark.parametrize(("keys", "seconds"), [(owners(1, 100), 10), (owners(100, 1), 0.2)])
+def test_one_namespace_and_quick_reconciles_use_exactly_the_workers(keys, seconds):
+    assert simulate(keys, FRESH, 30, seconds)[1] == 16

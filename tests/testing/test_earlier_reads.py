@@ -33,10 +33,9 @@ async def test_only_a_read_at_any_version_goes_back_and_a_watch_then_replays_the
         ours = {"labelSelector": "ours"}
         assert [len((await read("", ours | query))["items"]) for query in (any_age, {})] == [1, 2]
 
-        seen = []
-        async with aclosing(client.connection.lines("watch", path, any_age | ours | {"watch": "true"}, {})) as batches:
-            while len(seen) < 3:
-                seen += map(json.loads, await anext(batches))
+        async with aclosing(client.connection.lines("watch", path, any_age | ours | {"watch": "true"}, {})) as lines:
+            await anext(lines)
+            seen = [json.loads(await anext(lines)) for _ in range(3)]
     assert [(each["type"], each["object"]["kind"], each["object"]["data"]["v"]) for each in seen] == [
         ("ADDED", "ConfigMap", "old"),
         ("MODIFIED", "ConfigMap", "new"),

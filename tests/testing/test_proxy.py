@@ -5,6 +5,7 @@ import time
 from contextlib import aclosing, asynccontextmanager
 
 import aiohttp
+import anyio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -51,7 +52,7 @@ class ConfigMaps:
         query = {"watch": "true", "fieldSelector": "metadata.name!=kube-root-ca.crt"}
         async with aclosing(self.client.connection.lines("watch", path, query, {})) as lines:
             await anext(lines)
-            yield (line async for batch in lines for line in batch)
+            yield lines
 
 
 async def next_event(lines):
@@ -126,7 +127,7 @@ async def test_a_watch_line_over_4_mib_passes(proxied):
 async def test_respond_answers_in_the_servers_place_the_given_number_of_times(proxy, proxied, direct):
     rule = proxy.inject(writes, Respond(429, message="slow down", retry_after=60), times=2)
     for _ in range(2):
-        with pytest.raises(TooManyRequests, match="slow down") as refusal:
+        with anyio.fail_after(30), pytest.raises(TooManyRequests, match="slow down") as refusal:
             await proxied.create("a")
     assert (refusal.value.reason, refusal.value.retry_after) == ("TooManyRequests", 60)
     assert not await direct.exists("a")

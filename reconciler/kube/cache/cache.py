@@ -2,7 +2,7 @@
 
 import contextvars
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager
 from typing import Self
 
@@ -25,18 +25,20 @@ class Cache:
     The block that opened it ends with `RevisionsWentBackwards` if the server turns out to be behind the caches.
     """
 
-    def __init__(self, client: Client, tasks: TaskGroup, namespace: str) -> None:
+    def __init__(self, client: Client, tasks: TaskGroup, namespace: str, now: Callable[[], float]) -> None:
         self.client = client
         self.namespace = namespace
         """The namespaces that this process serves, separated by commas, or empty for all."""
-        self._tasks = tasks
+        self._tasks, self._now = tasks, now
         self._sources: defaultdict[str, dict[Hashable, Source]] = defaultdict(dict)
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, client: Client, namespace: str = "") -> AsyncIterator[Self]:
+    async def open(
+        cls, client: Client, namespace: str = "", now: Callable[[], float] = anyio.current_time
+    ) -> AsyncIterator[Self]:
         async with anyio.create_task_group() as tasks:
-            client.observer = cache = cls(client, tasks, namespace)
+            client.observer = cache = cls(client, tasks, namespace, now)
             tasks.start_soon(client.discovery.poll)
             try:
                 yield cache
@@ -54,14 +56,15 @@ class Cache:
         return source
 
     def references(self, kind: Kind, namespace: str, *, status: bool = True) -> References:
-        # A process that serves some namespaces may have no right to watch the others.
-        namespace = namespace if kind.namespaced and self.namespace else ""
         key = (kind, namespace, status)
         source = self._sources[kind.name.unversioned].get(key)
         if not isinstance(source, References) or source.lifetime.cancel_called:
             source = References(self.client, kind, namespace, status=status)
             self._start(key, source, Watch(self.client, kind, source, namespace, changes_only=True))
         return source
+
+    def running(self, kind: Kind) -> list[Source]:
+        return [each for each in self._sources[kind.name.unversioned].values() if not each.lifetime.cancel_called]
 
     def sources(self) -> Iterator[Source]:
         for sources in self._sources.values():
@@ -101,7 +104,7 @@ class Cache:
 
     def _start(self, key: Hashable, source: Source, watch: Watch) -> None:
         sources = self._sources[source.kind.name.unversioned]
-        sources[key] = source
+        sources[key], source.now = source, self._now
         # Any other kind only lists again: it may be an aggregated API, with revisions of its own, that a tenant chose.
         watch.went_backwards = lambda: self._void(source.kind) if source.essential else None
 
@@ -111,5 +114,5 @@ class Cache:
             if sources.get(key) is source:
                 del sources[key]
 
-        # A watch serves every owner, so it must not inherit the context of the pass that happened to start it.
+        # A watch serves every owner, so it must not inherit the context of the reconcile that happened to start it.
         contextvars.Context().run(lambda: self._tasks.start_soon(run, name=f"watch {source.kind.name}"))

@@ -27,7 +27,7 @@ class Informer(Source):
     def __init__(self, kind: Kind, namespace: str, selector: str, index_label: str) -> None:
         super().__init__(kind, namespace)
         self._listeners: list[Listener] = []
-        self._selector = Selector.parse(selector)
+        self.selector, self.index_label, self._parsed = selector, index_label, Selector.parse(selector)
         self._store = Store(partial(_index_of, index_label))
 
     def get(self, key: ObjectKey) -> Object | None:
@@ -69,7 +69,7 @@ class Informer(Source):
         self._announce(self._store.event(item, deleted=deleted))
 
     def written(self, item: Item) -> None:
-        self._announce(self._store.written(item, matches=self._selector.matches(item.metadata.labels or {})))
+        self._announce(self._store.written(item, matches=self._parsed.matches(item.metadata.labels or {})))
 
     def deleted(self, key: ObjectKey, uid: str) -> None:
         self._announce(self._store.deleted(key, uid))

@@ -1,16 +1,20 @@
 """One owner's reads from the shared caches. Whatever a reconcile reads, a later change to it wakes the owner."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.informer import ANY, BY_NAMESPACE, Informer
+from reconciler.kube.cache.references import Query, References
 from reconciler.kube.client import Client
-from reconciler.kube.errors import KindNotServed
+from reconciler.kube.errors import Forbidden, KindNotServed
 from reconciler.kube.items import Item, decode, revision_of, version_of
-from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
+from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, check_name
 from reconciler.kube.subscribers import Subscribers, Wake
+
+# For each kind: the selectors that get a watch each, and the same for namespaces outside `--namespace`.
+_MOST_SELECTORS, _MOST_NAMESPACES = 2, 8
 
 _Version = tuple[ObjectKey, str, str]
 
@@ -61,7 +65,7 @@ class Reader:
     async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
         """Those objects with `label=value`, out of a cache of all with `shared`, which is another `label=value`.
 
-        In a process that serves only some namespaces, only `anywhere` looks beyond the owner's.
+        In a process that serves only some namespaces, only `anywhere` reads beyond the owner's.
         """
         informer = self._cache.informer(kind, "" if anywhere else self._home, shared, label)
         self.subscribe(informer.subscribers, value, self._on_child_change)
@@ -80,10 +84,10 @@ class Reader:
                 known |= {key: revision_of(obj["metadata"]["resourceVersion"])} if obj else {}
 
     async def get(self, kind: Kind, key: ObjectKey, *, status: bool = True) -> Object | None:
-        references = self._cache.references(kind, key.namespace, status=status)
-        self.subscribe(references.subscribers, key)
+        check_name(key.name)
         try:
-            item = await references.get(key)
+            references = self._references(kind, await self._scope(kind, key.namespace), Query(*key), status)
+            item = next(iter(await references.get(Query(*key))), None)
         except KindNotServed:
             if await self.kind(kind.name._replace(version="")):
                 raise
@@ -92,11 +96,17 @@ class Reader:
         return decode(item.raw, kind) if item else None
 
     async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
-        """Every match in one namespace or, if that is empty, in all. Owners share one watch for a kind and selector."""
-        informer = self._cache.informer(kind, namespace if self._home else "", selector, BY_NAMESPACE)
-        self.subscribe(informer.subscribers, namespace or ANY)
-        await informer.ready()
-        objects = informer.indexed(namespace or ANY)
+        """Every match in one namespace or, if that is empty, in all."""
+        scope, query = await self._scope(kind, namespace), Query(namespace, selector=selector)
+        informers = (each for each in self._cache.running(kind) if isinstance(each, Informer))
+        watched = {each.selector for each in informers if (each.namespace, each.index_label) == (scope, BY_NAMESPACE)}
+        if selector in watched or len(watched) < _MOST_SELECTORS:
+            informer = self._cache.informer(kind, scope, selector, BY_NAMESPACE)
+            self.subscribe(informer.subscribers, namespace or ANY)
+            await informer.ready()
+            objects = informer.indexed(namespace or ANY)
+        else:
+            objects = [decode(item.raw, kind) for item in await self._references(kind, scope, query).get(query)]
         self._listed[kind, namespace, selector] = set(map(_version, objects))
         return objects
 
@@ -155,6 +165,24 @@ class Reader:
     def close(self) -> None:
         self._renewed.clear()
         self.release_unread()
+
+    def _references(self, kind: Kind, scope: str, topic: Hashable, status: bool = True) -> References:
+        references = self._cache.references(kind, scope, status=status)
+        self.subscribe(references.subscribers, topic)
+        return references
+
+    async def _scope(self, kind: Kind, namespace: str) -> str:
+        """Where to watch. A process that serves only some namespaces may have no right to watch them all."""
+        if not (self._home and kind.namespaced):
+            return ""
+        served = {"", *self._cache.namespace.split(",")}
+        others = {each.namespace for each in self._cache.running(kind)} - served
+        if len(others) >= _MOST_NAMESPACES and namespace not in others | served:
+            # Without that right, only the namespaces in which an administrator has given a Role can be watched.
+            with suppress(Forbidden):
+                await self._references(kind, "", None).ready()
+                return ""
+        return namespace
 
     def _on_child_change(self) -> None:
         self._children_changed = True

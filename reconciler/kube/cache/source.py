@@ -1,7 +1,7 @@
 """What the two kinds of cache share: a watch that runs while anyone subscribes, and knowing when to be trusted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import anyio
 
@@ -25,6 +25,7 @@ class Source(ABC):
         """Whether a controller itself, and not just some owner, depends on this."""
         self.outage: tuple[float, KubeError] | None = None
         """Since when the watch has been down, and the latest reason."""
+        self.now: Callable[[], float] = anyio.current_time
         self.synced = False
         self._answered = anyio.Event()
 
@@ -50,8 +51,8 @@ class Source(ABC):
             self.subscribers.wake_all()
 
     def failed(self, error: KubeError) -> None:
-        self.outage = (self.outage[0] if self.outage else anyio.current_time(), error)
-        # A passing outage leaves the contents merely late, and every write carries a precondition. These do not pass.
+        self.outage = (self.outage[0] if self.outage else self.now(), error)
+        # A passing outage leaves the contents merely late, and every write carries a precondition. These errors last.
         if not self.synced or isinstance(error, Forbidden | Unauthorized | KindNotServed):
             first, self.error = self.error is None, error
             if first and self.synced:

@@ -75,6 +75,15 @@ class _Event(msgspec.Struct):
 _decode_event = tolerant(msgspec.json.Decoder(_Event).decode)
 
 
+async def list_items(client: Client, kind: Kind, namespace: str, selector: str) -> tuple[list[Item], str]:
+    """The matches, and the resource version that they are as of."""
+    items: list[Item] = []
+    async for page in client.pages(kind, namespace, {"labelSelector": selector}):
+        # A Raw is a view that would keep its whole page alive.
+        items += (Item.parse(bytes(raw)) for raw in page.items or ())
+    return items, page.metadata.resource_version
+
+
 @dataclass
 class Watch:
     client: Client
@@ -116,13 +125,7 @@ class Watch:
         if self.changes_only:
             position = await self._current_revision()
         else:
-            async with aclosing(
-                self.client.pages(self.kind, self.namespace, {"labelSelector": self.selector})
-            ) as pages:
-                async for page in pages:
-                    position = page.metadata.resource_version
-                    # A Raw is a view that would keep its whole page alive.
-                    items += (Item.parse(bytes(raw)) for raw in page.items or ())
+            items, position = await list_items(self.client, self.kind, self.namespace, self.selector)
         self._check(position)
         self._position, self._must_list = position, False
         self.sink.listed(items, position)
@@ -157,9 +160,8 @@ class Watch:
             async with aclosing(lines):
                 await anext(lines)
                 self.sink.watching()
-                async for batch in lines:
-                    for line in batch:
-                        self._deliver(action, _decode_event(line))
+                async for line in lines:
+                    self._deliver(action, _decode_event(line))
         finally:
             healthy = self._position != start or anyio.current_time() - started >= _SHORTEST_HEALTHY_STREAM
             if healthy:

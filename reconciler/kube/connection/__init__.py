@@ -1,16 +1,20 @@
 """Raw JSON to and from the API server, over kubernetes-asyncio. This package adds only what that library lacks.
 
-A write is sent again only after a 401 or a failed TLS handshake, when the server cannot have acted on it.
+A write is sent again only when the server asks for that with Retry-After, or after a 401 or a failed TLS handshake.
 """
 
-import asyncio
+import copy
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from reconciler.kube.errors import ConfigurationError, Unauthorized, Unreachable, error_from_response
+import anyio
+
+from reconciler.kube.connection.slots import Slots
+from reconciler.kube.connection.timing import Timing
+from reconciler.kube.errors import ApiError, ConfigurationError, Unauthorized, Unreachable, error_from_response
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -18,10 +22,8 @@ if TYPE_CHECKING:
 
     from reconciler.kube.connection.credentials import Credentials
 
-_MOST_REQUESTS = 100
-_REQUEST_SECONDS = 30.0
-# A live watch gets a bookmark or ends sooner than this, so a longer silence means that its connection is dead.
-_STREAM_SILENCE = 90.0
+_RETRIES = 10
+_LONGEST_LINE = 64 << 20
 
 
 class Connection:
@@ -35,7 +37,7 @@ class Connection:
         self.on_response: Callable[[str, int], None] = lambda method, code: None
         self._credentials = credentials
         # Watches take no slot, so any number of them leaves room for requests.
-        self._slots = asyncio.Semaphore(_MOST_REQUESTS)
+        self._slots = Slots()
 
     @classmethod
     @asynccontextmanager
@@ -46,6 +48,7 @@ class Connection:
         *,
         agent: str = "reconciler",
         allowed_addresses: Iterable[str] | None = None,
+        timing: Timing | None = None,
     ) -> AsyncIterator[Self]:
         """Connect with `kubeconfig`, else `$KUBECONFIG`, else the Pod's service account, else `~/.kube/config`.
 
@@ -59,9 +62,15 @@ class Connection:
         profile = load_profile(kubeconfig, context)
         if allowed_addresses is not None:
             profile = await confined(profile, allowed_addresses)
-        async with aclosing(Credentials(profile, agent)) as credentials:
+        async with aclosing(Credentials(profile, agent, timing or Timing())) as credentials:
             await credentials.load()
             yield cls(credentials)
+
+    def apart(self) -> Self:
+        """The same access with request slots of its own."""
+        other = copy.copy(self)
+        other._slots = Slots()
+        return other
 
     def api_client(self, before_write: Callable[[], None]) -> "ApiClient":
         from reconciler.kube.connection.api_client import SharedApiClient
@@ -83,24 +92,33 @@ class Connection:
 
         `before_send` is called before each try, after every wait, and stops the request by raising.
         """
-        exchange = self._send(action, method, path, query, headers, body, before_send, total=_REQUEST_SECONDS)
-        async with self._slots, exchange as reply:
-            return await reply.read()
+        seconds, retries, doubt = self._credentials.timing.request, 0, ""
+        while True:
+            exchange = self._send(action, method, path, query, headers, body, before_send, total=seconds)
+            try:
+                async with self._slots.one(for_write=method != "GET"), exchange as reply:
+                    return await reply.read()
+            except ApiError as error:
+                # A 429 to an eviction is a disruption budget's answer, for which the caller has its own wait.
+                delay = error.retry_after if error.busy and not path.endswith("/eviction") else None
+                time_left = anyio.current_effective_deadline() - anyio.current_time()
+                if delay is None or delay >= time_left or retries == _RETRIES:
+                    if not doubt or (doubt == error.message and not error.refused):
+                        raise
+                    raise Unreachable(f"{error}; an earlier try may have taken effect: {doubt}") from None
+                doubt = doubt or ("" if method == "GET" or error.refused else error.message)
+            retries += 1
+            await anyio.sleep(delay)
 
     async def lines(
         self, action: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]
-    ) -> AsyncGenerator[list[bytes]]:
-        """Yield an empty batch once the stream is open, and then its lines, of any length, as they come."""
-        async with self._send(action, "GET", path, query, headers, sock_read=_STREAM_SILENCE) as reply:
-            yield []
-            # aiohttp's own readline refuses a line as long as a large ConfigMap's.
-            partial: list[bytes] = []
-            while data := await reply.content.readany():
-                *whole, rest = data.split(b"\n")
-                if whole:
-                    whole[0], partial = b"".join((*partial, whole[0])), []
-                    yield whole
-                partial.append(rest)
+    ) -> AsyncGenerator[bytes]:
+        """Yield an empty line once the stream is open, and then its lines as they come."""
+        silence = self._credentials.timing.stream_silence
+        async with self._send(action, "GET", path, query, headers, sock_read=silence) as reply:
+            yield b""
+            while line := await reply.content.readline(max_line_length=_LONGEST_LINE):
+                yield line
 
     @asynccontextmanager
     async def _send(self, action: str, method: str, *rest: Any, **timeouts: Any) -> AsyncIterator["ClientResponse"]:

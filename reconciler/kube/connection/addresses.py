@@ -3,7 +3,7 @@
 Its author must not borrow this process's place on the network, to call what listens only on this machine or link.
 
 Guarantees: the rule is applied to the address of every socket, after its name is resolved, so no spelling and no change
-to DNS gets round it. Redirects are never followed.
+to DNS bypasses it. Redirects are never followed.
 Caveats: a proxy resolves the server's name itself. That name is judged by what it resolves to here, at the start.
 """
 

@@ -17,13 +17,11 @@ import structlog
 from reconciler.kube.connection.kubeconfig import Fields, Profile, flatten
 from reconciler.kube.connection.plugins import Plugin
 from reconciler.kube.connection.session import Session
+from reconciler.kube.connection.timing import Timing
 from reconciler.kube.errors import ConfigurationError
 
-_REREAD_PERIOD = 60.0
 _RETRY_PERIOD = 5.0
 _LONGEST_HEAD_START = 120.0
-# Keeps a plugin that fails, or whose answers are rejected or already expired, from running back to back.
-_PLUGIN_PAUSE = 1.0
 
 log = structlog.get_logger()
 
@@ -31,8 +29,8 @@ log = structlog.get_logger()
 class Credentials:
     session: Session
 
-    def __init__(self, profile: Profile, agent: str) -> None:
-        self.profile, self._agent = profile, agent
+    def __init__(self, profile: Profile, agent: str, timing: Timing) -> None:
+        self.profile, self.timing, self._agent = profile, timing, agent
         self._open: list[Session] = []
         self._refreshing: asyncio.Task[str] | None = None
         self._loaded: Fields = {}
@@ -92,7 +90,7 @@ class Credentials:
         except ConfigurationError as error:
             self._refresh_at = monotonic() + _RETRY_PERIOD
             return f"cannot use {profile.origin}: {error}"
-        self.profile, self._refresh_at = profile, min(monotonic() + _REREAD_PERIOD, self._reissue_at)
+        self.profile, self._refresh_at = profile, min(monotonic() + self.timing.reread, self._reissue_at)
         return ""
 
     async def _swap_session(self, fields: Fields, *, reissue: bool) -> None:
@@ -104,10 +102,10 @@ class Credentials:
         if reissue and "exec" in fields:
             await asyncio.sleep(self._plugin_rests_until - monotonic())
             try:
-                issued, lifetime = await Plugin(fields).issue()
+                issued, lifetime = await Plugin(fields, self.timing.plugin).issue()
             finally:
-                self._plugin_rests_until = monotonic() + _PLUGIN_PAUSE
-            lifetime = max(lifetime, _PLUGIN_PAUSE)
+                self._plugin_rests_until = monotonic() + self.timing.plugin_pause
+            lifetime = max(lifetime, self.timing.plugin_pause)
             expires_at = monotonic() + lifetime
             reissue_at = expires_at - min(lifetime / 4, _LONGEST_HEAD_START)
         self.session = await Session.load(fields | issued, self.profile.proxy, self._agent, self.profile.open_socket)

@@ -133,7 +133,7 @@ class _Merger(KubeConfigMerger):
         self.config_merged = self.config_merged or ConfigNode("kubeconfig", {f"{each}s": [] for each in _TYPES})
         with failing_as(f"cannot use {path}: it cannot be read as a kubeconfig"):
             file = Path(path).absolute()
-            if (document := yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))) is not None:
+            if (document := yaml.load(file.read_bytes(), yaml.CSafeLoader)) is not None:
                 self.add(str(file), document)
 
     def add(self, origin: str, document: Fields) -> None:

@@ -20,7 +20,6 @@ from kubernetes_asyncio.config.kube_config import ConfigNode
 from reconciler.kube.connection.kubeconfig import Fields, failing_as
 from reconciler.kube.errors import ConfigurationError
 
-_TIMEOUT = 60.0
 _OUTPUT_KEPT = 1 << 20
 _GROUP = "client.authentication.k8s.io"
 _LIKE_A_KEY = re.compile(r"(?=[\w+/=.~-]*\d)[\w+/=.~-]{20,}")
@@ -29,8 +28,8 @@ _LIKE_A_KEY = re.compile(r"(?=[\w+/=.~-]*\d)[\w+/=.~-]{20,}")
 class Plugin(ExecProvider):
     """The library's `run` cannot be killed, shares our stdin, lacks `provideClusterInfo`, and quotes all of stderr."""
 
-    def __init__(self, fields: Fields) -> None:
-        self._fields, self._entry = fields, fields["exec"]
+    def __init__(self, fields: Fields, timeout: float) -> None:
+        self._fields, self._entry, self._timeout = fields, fields["exec"], timeout
         with failing_as("its exec plugin needs a command and an apiVersion, and text in its args and env"):
             super().__init__(ConfigNode("exec", self._entry))
             msgspec.convert([*self.args, *self.env.values()], list[str])
@@ -76,7 +75,7 @@ class Plugin(ExecProvider):
         code = None
         async with process:
             try:
-                with anyio.move_on_after(_TIMEOUT):
+                with anyio.move_on_after(self._timeout):
                     async with anyio.create_task_group() as readers:
                         readers.start_soon(_keep_tail, process.stdout, output)
                         readers.start_soon(_keep_tail, process.stderr, complaint)
@@ -87,7 +86,7 @@ class Plugin(ExecProvider):
                     with suppress(ProcessLookupError, PermissionError):
                         os.killpg(process.pid, signal.SIGKILL)
         if code is None:
-            raise ConfigurationError(f"{self._name} gave no answer in {_TIMEOUT:g} s")
+            raise ConfigurationError(f"{self._name} gave no answer in {self._timeout:g} s")
         if code:
             raise ConfigurationError(f"{self._name} failed with code {code}: {self._last_line(complaint)}")
         return bytes(output)

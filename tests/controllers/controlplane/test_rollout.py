@@ -208,8 +208,9 @@ async def test_killed_at_random_a_rollout_keeps_its_limit_and_prunes_nothing_una
 
     async def record():
         query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true"}
-        async for batch in planes.client.connection.lines("watch", path, query, {}):
-            events.extend(each for each in map(json.loads, batch) if each["type"] != "BOOKMARK")
+        async for line in planes.client.connection.lines("watch", path, query, {}):
+            if line and (event := json.loads(line))["type"] != "BOOKMARK":
+                events.append(event)
 
     recording = asyncio.create_task(record())
     before = await planes.uids(SECRET)
