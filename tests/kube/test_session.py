@@ -201,3 +201,13 @@ async def test_text_cannot_add_a_header_or_a_request(scripted):
         with pytest.raises(ValueError, match=r"(?i)control character|newline"):
             await connection.request("ask", "GET", "/api", headers={"Accept": "a\r\nX: y"})
     assert not any(sockets)
+
+
+async def test_a_connection_apart_waits_for_no_other_request(scripted):
+    async with scripted(*[[SILENCE]] * 100, [FINE]) as (connection, sockets), anyio.create_task_group() as tasks:
+        for _ in range(101):
+            tasks.start_soon(connection.request, "ask", "GET", "/slow")
+        while sum(map(len, sockets)) < 100:
+            await anyio.sleep(0.01)
+        assert await connection.apart().request("ask", "GET", "/lease") == b"fine"
+        tasks.cancel_scope.cancel()

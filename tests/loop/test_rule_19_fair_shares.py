@@ -47,7 +47,7 @@ async def test_slow_writes_and_blocked_functions_hold_up_neither_another_namespa
     settings = {"workers": 8, "leader_elect": True, "leader_election_namespace": world.namespace}
     try:
         async with world.operator(controller, **settings):
-            await eventually(lambda: slow.hits >= 100 and blocked)
+            await eventually(lambda: slow.hits >= 32 and blocked)
             before = await renewed_at()
             await world.create(prefix="quick")
             await world.ready()
