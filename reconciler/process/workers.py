@@ -27,6 +27,7 @@ from reconciler.loop.loop import Loop
 from reconciler.loop.memory import Memory
 from reconciler.loop.program import ExtraWatch, Program
 from reconciler.loop.reconcile import Reconcile
+from reconciler.process.crd_check import check_crd
 from reconciler.process.owners import Owners
 from reconciler.process.workqueue import BACKLOG, BEHIND, FRESH, WorkQueue, share_of
 from reconciler.runtime.boundary import Boundary, log_traceback
@@ -78,6 +79,8 @@ class Workers:
             if patient or not isinstance(error, Unreachable):
                 log.warning("cannot start yet", error=str(error))
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+        if not patient:
+            await check_crd(self._runtime.client, self._program.model)
         self._owners = Owners(
             self._runtime, self._loop.kind, self._loop.serving, self._program.selector, self._owner_changed
         )

@@ -55,6 +55,7 @@ async def test_events_that_come_five_seconds_late_neither_turn_status_back_nor_r
         world.proxy.inject(lambda request: True, DelayEvents(5))
         await world.edit(components=[part("main", config_map("b"))])
         await world.exists(CONFIG_MAP, "b")
+        await world.gone(CONFIG_MAP, "a")
         await world.edit(components=[part("main", config_map("c"))])
         await world.ready()
         # The news of this comes after the news of everything before it.
