@@ -3,7 +3,7 @@ from typing import Any
 import pytest
 from pydantic import create_model
 
-from reconciler import Client, Controller, CustomResource, Model, Operator, Status
+from reconciler import Client, Controller, CustomResource, Model, Operator, Settings, Status
 from reconciler.api.structural import structural
 from reconciler.install.crds import crd_for, gather_crds, install_crds
 from reconciler.kube.errors import ConfigurationError
@@ -64,7 +64,7 @@ async def test_an_older_crd_is_refused_until_it_is_installed_with_no_rights_and_
     ):
         await install_crds(admin, [crd_for(old)])
         with pytest.raises(ConfigurationError, match=rf"^the CRD orders\.{group} .* lacks status\.id; run `install.*$"):
-            await check_crd(nobody, new)
+            await Operator("orders", Controller(new)).run(Settings(kubeconfig=proxy.kubeconfig, leader_elect=False))
 
         await install_crds(admin, gather_crds(Operator("orders", controller)))
         for model in (new, old):
