@@ -40,6 +40,21 @@ metadata:
 }
 
 
+def _unless_installed(document: str) -> str:
+    """A guard outlives whichever tool made it. Helm would refuse another tool's, and wait for one that is deleted."""
+    if "\n  - reconciler.dev/guard\n" not in document:
+        return document
+    head = (re.findall(rf"^{field}: (\S+)$", document, re.MULTILINE)[0] for field in ("apiVersion", "kind", "  name"))
+    return (
+        '{{{{- $live := lookup "{}" "{}" "" "{}" }}}}\n'.format(*head)
+        + '{{- $annotations := dig "metadata" "annotations" dict $live }}\n'
+        + '{{- $isOurs := and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) '
+        + '(eq (get $annotations "meta.helm.sh/release-namespace") .Release.Namespace) }}\n'
+        + "{{- if or (not $live) (and $isOurs (not $live.metadata.deletionTimestamp)) }}\n"
+        + f"{document}\n{{{{- end }}}}"
+    )
+
+
 def files() -> dict[str, str]:
     """By path under deploy/."""
     everything = subprocess.check_output([sys.executable, "-m", "controllers.main", "install", "render"], text=True)
@@ -50,9 +65,8 @@ def files() -> dict[str, str]:
         if "\nkind: CustomResourceDefinition\n" in each
     }
     # Helm makes the namespace, which comes first.
-    template = "\n---\n".join(documents[len(crds) + 1 :])
+    template = "\n---\n".join(map(_unless_installed, documents[len(crds) + 1 :]))
     template = template.replace(f": {_NAMESPACE}\n", ": {{ .Release.Namespace | quote }}\n")
-    template = template.replace(f"={_NAMESPACE}\n", "={{ .Release.Namespace }}\n")
     template = template.replace(f'["{_NAMESPACE}"]', '["{{ .Release.Namespace }}"]')
     for line, replacement in _VALUES.items():
         before, after = template.split(line)

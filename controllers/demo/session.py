@@ -14,7 +14,7 @@ from rich.markup import escape
 from adapters.aws.simulator import Account
 from controllers.demo.cluster import DemoCluster
 from controllers.demo.isolated import VERSION
-from reconciler import ApiError, Client, KindNotServed, Object, ReconcileError, read_manifests
+from reconciler import ApiError, Client, KindNotServed, NotFound, Object, ReconcileError, read_manifests
 from reconciler.testing import Process
 
 _TIMEOUT = 180.0
@@ -109,19 +109,24 @@ class DemoSession:
         self.check(self._operator.kill() == -9, f"process {self._operator.pid} died of SIGKILL")
 
     def clear(self) -> None:
-        """Remove the namespace and the CRDs, however far the demo got."""
+        """Remove the namespace, the CRDs and their guard, however far the demo got."""
         self.close()
         self.say("Cleaning up")
         self.delete("v1/Namespace", self.cluster.namespace)
-        # A pool's machines are simulated and end with this process, so its finalizer has nothing left to protect.
-        with suppress(KindNotServed):
-            for pool in self.list("NodePool"):
-                self.patch("NodePool", pool["metadata"]["name"], {"metadata": {"finalizers": None}})
+        # Simulated machines end with this process, and objects with the namespace, so no finalizer has work left.
+        for kind in _OWNERS:
+            with suppress(KindNotServed, NotFound):
+                for owner in self.list(kind):
+                    self.patch(kind, owner["metadata"]["name"], {"metadata": {"finalizers": None}})
         crds = [f"{kind.lower()}s.{self.cluster.group}" for kind in _OWNERS]
         try:
-            for name in crds:
+            for name in (name for name in crds if self.get(_CRD, name)):
+                self.patch(_CRD, name, {"metadata": {"annotations": {"reconciler.dev/allow-deletion": "true"}}})
                 self.delete(_CRD, name)
             self.expect(lambda: not any(self.get(_CRD, name) for name in crds), "the demo's CRDs are gone")
+            with self._command("uninstall") as uninstaller:
+                if uninstaller.wait() != 0:
+                    self.console.print(f"  {escape(uninstaller.output().strip())}")
         except ApiError as error:
             # A user who may not create CRDs may not delete them either, and has already been told why the demo stopped.
             self.console.print(f"  {escape(str(error))}")

@@ -1477,6 +1477,70 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: reconciler-kept
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector:
+      matchExpressions:
+      - key: reconciler.dev/owner-kind
+        operator: In
+        values:
+        - Blueprint.reconciler.dev
+        - ControlPlane.reconciler.dev
+        - NodePool.reconciler.dev
+    resourceRules:
+    - apiGroups:
+      - '*'
+      apiVersions:
+      - '*'
+      resources:
+      - '*'
+      operations:
+      - DELETE
+      scope: '*'
+  matchConditions:
+  - name: by-the-garbage-collector
+    expression: request.userInfo.username in ["system:serviceaccount:kube-system:generic-garbage-collector", "system:kube-controller-manager"]
+  - name: marked
+    expression: oldObject.metadata.?labels[?'reconciler.dev/prune'].orValue('enabled') != 'enabled' || oldObject.metadata.?annotations[?'reconciler.dev/prune'].orValue('enabled') != 'enabled'
+  - name: not-yet-released
+    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"])'
+  validations:
+  - expression: has(oldObject.metadata.deletionTimestamp) || (namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp))
+    reason: Forbidden
+    message: it is marked with reconciler.dev/prune to be kept
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconciler-kept
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  policyName: reconciler-kept
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: reconciler-nodepool-rights
   labels:
     app.kubernetes.io/name: reconciler
@@ -1964,7 +2028,7 @@ spec:
         image: reconciler:dev
         args:
         - run
-        - --leader-election-namespace=reconciler-system
+        - --leader-elect
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:8081
         ports:

@@ -18,7 +18,7 @@ from reconciler.install.crds import gather_crds
 from reconciler.install.handover import DEFAULT_SUFFIX
 from reconciler.install.options import Carry, Installation, InstallOptions, InstallScope
 from reconciler.install.rbac import installer_role
-from reconciler.install.resources import resources_for
+from reconciler.install.resources import guards_for, resources_for
 from reconciler.install.session import Session
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
@@ -102,6 +102,10 @@ def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[H
                 "--allow-data-loss", help="Replace a CRD even if its objects lose fields or a served version."
             ),
         ] = False,
+        allow_stranding: Annotated[
+            bool,
+            typer.Option("--allow-stranding", help="Set a flag even if that cuts owners off from their resources."),
+        ] = False,
         drop: Annotated[
             list[str] | None,
             _text_option(
@@ -141,7 +145,10 @@ def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[H
                 unmanaged_crd_suffix or (),
                 wait=wait_until_available,
                 allow_data_loss=allow_data_loss,
+                allow_stranding=allow_stranding,
             )
+            if not dry_run:
+                await installer.await_guard(session, wanted)
 
         return in_session(act, kubeconfig, context, timeout=timeout, dry_run=dry_run)
 
@@ -161,7 +168,7 @@ def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[H
         resources = resources_for(installation) if outputs.has_resources else []
         manifests = [*(installation.crds if outputs.has_crds else ()), *resources]
         if installer_rbac:
-            manifests = [installer_role(installation, outputs, resources)]
+            manifests = [installer_role(installation, outputs, resources or guards_for(installation))]
         typer.echo(to_yaml(manifests).encode(), nl=False)
 
     def uninstall(

@@ -93,8 +93,7 @@ def carry_over(
             (container, container_of(live_deployment), "image"),
             (deployment["spec"], live_deployment["spec"], "replicas"),
         ):
-            # An operator that was scaled to 0 for a while is brought back.
-            if field in carry.unset and theirs.get(field) and theirs[field] != holder[field]:
+            if field in carry.unset and field in theirs and theirs[field] != holder[field]:
                 holder[field] = theirs[field]
                 kept.append(f"--{field}={theirs[field]}")
     return Carried(account, deployment, kept, dropped)

@@ -90,6 +90,12 @@ def _version(owner: type[OwnerModel], *, reconciled: bool = True) -> Object:
     }
 
 
+def own_crd_names(operator: Operator) -> list[str]:
+    owners = (each.owner for each in operator.controllers if not each.owner.definition.existing)
+    others = (kind for each in operator.controllers for kind in crds_of(each))
+    return [f"{each.definition.kind.plural}.{each.definition.kind.name.group}" for each in (*owners, *others)]
+
+
 def gather_crds(operator: Operator, paths: Sequence[Path] = (), namespace: str = "") -> list[Object]:
     """The operator's own CRDs, then those in `paths`. One that is given twice counts once, unless the two differ."""
     endpoint = Endpoint(operator.name, namespace or f"{operator.name}-system")
@@ -100,7 +106,7 @@ def gather_crds(operator: Operator, paths: Sequence[Path] = (), namespace: str =
         if not (located := locate_manifests(path)):
             raise FileError(f"{path}: there is no CRD in it")
         for where, manifest in located:
-            crd = _as_declared(manifest, where)
+            crd = guarded(_as_declared(manifest, where), operator.name)
             first, origin = found.setdefault(crd["metadata"]["name"], (crd, f"the one at {where}"))
             if first != crd:
                 raise FileError(f"{where}: {describe(crd)} differs from {origin}; give only one of them")

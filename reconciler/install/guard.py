@@ -1,65 +1,73 @@
-"""What keeps the owners when the operator's manifests are deleted. Pure.
+"""The admission policies that keep data while no operator is there to do it. Pure.
 
 Deleting a CRD deletes all its objects, and deleting a Namespace deletes the owners in it. Both stay in the manifests,
 since a tool that prunes would delete them as soon as they left. Helm, Argo CD and Flux are told by annotations to leave
-them alone. kubectl knows no such annotation, so an admission policy refuses it.
+them alone. kubectl knows no such annotation, so one policy refuses it.
+
+The garbage collector reads no marks, and an object that is marked to be kept has its owner reference until the operator
+has seen the mark. The other policy refuses the garbage collector meanwhile.
 
 No policy can guard a policy. A finalizer does: the server goes on enforcing one that is waiting to be deleted.
 """
 
+import hashlib
 import json
 from collections.abc import Sequence
 
 from reconciler.kube.kinds import Object
+from reconciler.operator import Operator
 
 FINALIZER = "reconciler.dev/guard"
 ALLOW_DELETION = "reconciler.dev/allow-deletion"
+GUARDED_BY = "reconciler.dev/guarded-by"
 
 _GROUP = "admissionregistration.k8s.io"
-_GUARDED_BY = "reconciler.dev/guarded-by"
+_ARGO_CD = "argocd.argoproj.io/sync-options"
 _KEEP = {
     "helm.sh/resource-policy": "keep",
-    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    _ARGO_CD: "Prune=false,Delete=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
+# With and without the controller manager's --use-service-account-credentials.
+_COLLECTORS = ["system:serviceaccount:kube-system:generic-garbage-collector", "system:kube-controller-manager"]
 
 
 def guarded(manifest: Object, operator: str) -> Object:
-    """A CRD or a Namespace, marked so that it is guarded even after an overlay has renamed it."""
-    return manifest | {"metadata": manifest["metadata"] | {"annotations": _KEEP | {_GUARDED_BY: operator}}}
+    """A CRD or a Namespace, marked so that it is guarded whatever its name, and whatever a later install is given."""
+    own = manifest["metadata"].get("annotations", {})
+    options = (each.strip() for each in own.get(_ARGO_CD, "").split(","))
+    others = [each for each in options if each and not each.startswith(("Prune=", "Delete="))]
+    annotations = own | _KEEP | {_ARGO_CD: ",".join([*others, _KEEP[_ARGO_CD]]), GUARDED_BY: operator}
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
 
 
 def guard_name(operator: str) -> str:
     return f"{operator}-guard"
 
 
-def guard(operator: str, namespace: str, crds: Sequence[Object]) -> list[Object]:
-    """The policy and its binding."""
-    name = guard_name(operator)
-    resources = (("", "namespaces"), ("apiextensions.k8s.io", "customresourcedefinitions"))
-    names = json.dumps(sorted(crd["metadata"]["name"] for crd in crds))
+def guard(operator: Operator, namespace: str, own_crds: Sequence[str]) -> list[Object]:
+    """The policies, each followed by its binding."""
+    return [
+        *_bound(guard_name(operator.name), _for_holders(operator.name, namespace, own_crds)),
+        *_bound(f"{operator.name}-kept", _for_kept_objects(operator)),
+    ]
+
+
+def is_guard(manifest: Object) -> bool:
+    return FINALIZER in manifest["metadata"].get("finalizers", ())
+
+
+def _for_holders(operator: str, namespace: str, own_crds: Sequence[str]) -> Object:
+    # The names cover a namespace that was there before the operator, and CRDs that an older release has applied.
     is_guarded = (
-        f"oldObject.metadata.name in (request.kind.kind == 'Namespace' ? [{json.dumps(namespace)}] : {names})"
-        f" || {_annotation(_GUARDED_BY)} == '{operator}'"
+        "oldObject.metadata.name in "
+        f"(request.kind.kind == 'Namespace' ? [{json.dumps(namespace)}] : {json.dumps(sorted(own_crds))})"
+        f" || {_annotation(GUARDED_BY)} == '{operator}'"
     )
-    policy = {
+    resources = (("", "v1", "namespaces"), ("apiextensions.k8s.io", "v1", "customresourcedefinitions"))
+    return {
         "failurePolicy": "Fail",
-        # With the defaults left out, the server would count every apply as a change.
-        "matchConstraints": {
-            "matchPolicy": "Equivalent",
-            "namespaceSelector": {},
-            "objectSelector": {},
-            "resourceRules": [
-                {
-                    "apiGroups": [group],
-                    "apiVersions": ["v1"],
-                    "resources": [plural],
-                    "operations": ["DELETE"],
-                    "scope": "*",
-                }
-                for group, plural in resources
-            ],
-        },
+        "matchConstraints": _deletions_of(resources, {}),
         "matchConditions": [{"name": "guarded", "expression": is_guarded}],
         "validations": [
             {
@@ -71,16 +79,59 @@ def guard(operator: str, namespace: str, crds: Sequence[Object]) -> list[Object]
             }
         ],
     }
+
+
+def _for_kept_objects(operator: Operator) -> Object:
+    kinds = sorted(each.owner.definition.kind.name.unversioned for each in operator.controllers)
+    ours = {"key": "reconciler.dev/owner-kind", "operator": "In", "values": [*map(_kind_label, kinds)]}
+    kind_of = "(each.apiVersion.contains('/') ? each.kind + '.' + each.apiVersion.split('/')[0] : each.kind)"
+    conditions = {
+        "by-the-garbage-collector": f"request.userInfo.username in {json.dumps(_COLLECTORS)}",
+        "marked": " || ".join(
+            f"oldObject.metadata.?{field}[?'reconciler.dev/prune'].orValue('enabled') != 'enabled'"
+            for field in ("labels", "annotations")
+        ),
+        # Other controllers copy labels, as from a Service to its EndpointSlices, and nobody would release those.
+        "not-yet-released": "oldObject.metadata.?ownerReferences.orValue([])"
+        f".exists(each, {kind_of} in {json.dumps(kinds)})",
+    }
+    return {
+        "failurePolicy": "Ignore",
+        "matchConstraints": _deletions_of([("*", "*", "*")], {"matchExpressions": [ours]}),
+        "matchConditions": [{"name": name, "expression": expression} for name, expression in conditions.items()],
+        "validations": [
+            {
+                # The namespace controller may go by the same user name as the garbage collector.
+                "expression": "has(oldObject.metadata.deletionTimestamp)"
+                " || (namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp))",
+                "reason": "Forbidden",
+                "message": "it is marked with reconciler.dev/prune to be kept",
+            }
+        ],
+    }
+
+
+def _kind_label(kind: str) -> str:
+    """As the Kubernetes adapter writes it."""
+    return kind if len(kind) <= 63 else hashlib.sha256(json.dumps(kind).encode()).hexdigest()[:32]
+
+
+def _deletions_of(resources: Sequence[tuple[str, str, str]], selector: Object) -> Object:
+    # With the defaults left out, the server would count every apply as a change.
+    rules = [
+        {"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": ["DELETE"], "scope": "*"}
+        for group, version, plural in resources
+    ]
+    return {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": selector, "resourceRules": rules}
+
+
+def _bound(name: str, policy: Object) -> list[Object]:
     binding = {"policyName": name, "validationActions": ["Deny"]}
     metadata = {"name": name, "annotations": _KEEP, "finalizers": [FINALIZER]}
     return [
         {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata, "spec": spec}
         for kind, spec in (("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding))
     ]
-
-
-def is_guard(manifest: Object) -> bool:
-    return FINALIZER in manifest["metadata"].get("finalizers", ())
 
 
 def _annotation(name: str) -> str:

@@ -10,16 +10,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import anyio
+
 from reconciler.api.rbac import Rule
 from reconciler.install.carry_over import Carried, carry_over, flag_value, settings_of
 from reconciler.install.crds import apply_crds, await_established
 from reconciler.install.data_loss import crd_refusals
-from reconciler.install.guard import ALLOW_DELETION, FINALIZER, is_guard
+from reconciler.install.guard import ALLOW_DELETION, FINALIZER, guard_name, is_guard
 from reconciler.install.handover import hand_over, matching
 from reconciler.install.options import Installation, InstallScope
 from reconciler.install.owners import list_others, list_owners, rules_for_pruning
 from reconciler.install.rbac import binding, head, operator_role
-from reconciler.install.resources import resources_for, webhook_resources
+from reconciler.install.resources import guards_for, resources_for, webhook_resources
 from reconciler.install.session import InstallError, Session, describe, refuse
 from reconciler.kube.errors import ApiError, Forbidden, KindNotServed, NotFound
 from reconciler.kube.kinds import Object
@@ -29,6 +31,8 @@ from reconciler.process.leases import NAME_LABEL, installed_namespace
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, object_name
 
 _MOST_LISTED = 50
+# The API server reads its policies anew every second.
+_POLICY_SECONDS = 5.0
 
 
 async def install(
@@ -39,6 +43,7 @@ async def install(
     *,
     wait: bool = False,
     allow_data_loss: bool = False,
+    allow_stranding: bool = False,
 ) -> None:
     if reason := await why_unsupported(session.client.connection):
         if scope.has_resources:
@@ -49,12 +54,20 @@ async def install(
     if not scope.has_crds:
         await _require_crds(session, crds)
     if scope.has_resources:
-        refusals += await _objections(session, installation)
+        refusals += await _objections(session, installation, allow_stranding=allow_stranding)
     refuse(refusals)
+    guards = [] if scope.has_resources or reason else guards_for(installation)
+    # Whoever may install CRDs need not be allowed to write policies.
+    if obstacles := await session.rehearse(guards):
+        guards = []
+    refuse(await _someone_elses(session, installation, guards))
 
     if scope.has_crds:
         await hand_over(session, matching((crd["metadata"]["name"] for crd in crds), suffixes))
+        await _apply_all(session, guards)
         await apply_crds(session, crds)
+        if obstacles:
+            session.report(f"warning: have an administrator run this too, to guard the CRDs: {obstacles[0]}")
     if scope.has_resources:
         # Journals are read only now: the hand-over can take minutes, and the old operator has been at work meanwhile.
         (namespace, *resources), carried = await _resources(
@@ -68,18 +81,26 @@ async def install(
             session.report(f"{describe(namespace)} unchanged")
         else:
             await session.apply(namespace)
-        for manifest in resources:
-            live = await session.live(manifest) if is_guard(manifest) and not session.dry_run else None
-            # An attempt to delete the manifests has left it so, and tools that wait for it would wait for ever.
-            if live and live["metadata"].get("deletionTimestamp"):
-                await _release(session, live)
-            await session.apply(manifest)
+        await _apply_all(session, resources)
         if not served_hooks(installation.operator) and not session.dry_run:
             await _remove_webhooks(session, installation)
-        if wait and not session.dry_run:
+        if not carried.deployment["spec"]["replicas"]:
+            session.report(f"warning: {installation.name} is scaled to 0, and stays so; to start it, pass --replicas 2")
+        elif wait and not session.dry_run:
             deployment = resources[-1]
             await session.wait(f"{describe(deployment)} is not available", partial(_rollout, session, deployment))
             session.report(f"{describe(deployment)} is available")
+
+
+async def await_guard(session: Session, installation: Installation) -> None:
+    """The server takes a moment to enforce a new policy, and the next command may be the one that it is to refuse."""
+    with suppress(Forbidden, KindNotServed):
+        policy, *_ = guards_for(installation)
+        crds = [await session.live(each) for each in installation.crds] if await session.live(policy) else []
+        for live in filter(None, crds):
+            if live["metadata"].get("annotations", {}).get(ALLOW_DELETION) != "true":
+                return await _await_enforcement(session, installation, live, enforced=True)
+    return None
 
 
 async def uninstall(session: Session, installation: Installation) -> None:
@@ -101,7 +122,7 @@ async def uninstall(session: Session, installation: Installation) -> None:
     for crd in installation.crds:
         await session.wait(f"{describe(crd)} is not gone", partial(_remains, session, crd))
     await _remove_webhooks(session, installation)
-    _, *resources = resources_for(installation)
+    namespace, *resources = resources_for(installation)
     # The binding that says where the operator is goes last, for a run that has to finish this one.
     signpost = _signpost(installation)
     for manifest in [*(each for each in reversed(resources) if each != signpost), signpost]:
@@ -109,7 +130,36 @@ async def uninstall(session: Session, installation: Installation) -> None:
             if (live := await session.live(manifest)) and _is_ours(live, installation):
                 await _release(session, live)
                 await session.delete(live)
+    await _await_enforcement(session, installation, namespace, enforced=False)
     session.report(f"{installation.name} is not installed any more")
+
+
+async def _await_enforcement(session: Session, installation: Installation, holder: Object, *, enforced: bool) -> None:
+    """It gives up in silence, since someone who may not delete the holder cannot tell."""
+    with anyio.move_on_after(_POLICY_SECONDS):
+        while True:
+            refusal = await session.refusal_to_delete(holder)
+            is_ours = f"'{guard_name(installation.name)}'" in refusal
+            if is_ours == enforced or (refusal and not is_ours):
+                return
+            await anyio.sleep(0.1)
+
+
+async def _apply_all(session: Session, manifests: Sequence[Object]) -> None:
+    for manifest in manifests:
+        live = await session.live(manifest) if is_guard(manifest) and not session.dry_run else None
+        # An attempt to delete the manifests has left it so, and tools that wait for it would wait for ever.
+        if live and live["metadata"].get("deletionTimestamp"):
+            await _release(session, live)
+        await session.apply(manifest)
+
+
+async def _someone_elses(session: Session, installation: Installation, manifests: Sequence[Object]) -> list[str]:
+    return [
+        f"{describe(live)} is someone else's; to have it overwritten, label it {NAME_LABEL}={installation.name}"
+        for manifest in manifests
+        if (live := await session.live(manifest)) and not _is_ours(live, installation)
+    ]
 
 
 async def _release(session: Session, live: Object) -> None:
@@ -154,7 +204,7 @@ async def _require_crds(session: Session, crds: Sequence[Object]) -> None:
     await await_established(session, crds)
 
 
-async def _objections(session: Session, installation: Installation) -> list[str]:
+async def _objections(session: Session, installation: Installation, *, allow_stranding: bool) -> list[str]:
     """What is allowed, but may be a mistake, is reported on the way."""
     try:
         resources, carried = await _resources(session, installation)
@@ -169,10 +219,7 @@ async def _objections(session: Session, installation: Installation) -> list[str]
     if refusals := await session.rehearse(resources, keep):
         return refusals
     try:
-        for manifest in resources[1:]:
-            if (live := await session.live(manifest)) and not _is_ours(live, installation):
-                label = f"{NAME_LABEL}={installation.name}"
-                refusals.append(f"{describe(live)} is someone else's; to have it overwritten, label it {label}")
+        refusals += await _someone_elses(session, installation, resources[1:])
         # Two Deployments would each hold a Lease of their own, and both lead.
         if (home := await _home(session, installation)) != installation.namespace:
             refusals.append(
@@ -191,33 +238,35 @@ async def _objections(session: Session, installation: Installation) -> list[str]
             if not any(each.is_called(name, installation.options) for each in running):
                 has = ", ".join(each.name for each in running) or "no settings"
                 session.report(f"warning: there is no {name} to drop; {installation.name} has {has}")
-        refusals += await _stranded(session, installation, carried.deployment)
+        for reason in await _stranded(session, installation, carried.deployment):
+            if allow_stranding:
+                session.report(f"warning: {reason}")
+            else:
+                refusals.append(f"{reason}; give the value that they have, or pass --allow-stranding")
     except ApiError as error:
         refusals.append(str(error))
     return refusals
 
 
 async def _stranded(session: Session, installation: Installation, deployment: Object) -> list[str]:
-    """A refusal for each sticky flag whose new value would cut an owner off from its resources."""
+    """A reason for each sticky flag whose new value would cut an owner off from its resources."""
     options, live, refusals = installation.options, await session.live(deployment), []
     checks = dict.fromkeys(options.sticky_flags, _any_change) | dict(options.sticky_checks)
     owners = await list_owners(session, installation.operator) if checks else []
     for flag, check in checks.items():
         running, wanted = flag_value(live or deployment, flag), flag_value(deployment, flag)
         # One odd owner must not hold up an upgrade that leaves the flag alone.
-        if running == wanted and (live or not wanted):
+        if not owners or (live and running == wanted):
             continue
-        if found := [f"{describe(owner)} {why}" for owner in owners if (why := check(owner, running, wanted))]:
+        default = ""
+        if flag in options.sticky_defaults and not (running and wanted):
+            with suppress(Forbidden):
+                default = await options.sticky_defaults[flag](session.client)
+        values = running or default, wanted or default
+        if found := [f"{describe(owner)} {why}" for owner in owners if (why := check(owner, *values))]:
             now, then = (f"with {flag}={value}" if value else f"without {flag}" for value in (running, wanted))
             reason = f"running {then} would strand {len(found)} of the owners: {found[0]}"
-            if not live:
-                # They may be another shard's, and a later install can always give the value that they have.
-                session.report(f"warning: {reason}")
-                continue
-            refusals.append(
-                f"{describe(live)} runs {now}, and {reason}; leave the flag as it is or, if the new value is theirs, "
-                "delete the Deployment and install with every flag"
-            )
+            refusals.append(f"{describe(live)} runs {now}, and {reason}" if live else reason)
     return refusals
 
 

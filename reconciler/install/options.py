@@ -1,9 +1,10 @@
 """What is to be installed."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from reconciler.kube.client import Client
 from reconciler.kube.kinds import Object
 from reconciler.operator import Operator
 
@@ -40,6 +41,11 @@ class InstallOptions:
     It gets an owner, the flag's running value and its new one, each empty if there is none. With no Deployment, both
     are the new one. It returns why the owner would be stranded, such as "has machines in eu-west-1", or empty text.
     """
+    sticky_defaults: Mapping[str, Callable[[Client], Awaitable[str]]] = field(default_factory=dict)
+    """By sticky flag, a function that reads from the cluster what `run` uses without it. Checks get that as its value.
+
+    The installer's printed role lets it read the Namespace `kube-system`.
+    """
     setting_names: Mapping[str, str] = field(default_factory=dict)
     """By flag of `install`, the variable or annotation that it sets, so that `--drop` knows it by the flag too."""
 
@@ -51,6 +57,7 @@ class InstallOptions:
             sticky_flags=[*self.sticky_flags, *other.sticky_flags],
             env_from_secrets=[*self.env_from_secrets, *other.env_from_secrets],
             sticky_checks={**self.sticky_checks, **other.sticky_checks},
+            sticky_defaults={**self.sticky_defaults, **other.sticky_defaults},
             setting_names={**self.setting_names, **other.setting_names},
         )
 

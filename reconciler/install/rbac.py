@@ -135,14 +135,19 @@ def installer_role(installation: Installation, scope: InstallScope, resources: S
         # To see whether a changed CRD would lose what its objects hold.
         listed += (Rule(group, plural, ["list"]) for plural, _, group in (name.partition(".") for name in crds))
         rules.append(_by_name(CLUSTER_API.name.group, CLUSTER_API.plural, [SINGLETON], _APPLY))
-    if scope.has_resources:
-        names: defaultdict[KindName, list[str]] = defaultdict(list)
-        for each in resources:
-            names[KindName.parse(f"{each['apiVersion']}/{each['kind']}")].append(each["metadata"]["name"])
-        for kind, named in names.items():
-            # Without these two, the installer would itself have to hold all that it grants.
-            granting = ("escalate", "bind") if kind.kind in ("Role", "ClusterRole") else ()
-            rules.append(_by_name(kind.group, guess_plural(kind.kind), named, (*_APPLY, *granting)))
+    names: defaultdict[KindName, list[str]] = defaultdict(list)
+    for each in resources:
+        names[KindName.parse(f"{each['apiVersion']}/{each['kind']}")].append(each["metadata"]["name"])
+    for kind, named in names.items():
+        # Without these two, the installer would itself have to hold all that it grants.
+        granting = ("escalate", "bind") if kind.kind in ("Role", "ClusterRole") else ()
+        rules.append(_by_name(kind.group, guess_plural(kind.kind), named, (*_APPLY, *granting)))
+    if not scope.has_resources:
+        # It says which namespace is to be guarded.
+        rules.append(_by_name(_GROUP, "clusterrolebindings", [installation.name], ["get"]))
+    else:
+        if installation.options.sticky_defaults:
+            rules.append(_by_name("", "namespaces", ["kube-system"], ["get"]))
         # For when the operator's last webhook has been removed.
         rules.append(_by_name(_GROUP, "clusterroles", [object_name(installation.name)], ["get", "delete"]))
         rules += _on_configurations(installation.name, ["get", "delete"])

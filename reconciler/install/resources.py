@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 
 from reconciler.api.rbac import Rule
+from reconciler.install.crds import own_crd_names
 from reconciler.install.guard import guard, guarded
 from reconciler.install.options import Installation, InstallOptions
 from reconciler.install.rbac import head, roles_and_bindings, user_roles, webhook_roles
@@ -17,10 +18,11 @@ from reconciler.webhooks import configurations
 
 CONTAINER = "operator"
 OWN_FLAGS = (
+    "--leader-elect",
     "--leader-election-namespace",
     *(f"--{each}-bind-address" for each in ("metrics", "health-probe", "webhook")),
 )
-"""The flags of `run` that the Deployment always gets from here."""
+"""The flags of `run` that are the installer's to set, and so are never carried over."""
 
 _METRICS_PORT, _HEALTH_PORT = 8080, 8081
 
@@ -41,19 +43,25 @@ def resources_for(installation: Installation, further_rules: Iterable[Rule] = ()
     }
     deployment = head("apps/v1/Deployment", name, name, namespace) | {"spec": spec}
     stamp_account(deployment, account)
-    further = (*guard(name, namespace, installation.crds), *manifests_of(installation.operator, namespace))
     return [
         # It carries no label of ours, Pod Security's included, since it may be shared.
         guarded({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}, name),
         account,
         # Policies come before the roles that they limit.
-        *(_labelled(each, name) for each in further),
+        *guards_for(installation),
+        *(_labelled(each, name) for each in manifests_of(installation.operator, namespace)),
         *roles_and_bindings(installation.operator, namespace, further_rules),
         *user_roles(installation.operator),
         *(webhook_resources(installation, selector) if served_hooks(installation.operator) else ()),
         head("policy/v1/PodDisruptionBudget", name, name, namespace) | {"spec": budget},
         deployment,
     ]
+
+
+def guards_for(installation: Installation) -> list[Object]:
+    """They are among the resources, and are installed with the CRDs too: owners can exist from then on."""
+    policies = guard(installation.operator, installation.namespace, own_crd_names(installation.operator))
+    return [_labelled(each, installation.name) for each in policies]
 
 
 def stamp_account(deployment: Object, account: Object) -> None:
@@ -96,7 +104,7 @@ def _pod(installation: Installation, selector: Object) -> Object:
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {
         "serviceAccountName": installation.name,
-        # Time for the passes under way to end, and then for the Lease to be released.
+        # Time for the reconciles under way to end, and then for the Lease to be released.
         "terminationGracePeriodSeconds": int(SHUTDOWN_SECONDS) + 10,
         # No runAsUser: the image names one, and OpenShift assigns its own.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
@@ -112,7 +120,8 @@ def _container(installation: Installation) -> Object:
     has_webhooks, settings = bool(served_hooks(installation.operator)), container_settings(installation.options)
     args = [
         "run",
-        f"--leader-election-namespace={installation.namespace}",
+        # The Lease is in the Pod's namespace. It is not named here, since an overlay may move the Pod.
+        "--leader-elect",
         f"--metrics-bind-address=:{_METRICS_PORT}",
         f"--health-probe-bind-address=:{_HEALTH_PORT}",
         *([f"--webhook-bind-address=:{configurations.PORT}"] if has_webhooks else ()),

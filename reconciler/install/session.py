@@ -78,6 +78,16 @@ class Session:
         await self.client.delete(*_address(live), uid=live["metadata"]["uid"])
         self.report(f"{describe(live)} deleted")
 
+    async def refusal_to_delete(self, manifest: Object) -> str:
+        """The answer to a dry run. Empty if the server would delete the object."""
+        kind, name, namespace = _address(manifest)
+        path = (await self.client.kind(kind)).path(namespace, name)
+        try:
+            await self.client.connection.request(f"delete {describe(manifest)}", "DELETE", path, {"dryRun": "All"})
+        except ApiError as error:
+            return str(error)
+        return ""
+
     async def patch(self, live: Object, metadata: Object) -> None:
         await self.client.patch(*_address(live), {"metadata": {"uid": live["metadata"]["uid"], **metadata}})
 

@@ -54,6 +54,19 @@ class Selector(tuple[_Requirement, ...]):
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self)
 
+    def excludes(self, other: "Selector") -> bool:
+        """Whether no object can match both."""
+        both = (*self, *other)
+        for key in {each.key for each in both}:
+            on_key = [each for each in both if each.key == key]
+            named = {value for each in on_key for value in each.values}
+            beside = {str(int(value) + step) for value in named if value.isdecimal() for step in (-1, 1)}
+            # No requirement can name a value with a space in it, so that one stands for all that are not named.
+            candidates = [{}, *({key: value} for value in (*named, *beside, " "))]
+            if not any(all(each.holds(labels) for each in on_key) for labels in candidates):
+                return True
+        return False
+
     def as_label_selector(self) -> dict[str, object]:
         """The form that objects hold. It has no `<` or `>`, so it may match more."""
         operators = {

@@ -9,7 +9,6 @@ Caveats: the clock does not count time for which the whole machine was suspended
 
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
@@ -20,14 +19,13 @@ import structlog
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ConfigurationError, Conflict, Forbidden, KubeError, NotFound
 from reconciler.kube.kinds import Object, ObjectKey
-from reconciler.process.leases import LEASE
+from reconciler.process.leases import LEASE, LeaseFinder
 from reconciler.runtime.clock import Clock
 
 LEASE_SECONDS = 15
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
 
-_Find = Callable[[], Awaitable[ObjectKey]]
 
 log = structlog.get_logger()
 
@@ -38,10 +36,13 @@ class LeadershipLost(KubeError):
 
 
 class Election:
-    def __init__(self, client: Client, lease: ObjectKey, find: _Find | None = None, clock: Clock | None = None) -> None:
-        """`find` gives the Lease that counts now, if that can be another than `lease`."""
+    def __init__(
+        self, client: Client, lease: ObjectKey, finder: LeaseFinder | None = None, clock: Clock | None = None
+    ) -> None:
+        """`finder` gives the Lease that counts now, if that can be another than `lease`."""
         self.lease = lease
-        self._client, self._find, self._sleep = client, find, (clock or Clock()).sleep
+        self._client, self._finder, self._sleep = client, finder, (clock or Clock()).sleep
+        self._metadata = {"annotations": finder.annotations} if finder else {}
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._renewed_at = float("-inf")
         self._seen: tuple[Object | None, float] = (None, 0.0)
@@ -106,16 +107,17 @@ class Election:
         return True
 
     async def _write(self) -> bool:
-        if self._find and (found := await self._find()) != self.lease:
+        if self._finder and (found := await self._finder.find()) != self.lease:
             was_leading = self.is_held()
-            self.lease, self._renewed_at = found, float("-inf")
-            if was_leading:
+            self.lease, self._renewed_at = found or self.lease, float("-inf")
+            if was_leading or not found:
                 return False
         lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec: Object = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         if lease is None:
-            manifest = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": self.lease._asdict()}
+            metadata = self.lease._asdict() | self._metadata
+            manifest = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
             self._may_hold = True
             await self._client.create({**manifest, "spec": {**spec, "acquireTime": now}})
             return True
@@ -133,5 +135,5 @@ class Election:
         return True
 
     async def _patch(self, lease: Object, spec: Object) -> None:
-        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec}
+        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"], **self._metadata}, "spec": spec}
         await self._client.patch(LEASE, self.lease.name, self.lease.namespace, patch)

@@ -36,7 +36,7 @@ async def run_process(
     stop: anyio.Event,
     on_listed: Callable[[], None],
     lifespans: Sequence[Lifespan],
-    alongside: Callable[[Client, Term], AbstractAsyncContextManager[None]],
+    alongside: Callable[[Client, Term, LeaseFinder | None], AbstractAsyncContextManager[None]],
 ) -> None:
     """`alongside` is held open around all the terms."""
     chosen, metrics = _select(controllers, settings.controllers), Metrics()
@@ -49,19 +49,19 @@ async def run_process(
         with suppress(KubeError), anyio.move_on_after(2):
             if reason := await why_unsupported(client.connection):
                 log.warning(reason)
-        election = None
+        election = finder = None
         if settings.leader_elect:
             subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []
             # The election's client may write without leading, and waits for no other request.
             elector = Client(client.connection.apart(), name)
             finder = LeaseFinder(elector, name, subset, settings)
-            election = Election(elector, finder.usual, finder.find, clock)
+            election = Election(elector, finder.usual, finder, clock)
             client.before_write = election.check
             stack.push_async_callback(election.release)
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
             leading.labels(election.lease.name).set_function(election.is_held)
         term = Term(served, settings, clock, client, metrics, election, lifespans)
-        await stack.enter_async_context(alongside(client, term))
+        await stack.enter_async_context(alongside(client, term, finder))
         await _serve_endpoints(stack, term, metrics)
         first = True
         while not stop.is_set():

@@ -48,7 +48,7 @@ class Credentials:
             write_private(staging / path.name, content.decode())
         staging.rename(folder)
 
-    def write_kubeconfig(self, path: Path, url: str, user: Mapping[str, str], namespace: str = "default") -> None:
+    def write_kubeconfig(self, path: Path, url: str, user: Mapping[str, object], namespace: str = "default") -> None:
         authority = base64.b64encode(self.authority.read_bytes()).decode()
         config = {
             "apiVersion": "v1",

@@ -92,7 +92,7 @@ class Timing(NamedTuple):
 
     @property
     def interval(self) -> float:
-        """Between a replica's looks at the Secret."""
+        """Between a replica's reads of the Secret."""
         return min(5.0, self.lifetime / 30)
 
 

@@ -1,8 +1,8 @@
 """Keeping the certificate's Secret, the configurations and the CRDs' bundles current.
 
-Guarantees: each round starts from what the server has, and each write has a precondition. So replicas that start
+Guarantees: each renewal starts from what the server has, and each write has a precondition. So replicas that start
 together agree, and a kill or a late write undoes nothing.
-Assumptions: every API server sees a changed bundle within two rounds, and every replica a changed Secret within six.
+Assumptions: every API server sees a changed bundle within two renewals, and every replica a changed Secret within six.
 """
 
 import base64
@@ -42,12 +42,11 @@ class Registration:
     _published_since: float | None = None
 
     async def renew(self, *, may_configure: bool) -> None:
-        """One round. Raises `KubeError`, with `Conflict` if another replica was quicker."""
+        """Raises `KubeError`, with `Conflict` if another replica was quicker."""
         since, self._published_since = self._published_since, None
         before, current = self._loaded, await self._keep_secret(0 if since is None else monotonic() - since)
-        if not before or before.serving != current.serving:
-            self.load(current.serving)
-        self._loaded, bundle = current, base64.b64encode(current.bundle).decode()
+        self._serve(current)
+        bundle = base64.b64encode(current.bundle).decode()
         if not may_configure:
             return
         # Conversion first: a validating webhook is asked in one version, whichever was written.
@@ -55,10 +54,25 @@ class Registration:
         written += [await self._keep_configuration(kind, bundle) for kind in (MUTATING, VALIDATING)]
         self._published_since = since if since is not None and before == current and not any(written) else monotonic()
 
+    async def follow(self) -> None:
+        """Serve the certificate that another process keeps, and write nothing."""
+        self._published_since = None
+        if stored := (await self._read_secret())[1]:
+            self._serve(stored)
+
+    def _serve(self, current: Certificates) -> None:
+        if not self._loaded or self._loaded.serving != current.serving:
+            self.load(current.serving)
+        self._loaded = current
+
+    async def _read_secret(self) -> tuple[Object | None, Certificates | None]:
+        name = configurations.object_name(self.endpoint.operator)
+        live = await self.client.get("v1/Secret", name, self.endpoint.namespace)
+        return live, Certificates.read(live.get("data") or {}) if live else None
+
     async def _keep_secret(self, published_for: float) -> Certificates:
         name, namespace = configurations.object_name(self.endpoint.operator), self.endpoint.namespace
-        live = await self.client.get("v1/Secret", name, namespace)
-        stored = Certificates.read(live.get("data") or {}) if live else None
+        live, stored = await self._read_secret()
         published_for = published_for if stored == self._loaded else 0
         wanted = certificates.advance(stored, self._loaded, self.hosts, datetime.now(UTC), self.timing, published_for)
         if wanted != stored:

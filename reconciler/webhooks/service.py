@@ -15,6 +15,7 @@ from reconciler.kube.backoff import Backoff
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, ConfigurationError, Conflict, KubeError, Unreachable
 from reconciler.process.endpoints import split_address
+from reconciler.process.leases import LeaseFinder
 from reconciler.process.term import Term
 from reconciler.webhooks import configurations
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING, Endpoint
@@ -31,7 +32,9 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def serve_webhooks(served: Sequence[Hooks], leader: Client, term: Term) -> AsyncIterator[None]:
+async def serve_webhooks(
+    served: Sequence[Hooks], leader: Client, term: Term, leases: LeaseFinder | None
+) -> AsyncIterator[None]:
     """Enters once the API server has been told where to call. `leader` writes only while the process leads."""
     if not served:
         async with anyio.create_task_group() as tasks:
@@ -47,17 +50,32 @@ async def serve_webhooks(served: Sequence[Hooks], leader: Client, term: Term) ->
     settings, connection, name = term.settings, leader.connection, leader.field_manager
     client, timing = Client(connection, name), Timing(settings.webhook_certificate_lifetime)
     pod_namespace = connection.namespace if connection.in_cluster else ""
-    home = pod_namespace or settings.leader_election_namespace
-    namespace = home or settings.namespaces[0] or "default"
     host, port = _address(settings, connection.in_cluster, connection.server)
+    home = pod_namespace or settings.leader_election_namespace
+    if not home and leases and (lease := await leases.locate()) != leases.usual:
+        home = lease.namespace
+    namespace = home or settings.namespaces[0] or "default"
     server, term.converts = Server(served, client), any(each.versions for each in served)
 
+    async def renew() -> None:
+        # Listing the owners may need this process's conversion webhook, and that comes before the election.
+        is_starting = not term.listed
+        if term.is_leading or not leases or not url:
+            await registration.renew(may_configure=term.is_leading or is_starting)
+        # A URL leads to one process, where the Service leads to all. So a standby would take the leader's calls.
+        elif is_starting and await leases.is_vacant():
+            await registration.renew(may_configure=True)
+        else:
+            await registration.follow()
+
     async def keep_current() -> None:
-        failures = 0
+        failures, has_led = 0, False
         while True:
-            await anyio.sleep(min(_BACKOFF.delay(failures), timing.interval) if failures else timing.interval)
+            with anyio.move_on_after(min(_BACKOFF.delay(failures), timing.interval) if failures else timing.interval):
+                await (anyio.sleep_forever() if has_led else term.wait_until_leading())
+            has_led = term.is_leading
             try:
-                await registration.renew(may_configure=term.is_leading or not term.listed)
+                await renew()
                 failures = 0
             except KubeError as error:
                 failures += 1
@@ -74,7 +92,7 @@ async def serve_webhooks(served: Sequence[Hooks], leader: Client, term: Term) ->
             try:
                 if any(map(configurations.exempts_requesters, served)):
                     registration.endpoint = replace(endpoint, account=await _service_account(client))
-                await registration.renew(may_configure=True)
+                await renew()
                 break
             except (ApiError, Unreachable) as error:
                 if not _may_pass(error) or (isinstance(error, Unreachable) and failures >= _FIRST_TRIES):

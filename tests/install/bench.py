@@ -1,10 +1,11 @@
 """Running the installer for one operator, behind the fault proxy, and seeing what it did."""
 
 import sys
+from contextlib import suppress
 
 import anyio
 
-from reconciler import Client, to_yaml
+from reconciler import Client, NotFound, to_yaml
 from reconciler.install import installer
 from reconciler.install.guard import ALLOW_DELETION
 from reconciler.install.options import InstallScope
@@ -16,7 +17,8 @@ from tests.install import sites
 
 
 async def delete_crd(admin, name):
-    await admin.patch(sites.CRD, name, "", {"metadata": {"annotations": {ALLOW_DELETION: "true"}}})
+    with suppress(NotFound):
+        await admin.patch(sites.CRD, name, "", {"metadata": {"annotations": {ALLOW_DELETION: "true"}}})
     await admin.delete(sites.CRD, name)
 
 

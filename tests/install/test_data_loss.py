@@ -5,7 +5,8 @@ from reconciler.install.crds import install_crds
 from reconciler.install.pruning import narrowed, pruned
 from reconciler.install.session import InstallError
 from reconciler.testing import Respond
-from tests.install.sites import CRD, crd, site
+from tests.install.bench import delete_crd
+from tests.install.sites import crd, site
 from tests.world import eventually
 
 TEXT = {"type": "string"}
@@ -70,7 +71,7 @@ async def things(cluster, bench, namespace):
         return name
 
     yield install
-    await bench.admin.delete(CRD, name)
+    await delete_crd(bench.admin, name)
 
 
 def lists(bench):

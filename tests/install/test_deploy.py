@@ -28,6 +28,14 @@ def test_the_kustomize_base_is_what_install_renders(cluster):
     assert by_name(built) == by_name(rendered), "run: make manifests"
 
 
+def test_an_overlay_that_moves_the_operator_leaves_nothing_of_it_pointing_at_the_old_namespace(cluster, tmp_path):
+    base = os.path.relpath(ROOT / "deploy/base", tmp_path)
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump({"namespace": "ops", "resources": [base]}))
+    built = yaml.load_all(cluster.kubectl("kustomize", tmp_path), yaml.CSafeLoader)
+    # The guard also goes by an annotation, which moves with the Namespace.
+    assert [each["metadata"]["name"] for each in built if "reconciler-system" in str(each)] == ["reconciler-guard"]
+
+
 def test_the_generated_files_are_up_to_date():
     for path, text in runpy.run_path(ROOT / "deploy/generate.py")["files"]().items():
         assert (ROOT / "deploy" / path).read_text() == text, "run: make manifests"

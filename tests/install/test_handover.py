@@ -7,10 +7,12 @@ from reconciler import Rule
 from reconciler.install.handover import matching
 from reconciler.install.session import InstallError
 from reconciler.testing import HoldRequest, Respond
-from tests.install.sites import CRD, crd
+from tests.install.bench import delete_crd
+from tests.install.sites import crd
 from tests.world import eventually, grant
 
 THEIRS = "theirs.cluster.x-k8s.io"
+CRDS_AND_GUARDS = 3 + 4
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ async def ours(bench):
     names = [f"{plural}.{bench.name}.cluster.x-k8s.io" for plural in ("machines", "pools")]
     yield [crd(name) for name in names]
     for name in names:
-        await bench.admin.delete(CRD, name)
+        await delete_crd(bench.admin, name)
 
 
 def names_of(crds):
@@ -44,7 +46,7 @@ def test_a_suffix_matches_whole_labels():
 
 async def test_without_the_kind_there_is_no_hand_over(bench, ours):
     await bench.install("crds", further=ours)
-    assert len(await bench.installed(further=ours)) == 3
+    assert len(await bench.installed(further=ours)) == CRDS_AND_GUARDS
     assert not [each for each in bench.proxy.requests if each.resource == "clusterapis"]
 
 
@@ -66,8 +68,12 @@ async def test_the_singleton_is_created_after_the_dry_runs_and_before_the_crds(b
         await bench.install("crds", further=ours, suffixes=[".example.com"])
     assert await capi.names() == [*names_of(ours), f"sites.{bench.name}.example.com"]
     applies = [(each.resource, each.dry_run) for each in bench.proxy.requests if each.verb == "apply"]
-    crds = "customresourcedefinitions"
-    assert applies == [*[(crds, True)] * 3, ("clusterapis", False), *[(crds, False)] * 3]
+    crds, guards = (
+        ["customresourcedefinitions"] * 3,
+        ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] * 2,
+    )
+    rehearsed, written = [*crds, *guards], ["clusterapis", *guards, *crds]
+    assert applies == [*((each, True) for each in rehearsed), *((each, False) for each in written)]
 
 
 async def test_a_rejected_dry_run_reports_every_failure_and_hands_nothing_over(bench, capi, ours):
@@ -97,7 +103,7 @@ async def test_a_slow_operator_is_waited_for_through_every_state_short_of_done(b
             await eventually(lambda looks=looks: len(on_cluster_api(bench, "get")) >= looks + 2)
             assert not await bench.installed(further=ours)
         await capi.report(3, "r3", "r3")
-    assert len(await bench.installed(further=ours)) == 3
+    assert len(await bench.installed(further=ours)) == CRDS_AND_GUARDS
 
 
 @pytest.mark.parametrize(
@@ -152,7 +158,7 @@ async def test_an_installer_that_another_overtakes_between_its_read_and_its_writ
         held.release()
     assert [each.status for each in on_cluster_api(bench, "apply")] == [422, 201, 200]
     assert await capi.names() == names_of(ours)
-    assert len(await bench.installed(further=ours)) == 3
+    assert len(await bench.installed(further=ours)) == CRDS_AND_GUARDS
 
 
 async def test_installers_that_start_together_all_succeed(bench, capi, ours):
@@ -160,7 +166,7 @@ async def test_installers_that_start_together_all_succeed(bench, capi, ours):
         for further in (ours[:1], ours[1:], ours):
             tasks.start_soon(partial(bench.install, further=further))
     assert await capi.names() == names_of(ours)
-    assert len(await bench.installed(further=ours)) == 15
+    assert len(await bench.installed(further=ours)) == 17
 
 
 async def test_a_full_list_is_an_error_and_not_an_endless_retry(bench, capi, ours):

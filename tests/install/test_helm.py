@@ -67,3 +67,25 @@ def test_the_chart_installs_is_upgraded_only_after_its_crds_and_leaves_them_behi
 
         assert helm("uninstall", "reconciler", *where).returncode == 0
         assert cluster.kubectl("get", crd)
+
+
+def test_the_chart_installs_beside_a_guard_that_another_tool_has_left(helm, tmp_path):
+    with LocalCluster(tmp_path) as cluster:
+        kubeconfig = f"--kubeconfig={cluster.kubeconfig}"
+        upgrade = (
+            "upgrade",
+            "--install",
+            "reconciler",
+            CHART,
+            "--create-namespace",
+            "--namespace=platform",
+            kubeconfig,
+        )
+        reconciler("install", "--install-scope=crds", kubeconfig)
+        assert (result := helm(*upgrade)).returncode == 0, result.stderr
+        assert helm("uninstall", "reconciler", *upgrade[-2:]).returncode == 0
+
+        cluster.kubectl("apply", "--kustomize", ROOT / "deploy/base")
+        cluster.kubectl("delete", "--kustomize", ROOT / "deploy/base", "--timeout=20s", check=False)
+        assert (result := helm(*upgrade, "--wait")).returncode == 0, result.stderr
+        assert not cluster.kubectl("delete", "crd/nodepools.reconciler.dev", "--dry-run=server", check=False)

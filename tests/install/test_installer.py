@@ -2,9 +2,10 @@ import anyio
 import pytest
 
 from reconciler import InstallOptions, KubeError, Settings
+from reconciler.install.carry_over import flag_value
 from reconciler.install.options import Carry
 from reconciler.install.rbac import allows
-from reconciler.install.session import InstallError
+from reconciler.install.session import InstallError, Session
 from reconciler.loop.journal import ANNOTATION
 from reconciler.testing import HoldReply, Respond
 from tests.cli.invoking import invoke
@@ -12,8 +13,8 @@ from tests.fixtures.widgets import config_map
 from tests.install.sites import CLUSTER_ROLE, CRD, DEPLOYMENT, crd, site, sites
 from tests.world import condition, eventually, grant
 
-OBJECTS = 13
-"""One CRD, and twelve resources."""
+OBJECTS = 15
+"""One CRD, and fourteen resources."""
 
 
 def versions(objects):
@@ -36,7 +37,14 @@ async def extend(bench, resource):
 
 async def test_crds_then_a_custom_resource_then_resources(bench, namespace):
     await bench.install("crds")
-    assert [*await bench.installed()] == [f"CRD sites.{bench.name}.example.com"]
+    assert [*await bench.installed()] == [
+        f"CRD sites.{bench.name}.example.com",
+        *(
+            f"ValidatingAdmissionPolicy{end} {bench.name}-{name}"
+            for name in ("guard", "kept")
+            for end in ("", "Binding")
+        ),
+    ]
     await bench.admin.apply(site(bench.name, namespace))
     bench.proxy.requests.clear()
     await bench.install("resources", wait=True)
@@ -61,8 +69,11 @@ async def test_a_second_install_changes_nothing(bench):
 
     async def at_rest():
         budget = await bench.admin.get("policy/v1/PodDisruptionBudget", bench.name, bench.namespace)
-        policy = (await bench.installed())[f"ValidatingAdmissionPolicy {bench.name}-guard"]
-        return policy["status"] and budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] == 2
+        policies = [each for each in (await bench.installed()).values() if each["kind"] == "ValidatingAdmissionPolicy"]
+        return (
+            all(each["status"] for each in policies)
+            and budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] == 2
+        )
 
     await eventually(at_rest)
     before = versions(await bench.installed())
@@ -145,9 +156,10 @@ async def test_the_pods_are_admitted_at_the_restricted_level_and_a_wait_says_why
 async def test_a_crd_whose_names_clash_is_reported_and_no_resource_is_applied(bench):
     clash = crd(f"others.{bench.name}.example.com", kind="Site")
     await bench.install("crds")
+    before = {*await bench.installed()}
     with pytest.raises(InstallError, match=r"CRD others\..* is not established after 1s: .*is already in use"):
         await bench.install(further=[clash], timeout=1)
-    assert len(await bench.installed()) == 1
+    assert {*await bench.installed()} == before
     await bench.admin.delete(CRD, clash["metadata"]["name"])
 
 
@@ -238,6 +250,33 @@ async def test_a_sticky_flag_can_change_only_while_there_is_no_owner(bench, name
             await bench.install(**change)
     with pytest.raises(InstallError, match="runs without --late, and running with --late=1 would strand 1 "):
         await bench.install(options=InstallOptions(args=["--late=1"], sticky_flags=["--late"]))
+
+
+async def test_a_sticky_flag_can_be_dropped_if_its_default_is_what_the_owners_have(bench, namespace):
+    async def default(client):
+        return "a"
+
+    def check(owner, running, wanted):
+        return "" if wanted == "a" else "is in zone a"
+
+    sticky = InstallOptions(sticky_checks={"--zone": check}, sticky_defaults={"--zone": default})
+    await bench.install(options=sticky | InstallOptions(args=["--zone=b"]))
+    await bench.admin.apply(site(bench.name, namespace))
+    await bench.install(options=sticky, carry=Carry(drop=["zone"]))
+    assert not flag_value(await bench.admin.get(DEPLOYMENT, bench.name, bench.namespace), "--zone")
+
+
+async def test_an_operator_that_was_stopped_stays_stopped_until_replicas_are_given(bench):
+    async def replicas():
+        return (await bench.admin.get(DEPLOYMENT, bench.name, bench.namespace))["spec"]["replicas"]
+
+    await bench.install()
+    await bench.admin.patch(DEPLOYMENT, bench.name, bench.namespace, {"spec": {"replicas": 0}}, subresource="scale")
+    await bench.install(image="other:2", carry=Carry(unset=["replicas"]))
+    assert await replicas() == 0
+    assert any("is scaled to 0, and stays so" in line for line in bench.said)
+    await bench.install()
+    assert await replicas() == 2
 
 
 async def test_an_install_keeps_earlier_flags_and_drops_one_only_on_request(cluster, bench, namespace):
@@ -333,6 +372,7 @@ async def test_uninstall_refuses_while_owners_exist_and_then_leaves_only_the_nam
     assert failing.hits == 1
     assert [each.resource for each in bench.proxy.writes][:3] == [*["customresourcedefinitions"] * 2, "deployments"]
     assert [*await bench.installed(namespace=namespace)] == [f"Namespace {namespace}"]
+    assert not await Session(bench.admin).refusal_to_delete((await bench.installed(namespace=namespace)).popitem()[1])
 
 
 async def test_uninstall_removes_nothing_when_it_cannot_list_the_owners(bench):

@@ -6,7 +6,8 @@ import yaml
 
 from reconciler import Forbidden, read_manifests
 from tests.cli.invoking import invoke
-from tests.install.sites import CLUSTER_ROLE, CRD, DEPLOYMENT, site, sites
+from tests.install.bench import delete_crd
+from tests.install.sites import CLUSTER_ROLE, CRD, DEPLOYMENT, crd, site, sites
 from tests.world import ROOT, eventually
 
 POLICY = "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
@@ -31,13 +32,13 @@ async def test_kubectl_removes_the_operator_and_no_owner_however_often_it_is_tri
     rendered = (await anyio.to_thread.run_sync(invoke, sites(bench.name), "install", "render")).out
     (tmp_path / "operator.yaml").write_text(rendered)
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump({"resources": ["operator.yaml"]}))
-    kind, crd = f"{bench.name}.example.com/v1/Site", f"sites.{bench.name}.example.com"
+    kind, own = f"{bench.name}.example.com/v1/Site", f"sites.{bench.name}.example.com"
 
     def is_guarded():
-        return not cluster.kubectl("delete", "crd", crd, "--dry-run=server", check=False)
+        return not cluster.kubectl("delete", "crd", own, "--dry-run=server", check=False)
 
     cluster.kubectl("apply", "--kustomize", tmp_path)
-    cluster.kubectl("wait", "--for=condition=Established", "crd", crd)
+    cluster.kubectl("wait", "--for=condition=Established", "crd", own)
     for home in (namespace, bench.namespace):
         await bench.admin.apply(site(bench.name, home))
     await eventually(is_guarded)
@@ -48,7 +49,7 @@ async def test_kubectl_removes_the_operator_and_no_owner_however_often_it_is_tri
         assert not await bench.admin.get(CLUSTER_ROLE, bench.name)
         # The server takes up changed policies together, so it has seen the deletions once it enforces a later one.
         await enforces_a_later_policy(cluster, bench, source[0].strip("-"))
-    for holder, name in ((CRD, crd), ("v1/Namespace", bench.namespace)):
+    for holder, name in ((CRD, own), ("v1/Namespace", bench.namespace)):
         with pytest.raises(Forbidden, match=r"annotate it with reconciler\.dev/allow-deletion=true"):
             await bench.admin.delete(holder, name)
     assert len(await bench.admin.list(kind)) == 2
@@ -57,6 +58,22 @@ async def test_kubectl_removes_the_operator_and_no_owner_however_often_it_is_tri
     assert "deletionTimestamp" not in (await bench.admin.get(POLICY, f"{bench.name}-guard"))["metadata"]
     cluster.kubectl("annotate", "namespace", bench.namespace, "reconciler.dev/allow-deletion=true")
     assert cluster.kubectl("delete", "namespace", bench.namespace, "--dry-run=server")
+
+
+async def test_crds_are_guarded_as_soon_as_they_are_installed_and_whatever_a_later_install_is_given(cluster, bench):
+    names = [f"{plural}.{bench.name}.example.com" for plural in ("sites", "plans")]
+    assert (await bench.command("install", "--install-scope=crds", "--crds", bench.file(crd(names[1]))))[0] == 0
+
+    async def are_guarded():
+        for name in names:
+            with pytest.raises(Forbidden, match="it is kept"):
+                await bench.admin.delete(CRD, name)
+
+    await are_guarded()
+    await bench.install(image="other:2")
+    await enforces_a_later_policy(cluster, bench, "later")
+    await are_guarded()
+    await delete_crd(bench.admin, names[1])
 
 
 async def enforces_a_later_policy(cluster, bench, name):

@@ -12,6 +12,7 @@ from controllers.main import operator
 from controllers.nodepool.flags import install_flags
 from reconciler import InstallOptions, Rule, read_manifests, to_yaml
 from reconciler.install.carry_over import carry_over, container_of
+from reconciler.install.guard import guarded
 from reconciler.install.options import Carry, Installation
 from reconciler.install.rbac import allows, policy_rules
 from reconciler.kube.files import FileError
@@ -102,7 +103,13 @@ def test_the_installer_role_writes_only_to_named_objects(render):
     assert all(rule.get("resourceNames") or rule["verbs"] == ["list"] for rule in role["rules"])
     (for_crds,) = render("--installer-rbac", "--outputs=crds")
     *named, listed = for_crds["rules"]
-    assert [rule["resources"] for rule in named] == [["customresourcedefinitions"], ["clusterapis"]]
+    assert [rule["resources"] for rule in named] == [
+        ["customresourcedefinitions"],
+        ["clusterapis"],
+        ["validatingadmissionpolicies"],
+        ["validatingadmissionpolicybindings"],
+        ["clusterrolebindings"],
+    ]
     assert (listed["resources"], listed["verbs"]) == (
         ["blueprintrevisions", "blueprints", "controlplanes", "nodepools"],
         ["list"],
@@ -132,7 +139,19 @@ def test_further_crds_are_read_from_files_and_folders_as_people_save_them(render
     )
     (folder / "b.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [exported]}))
     (tmp_path / "again.yaml").write_text(to_yaml([THINGS, *render("--outputs=crds")]))
-    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[4:] == [*others, THINGS]
+    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[4:] == [
+        guarded(each, "reconciler") for each in (*others, THINGS)
+    ]
+
+
+def test_a_further_crd_is_marked_to_stay_and_keeps_its_own_annotations(render, tmp_path):
+    own = {"argocd.argoproj.io/sync-options": "Replace=true, Prune=confirm", "a": "b"}
+    (tmp_path / "a.yaml").write_text(to_yaml([THINGS | {"metadata": THINGS["metadata"] | {"annotations": own}}]))
+    first, *_, further = render("--outputs=crds", "--crds", tmp_path / "a.yaml")
+    assert further["metadata"]["annotations"] == first["metadata"]["annotations"] | {
+        "argocd.argoproj.io/sync-options": "Replace=true,Prune=false,Delete=false",
+        "a": "b",
+    }
 
 
 @pytest.mark.parametrize(

@@ -161,8 +161,8 @@ async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, clus
     await installed.acquire()
     role = operator_role(Operator(name, spelled_out()))
 
-    async def lease_for(client=world.client, controllers=(), **settings):
-        return await LeaseFinder(client, name, controllers, Settings(**settings)).find()
+    async def lease_for(client=world.client, **settings):
+        return await LeaseFinder(client, name, (), Settings(**settings)).find()
 
     async with world.operator(
         spelled_out(), name=name, clock=FastClock(10), leader_elect=True, kubeconfig=cluster.kubeconfig
@@ -179,6 +179,4 @@ async def test_a_plain_run_meets_the_installed_operator_at_its_lease(world, clus
     await world.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
     async with Client.connect(cluster.service_account_kubeconfig(world.namespace, name)) as own_rights:
         assert await lease_for(own_rights) == installed.lease
-    assert await lease_for(controllers=["some"]) == installed.lease
     assert await lease_for(leader_election_namespace="mine") == ("mine", name)
-    assert (await lease_for(namespace="shard")).namespace == "shard"

@@ -2,11 +2,15 @@
 
 import json
 import secrets
+from datetime import UTC, datetime
 
 import pytest
 
-from reconciler import Context, Operator, Rule, Settings
+from reconciler import Client, Context, Operator, Rule, Settings
+from reconciler.install.rbac import roles_and_bindings
 from reconciler.kube.errors import ConfigurationError
+from reconciler.process.leader import Election
+from reconciler.process.leases import Activity, LeaseFinder, Shard
 from tests.fixtures.widgets import CONFIG_MAP, SECRET, WIDGET, bare, config_map, part, secret, spelled_out
 from tests.runtime.test_leader import LEASE
 from tests.world import eventually
@@ -103,6 +107,73 @@ async def test_one_namespace_is_served_with_nothing_but_a_role_in_it(world):
         await world.ready()
         assert await world.get(CONFIG_MAP, "a") is None
         assert await world.metric("rest_client_requests_total", code=403) == 0
+
+
+async def test_a_process_stands_by_while_the_installed_operator_serves_the_same_owners(world, cluster):
+    name = home = world.namespace
+    await world.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    for each in roles_and_bindings(Operator(name, spelled_out()), home):
+        await world.client.apply(each)
+
+    def election(client=world.client, controllers=(), **settings):
+        finder = LeaseFinder(client, name, controllers, Settings(**settings))
+        return Election(client, finder.usual, finder)
+
+    async def leads(*arguments, **settings):
+        contender = election(*arguments, **settings)
+        led = await contender.try_to_acquire()
+        await contender.release()
+        return led
+
+    async with Client.connect(cluster.service_account_kubeconfig(home, name)) as own_rights:
+        early, unsharded = election(namespace="kube-public"), election(own_rights)
+        assert await early.try_to_acquire()
+        assert await unsharded.try_to_acquire()
+        assert not await early.try_to_acquire()
+        assert not early.is_held()
+        for shard in ({"namespace": "default"}, {"selector": "a=b"}, {"controllers": ["some"]}):
+            assert not await leads(**shard)
+        assert await leads(selector="a=b", leader_election_namespace="default")
+
+        # The installed operator becomes two shards, and its old Lease stays behind.
+        await unsharded.release()
+        shards = [election(own_rights, namespace="default", selector=each) for each in ("tier=gold", "team=a")]
+        assert [await each.try_to_acquire() for each in shards] == [True, True]
+        assert {each.lease.namespace for each in shards} == {home}
+        assert not await leads()
+        assert not await leads(namespace="default")
+        assert not await leads(namespace="default", selector="tier in (gold)")
+        assert await leads(namespace="kube-system")
+        assert await leads(selector="tier!=gold,!team")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "overlap"),
+    [
+        (Shard(), Shard(("a",), "b", ("c",)), True),
+        (Shard(("a", "b")), Shard(("b", "c")), True),
+        (Shard(("a",)), Shard(("b",)), False),
+        (Shard(controllers=("a",)), Shard(controllers=("b",)), False),
+        *(
+            (Shard(selector="a=1"), Shard(selector=each), False)
+            for each in ("a=2", "a!=1", "!a", "a>1", "b,a in (2,3)")
+        ),
+        *((Shard(selector="a!=1"), Shard(selector=each), True) for each in ("a!=2", "a", "!a", "b=1", "a<3,a>0")),
+    ],
+)
+def test_shards_overlap_unless_no_owner_can_be_in_both(ours, theirs, overlap):
+    assert ours.may_overlap(theirs) == theirs.may_overlap(ours) == overlap
+
+
+def test_a_lease_is_in_use_until_its_own_standbys_have_had_time_to_take_it_over():
+    def lease(**spec):
+        return {"metadata": {"uid": "1"}, "spec": {"leaseDurationSeconds": 15, **spec}}
+
+    held, activity = lease(holderIdentity="a", renewTime=datetime.now(UTC).isoformat()), Activity()
+    assert [activity.is_in_use(held, now, margin=5) for now in (0, 19, 21)] == [True, True, False]
+    assert [activity.is_in_use(lease(), now, margin=5) for now in (30, 34, 36)] == [True, True, False]
+    assert not Activity().is_in_use(lease(), 0, margin=5)
+    assert not Activity().is_in_use(lease(holderIdentity="a", renewTime="2000-01-01T00:00:00.000000Z"), 0)
 
 
 async def test_a_selector_that_is_not_one_is_refused_before_connecting():

@@ -23,9 +23,11 @@ from reconciler import (
     Model,
     Operator,
     Rule,
+    Settings,
     Status,
 )
 from reconciler.install.crds import gather_crds, install_crds
+from reconciler.testing import FaultProxy
 from reconciler.webhooks import admission, server
 from reconciler.webhooks.configurations import MUTATING, VALIDATING
 from tests.cli.invoking import invoke
@@ -330,6 +332,32 @@ async def test_install_gives_webhooks_their_rights_and_removing_a_hook_removes_i
         await command(disks() if removal == "install" else both, removal)
         assert await configured() == [False, False]
         assert await api.client.get(SECRET, "disks-webhooks", api.namespace) is None
+
+
+async def test_a_standby_leaves_the_leaders_webhooks_alone_until_it_leads(api, serving, cluster):
+    flags = ("--namespace", api.namespace, "--kubeconfig", cluster.kubeconfig)
+    assert (await anyio.to_thread.run_sync(invoke, disks(small), "install", *flags)).code == 0
+    urls, stop = [f"https://127.0.0.1:{free_port()}" for _ in range(2)], anyio.Event()
+
+    async def is_called(url):
+        return (await api.client.get(VALIDATING, "disks-webhooks"))["webhooks"][0]["clientConfig"]["url"].startswith(
+            url
+        )
+
+    async with FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy, anyio.create_task_group() as tasks:
+        await tasks.start(
+            partial(disks(small).run, stop=stop), Settings(kubeconfig=cluster.kubeconfig, webhook_url=urls[0])
+        )
+        await eventually(lambda: api.client.get("coordination.k8s.io/v1/Lease", "disks", api.namespace))
+        async with serving(disks(small), kubeconfig=proxy.kubeconfig, leader_elect=True, webhook_url=urls[1]):
+            assert not proxy.writes
+            assert await is_called(urls[0])
+            assert await api.client.get(SECRET, "disks-webhooks", api.namespace)
+            stop.set()
+            await eventually(lambda: is_called(urls[1]))
+            await api.is_guarded()
+    await remove_owners(api.client, [DISK])
+    assert (await anyio.to_thread.run_sync(invoke, disks(small), "uninstall", *flags)).code == 0
 
 
 async def test_scaling_someone_elses_workload_is_judged_as_an_edit(admin, namespace, serving):

@@ -297,10 +297,14 @@ class LocalCluster:
         return self._spawn("pod-simulator", [sys.executable, "-P", "-m", module, self.kubeconfig])
 
     def _spawn_controller_manager(self) -> None:
+        # Admission policies and webhooks know it by the user name that it has in a real cluster.
+        user = {"as": "system:kube-controller-manager", "as-groups": ["system:masters"]}
+        kubeconfig = self.directory / "kubeconfig.kube-controller-manager"
+        self._credentials.write_kubeconfig(kubeconfig, self.url, {"token": self._credentials.admin_token, **user})
         self._spawn_binary(
             "kube-controller-manager",
             {
-                "kubeconfig": self.kubeconfig,
+                "kubeconfig": kubeconfig,
                 "secure-port": 0,
                 "leader-elect": "false",
                 # Simulated Nodes send no heartbeats, so this controller would soon evict their Pods.

@@ -14,6 +14,7 @@ from typing import Self
 import anyio
 import anyio.to_thread
 
+from reconciler.install.guard import ALLOW_DELETION, GUARDED_BY
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.client import Client, encode
 from reconciler.kube.errors import ApiError, KubeError
@@ -269,6 +270,8 @@ class TrialCluster:
         if obj["metadata"].get("finalizers") and key.kind != CRD:
             await self.client.patch(kind, key.name, key.namespace, {"metadata": {"finalizers": None}})
         if "deletionTimestamp" not in obj["metadata"]:
+            if GUARDED_BY in obj["metadata"].get("annotations", ()):
+                await self.client.patch(kind, key.name, "", {"metadata": {"annotations": {ALLOW_DELETION: "true"}}})
             await self.client.delete(kind, key.name, key.namespace, uid=obj["metadata"]["uid"])
         elif key.kind == "Namespace" and all(each.namespace != key.name for each in added):
             # The namespace controller would take five seconds to find the namespace empty.

@@ -10,6 +10,10 @@ metadata:
   labels:
     app.kubernetes.io/name: reconciler
 ---
+{{- $live := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "reconciler-guard" }}
+{{- $annotations := dig "metadata" "annotations" dict $live }}
+{{- $isOurs := and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (not $live) (and $isOurs (not $live.metadata.deletionTimestamp)) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -54,7 +58,12 @@ spec:
   - expression: has(oldObject.metadata.deletionTimestamp) || oldObject.metadata.?annotations[?'reconciler.dev/allow-deletion'].orValue('') == 'true'
     reason: Forbidden
     message: it is kept, because every object in it would be deleted too; if you want that, run the operator's `uninstall`, or annotate it with reconciler.dev/allow-deletion=true
+{{- end }}
 ---
+{{- $live := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" "" "reconciler-guard" }}
+{{- $annotations := dig "metadata" "annotations" dict $live }}
+{{- $isOurs := and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (not $live) (and $isOurs (not $live.metadata.deletionTimestamp)) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -71,6 +80,81 @@ spec:
   policyName: reconciler-guard
   validationActions:
   - Deny
+{{- end }}
+---
+{{- $live := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" "reconciler-kept" }}
+{{- $annotations := dig "metadata" "annotations" dict $live }}
+{{- $isOurs := and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (not $live) (and $isOurs (not $live.metadata.deletionTimestamp)) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reconciler-kept
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector:
+      matchExpressions:
+      - key: reconciler.dev/owner-kind
+        operator: In
+        values:
+        - Blueprint.reconciler.dev
+        - ControlPlane.reconciler.dev
+        - NodePool.reconciler.dev
+    resourceRules:
+    - apiGroups:
+      - '*'
+      apiVersions:
+      - '*'
+      resources:
+      - '*'
+      operations:
+      - DELETE
+      scope: '*'
+  matchConditions:
+  - name: by-the-garbage-collector
+    expression: request.userInfo.username in ["system:serviceaccount:kube-system:generic-garbage-collector", "system:kube-controller-manager"]
+  - name: marked
+    expression: oldObject.metadata.?labels[?'reconciler.dev/prune'].orValue('enabled') != 'enabled' || oldObject.metadata.?annotations[?'reconciler.dev/prune'].orValue('enabled') != 'enabled'
+  - name: not-yet-released
+    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"])'
+  validations:
+  - expression: has(oldObject.metadata.deletionTimestamp) || (namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp))
+    reason: Forbidden
+    message: it is marked with reconciler.dev/prune to be kept
+{{- end }}
+---
+{{- $live := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" "" "reconciler-kept" }}
+{{- $annotations := dig "metadata" "annotations" dict $live }}
+{{- $isOurs := and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") .Release.Namespace) }}
+{{- if or (not $live) (and $isOurs (not $live.metadata.deletionTimestamp)) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reconciler-kept
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - reconciler.dev/guard
+  labels:
+    app.kubernetes.io/name: reconciler
+spec:
+  policyName: reconciler-kept
+  validationActions:
+  - Deny
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -565,7 +649,7 @@ spec:
         image: {{ .Values.image | toJson }}
         args:
         - run
-        - --leader-election-namespace={{ .Release.Namespace }}
+        - --leader-elect
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:8081
         {{- range .Values.args }}
