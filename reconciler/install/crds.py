@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.api.resource import Column, CustomResource, OwnerModel
 from reconciler.controller import Controller, crds_of, hooks_of
 from reconciler.install.guard import guarded
-from reconciler.install.schema import structural_schema
+from reconciler.install.schema import scale_subresource, structural_schema
 from reconciler.install.session import Session, describe, refuse
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden
@@ -76,13 +76,13 @@ def _version(owner: type[OwnerModel], *, reconciled: bool = True) -> Object:
     if not reconciled:
         del schema["properties"]["status"]
         columns = [each for each in columns if not each.json_path.startswith(_READY)]
-    scale = {"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
+    scale = {"scale": scale_subresource(owner, schema)} if definition.scale else {}
     return {
         "name": kind.name.version,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": {key: value for key, value in schema.items() if value != []}},
-        "subresources": {"status": {}, **(scale if definition.scale else {})} if reconciled else {},
+        "subresources": {"status": {}, **scale} if reconciled else {},
         "additionalPrinterColumns": [
             {"name": each.name, "type": each.type, "jsonPath": each.json_path, **({"priority": 1} if each.wide else {})}
             for each in columns

@@ -15,6 +15,8 @@ from reconciler.api.conversion import Converter
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Object
+from reconciler.kube.redaction import Redactor
+from reconciler.runtime.boundary import Boundary
 from reconciler.webhooks import admission
 from reconciler.webhooks.certificates import Pair
 from reconciler.webhooks.hooks import Hooks
@@ -98,7 +100,7 @@ class Server:
 
 async def _convert(hooks: Hooks | None, request: _ConversionRequest) -> Object:
     converter, problem = (
-        Converter(hooks.model, hooks.versions) if hooks else None,
+        Converter(hooks.model, hooks.versions, lambda: Boundary(Redactor())) if hooks else None,
         f"it took over {_CONVERSION_SECONDS:g}s",
     )
     versions = {request.wanted, *(each["apiVersion"] for each in request.objects)}
