@@ -162,8 +162,6 @@ spec:
                 description: The one that it has moved from, until it is Ready. 0 if that is unknown.
               served:
                 description: What it has been given so far.
-                required:
-                - blueprint
                 type: object
                 properties:
                   blueprint:
@@ -173,7 +171,6 @@ spec:
                     type: string
                     description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
                   clusterScope:
-                    default: false
                     description: Whether it has been allowed objects outside its namespace.
                     type: boolean
                   unreadValues:
@@ -431,10 +428,6 @@ spec:
                 description: The revisions that are kept.
                 items:
                   description: The ControlPlanes that run one revision.
-                  required:
-                  - revision
-                  - controlPlanes
-                  - ready
                   type: object
                   properties:
                     revision:
@@ -451,10 +444,6 @@ spec:
                 description: The first of the ControlPlanes that the rollout waits for.
                 items:
                   description: A ControlPlane that the rollout waits for.
-                  required:
-                  - namespace
-                  - name
-                  - reason
                   type: object
                   properties:
                     namespace:
@@ -467,7 +456,6 @@ spec:
                       description: Why, as one word.
                       type: string
                     message:
-                      default: ""
                       description: Why, for people.
                       type: string
           spec:
@@ -797,6 +785,9 @@ spec:
               hosts:
                 type: integer
                 description: Dedicated Hosts that the pool has allocated.
+              selector:
+                type: string
+                description: The label selector of the pool's Nodes, which an autoscaler needs.
           spec:
             description: The instances that are wanted.
             required:
@@ -1291,6 +1282,7 @@ spec:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     additionalPrinterColumns:
     - name: Type
       type: string

@@ -181,10 +181,6 @@ spec:
                 description: The revisions that are kept.
                 items:
                   description: The ControlPlanes that run one revision.
-                  required:
-                  - revision
-                  - controlPlanes
-                  - ready
                   type: object
                   properties:
                     revision:
@@ -201,10 +197,6 @@ spec:
                 description: The first of the ControlPlanes that the rollout waits for.
                 items:
                   description: A ControlPlane that the rollout waits for.
-                  required:
-                  - namespace
-                  - name
-                  - reason
                   type: object
                   properties:
                     namespace:
@@ -217,7 +209,6 @@ spec:
                       description: Why, as one word.
                       type: string
                     message:
-                      default: ""
                       description: Why, for people.
                       type: string
           spec:

@@ -163,8 +163,6 @@ spec:
                 description: The one that it has moved from, until it is Ready. 0 if that is unknown.
               served:
                 description: What it has been given so far.
-                required:
-                - blueprint
                 type: object
                 properties:
                   blueprint:
@@ -174,7 +172,6 @@ spec:
                     type: string
                     description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
                   clusterScope:
-                    default: false
                     description: Whether it has been allowed objects outside its namespace.
                     type: boolean
                   unreadValues:

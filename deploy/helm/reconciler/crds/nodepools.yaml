@@ -164,6 +164,9 @@ spec:
               hosts:
                 type: integer
                 description: Dedicated Hosts that the pool has allocated.
+              selector:
+                type: string
+                description: The label selector of the pool's Nodes, which an autoscaler needs.
           spec:
             description: The instances that are wanted.
             required:
@@ -658,6 +661,7 @@ spec:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     additionalPrinterColumns:
     - name: Type
       type: string
