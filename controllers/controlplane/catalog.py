@@ -36,7 +36,7 @@ class Catalog:
         """The Blueprint as it is now. Its number is 0 until the Blueprint's controller has stored it."""
         content = await Content.gather(self._blueprint, partial(self._context.get, BLUEPRINT, status=False))
         number = self.announced.number if self.announced and self.announced.digest == content.digest else 0
-        return Edition(Revision(number, content.digest), revisions.compiled(content.digest, lambda: content))
+        return Edition(Revision(number, content.digest), await revisions.compiled(content.digest, lambda: content))
 
     async def newest(self) -> Edition | None:
         """The latest edit or, while its includes cannot be put together, the revision before it."""
@@ -51,7 +51,7 @@ class Catalog:
         digest = found["spec"]["digest"]
         is_pinnable = (found["metadata"].get("annotations") or {}).get(revisions.PINNABLE) == "true"
         return Edition(
-            Revision(number, digest), revisions.compiled(digest, partial(Content.unpack, found)), is_pinnable
+            Revision(number, digest), await revisions.compiled(digest, partial(Content.unpack, found)), is_pinnable
         )
 
     async def find(self, revision: Revision | None) -> Edition | None:

@@ -4,12 +4,16 @@ import base64
 import gzip
 import hashlib
 import re
+import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
 
+import anyio.to_thread
 import msgspec
 from pydantic import ValidationError
 
@@ -32,7 +36,8 @@ PINNABLE = "reconciler.dev/pinnable"
 """On a BlueprintRevision, by an administrator: any ControlPlane may pin it."""
 UNREVISED = ("rollout", "namespaceSelector", "prunePolicy")
 
-_CACHED_BYTES = 32 * limits.MIB
+# Room for two revisions at the limits, as in a rollout.
+_CACHED_BYTES = 2 * (limits.STACK_BYTES + limits.COMPILED_BYTES)
 
 
 class Revision(NamedTuple):
@@ -127,19 +132,40 @@ class Content:
 
 
 _compiled = OrderedDict[str, tuple[CompiledBlueprint, int]]()
+_compiling = WeakValueDictionary[str, "threading.Lock"]()
+_cache_lock = threading.Lock()
 
 
-def compiled(digest: str, read: Callable[[], Content]) -> CompiledBlueprint:
+async def compiled(digest: str, read: Callable[[], Content]) -> CompiledBlueprint:
     """The ControlPlanes of one revision share it. Those used longest ago are dropped when all pass a size."""
-    if digest not in _compiled:
+    if found := _cached(digest):
+        return found
+    # A limiter of its own, since a slow Blueprint must not use up the threads of the others.
+    compile_once = partial(_compile_once, digest, read, _compiling.setdefault(digest, threading.Lock()))
+    return await anyio.to_thread.run_sync(compile_once, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+
+
+def _cached(digest: str) -> CompiledBlueprint | None:
+    with _cache_lock:
+        if digest not in _compiled:
+            return None
+        _compiled.move_to_end(digest)
+        return _compiled[digest][0]
+
+
+def _compile_once(digest: str, read: Callable[[], Content], lock: threading.Lock) -> CompiledBlueprint:
+    with lock:
+        if found := _cached(digest):
+            return found
         content = read()
         try:
             *included, (_, spec) = ((name, BlueprintSpec.model_validate(spec)) for name, spec in content.specs)
         except ValidationError as error:
             fault = error.errors(include_input=False)[0]
             raise Invalid(".".join(map(str, ("spec", *fault["loc"]))), fault["msg"]) from None
-        _compiled[digest] = CompiledBlueprint(spec, dict(included)), max(len(content.encoded), _CACHED_BYTES // 256)
-        while sum(size for _, size in _compiled.values()) > _CACHED_BYTES:
-            _compiled.popitem(last=False)
-    _compiled.move_to_end(digest)
-    return _compiled[digest][0]
+        blueprint = CompiledBlueprint(spec, dict(included))
+        with _cache_lock:
+            _compiled[digest] = blueprint, max(len(content.encoded) + blueprint.size, _CACHED_BYTES // 512)
+            while sum(size for _, size in _compiled.values()) > _CACHED_BYTES:
+                _compiled.popitem(last=False)
+        return blueprint

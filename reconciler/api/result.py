@@ -3,15 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum
+from types import NoneType
+from typing import Any, get_args
 
 import msgspec
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from reconciler.api.cel import Immutable
 from reconciler.api.conditions import AS_EXPECTED, Verdict
 from reconciler.api.errors import TerminalError, invalid_fields
 from reconciler.api.resource import OwnerModel, Status
+from reconciler.kube.patches import without_nulls
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +81,7 @@ def _status_fields(values: Mapping[str, Any], owner: type[OwnerModel]) -> dict[s
     fields = {}
     for name, value in values.items():
         try:
-            stored = msgspec.json.encode(to_jsonable_python(value, exclude_none=True))
+            stored = msgspec.json.encode(to_jsonable_python(value))
         except (ValueError, TypeError, RecursionError) as error:
             raise TerminalError(f"status.{aliases[name]} cannot be written as JSON: {type(error).__name__}") from None
         fields[aliases[name]] = msgspec.json.decode(stored)
@@ -87,4 +92,12 @@ def _status_fields(values: Mapping[str, Any], owner: type[OwnerModel]) -> dict[s
         faults = zip(error.errors(), invalid_fields(error), strict=True)
         if wrong := [str(each) for fault, each in faults if fault["type"] != "missing" or len(fault["loc"]) > 1]:
             raise TerminalError(f"status.{'; status.'.join(wrong)}") from None
-    return fields
+    # As the server will store them, or every reconcile would find a difference.
+    declared = {f.alias or name: f for name, f in model.model_fields.items()}
+    return {name: _cleared(declared[name]) if value is None else without_nulls(value) for name, value in fields.items()}
+
+
+def _cleared(declared: FieldInfo) -> Any:
+    """The default that the CRD puts in place of None, if it has one."""
+    is_plain = isinstance(declared.default, str | int | float | Enum) and Immutable not in declared.metadata
+    return to_jsonable_python(declared.default) if is_plain and NoneType not in get_args(declared.annotation) else None

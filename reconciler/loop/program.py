@@ -16,13 +16,14 @@ from reconciler.api.resource import OwnerModel
 from reconciler.kube.errors import ConfigurationError
 from reconciler.kube.kinds import Kind, KindName, Object
 from reconciler.kube.nesting import CUT
+from reconciler.kube.redaction import Redactor
 from reconciler.kube.selectors import Selector
 from reconciler.loop.adapter import Adapter
 from reconciler.loop.component import Component, in_order
 from reconciler.loop.jobs import Timer
 from reconciler.loop.owner import Serving, without_marks
 from reconciler.loop.tasks import Task, Tasks
-from reconciler.runtime.boundary import Function
+from reconciler.runtime.boundary import Boundary, Function
 
 ToOwners = Callable[[Object], Iterable[tuple[str, str]]]
 Arranged = list[tuple[Component, str]]
@@ -71,7 +72,7 @@ class Program:
 
     @property
     def converter(self) -> conversion.Converter:
-        return conversion.Converter(self.model, self.versions)
+        return conversion.Converter(self.model, self.versions, lambda: Boundary(Redactor()))
 
     @property
     def on_delete(self) -> Arranged:

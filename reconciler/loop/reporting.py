@@ -6,6 +6,7 @@ import structlog
 
 from reconciler.api.conditions import READY, Verdict, merge_conditions
 from reconciler.api.errors import TerminalError
+from reconciler.api.resource import Status
 from reconciler.kube.backoff import Backoff
 from reconciler.kube.errors import KubeError, UnprocessableEntity
 from reconciler.kube.kinds import Object
@@ -31,7 +32,7 @@ async def write_status(reconcile: "Reconcile", *, only_results: bool) -> None:
                 # No status could be written beside a result that the server will not take, so that one waits.
                 reconcile.fail(error)
                 reconcile.retry = True
-                await _write(reconcile, _findings(reconcile), results.conditions_of(reconcile.owner, reconcile.memory))
+                await _write_despite_refusal(reconcile)
                 return await _announce(reconcile, last)
             reconcile.reader.release_unread()
             await _announce(reconcile, last)
@@ -58,10 +59,20 @@ async def store_results(reconcile: "Reconcile", findings: Object | None = None) 
         elif written:
             await _put(reconcile, fields | {"conditions": fields["conditions"] or None}, despite_edits=False)
     except UnprocessableEntity as error:
-        if written:
+        if written or findings:
             raise TerminalError(f"the server refuses what a function has returned: {error}") from None
         raise
     results.settle(memory, written, owner.status)
+
+
+async def _write_despite_refusal(reconcile: "Reconcile") -> None:
+    """What the server refuses may be a status function's fields, and Ready must still say so."""
+    findings, conditions = _findings(reconcile), results.conditions_of(reconcile.owner, reconcile.memory)
+    try:
+        await _write(reconcile, findings, conditions)
+    except UnprocessableEntity:
+        own = [field.alias for field in Status.model_fields.values()]
+        await _write(reconcile, {name: value for name, value in findings.items() if name in own}, conditions)
 
 
 def _findings(reconcile: "Reconcile") -> Object:

@@ -8,7 +8,7 @@ from pydantic import field_validator
 from reconciler import Controller, CustomResource, Model
 from reconciler.api import conversion
 from reconciler.api.resource import leniently
-from reconciler.controller import hooks_of
+from reconciler.controller import hooks_of, program_of
 from reconciler.webhooks import server
 
 ESCAPES = {each.__name__: each for each in (SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError)}
@@ -51,9 +51,9 @@ def note(**spec):
 async def test_only_that_object_is_not_converted(name):
     objects = [note(inConverter=name), note(inValidator=name), note(inConverter="fine")]
     response = await server._convert(hooks_of(notes), server._ConversionRequest("1", objects, "example.com/v2"))
-    *failed, fine = response["convertedObjects"]
-    assert [conversion.failure(each).rpartition(": ")[2] for each in failed] == [f"it raised {name}"] * 2
-    assert fine["spec"] == {"text": "fine"}
+    for *failed, fine in (response["convertedObjects"], map(program_of(notes).converter.convert, objects)):
+        assert [conversion.failure(each).rpartition(": ")[2] for each in failed] == [f"it raised {name}"] * 2
+        assert fine["spec"] == {"text": "fine"}
 
 
 @pytest.mark.parametrize("name", ESCAPES)

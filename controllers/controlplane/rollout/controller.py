@@ -35,7 +35,7 @@ async def revise(blueprint: Blueprint, context: Context) -> ComponentSet[Bluepri
     # Only the fields that are stored, so that the digest is the one that others compute from the object.
     stored = {"metadata": {"name": metadata.name}, "spec": spec.model_dump(exclude_unset=True)}
     content = await Content.gather(stored, partial(context.get, BLUEPRINT, status=False))
-    compiled = revisions.compiled(content.digest, lambda: content)
+    compiled = await revisions.compiled(content.digest, lambda: content)
     errors = "; ".join(compiled.errors)
     if context.preview:
         if errors:
