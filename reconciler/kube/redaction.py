@@ -6,12 +6,14 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from urllib.parse import quote, quote_plus
 
 from reconciler.kube.kinds import Object
 
 # Masking shorter values would garble the message, and so give them away.
 _SHORTEST = 4
 _MOST_CHARACTERS = 4 << 20
+_GO_JSON = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 
 
 class Redactor:
@@ -77,6 +79,23 @@ def _texts_of(value: str, is_encoded: bool) -> Iterator[str]:
 
 
 def _forms_of(value: str) -> set[str]:
+    """A message that quotes a value is often quoted again, as when the server's answer ends up in an exception."""
+    once = _quoted(value)
+    twice = {form for each in once for form in _quoted(each)}
+    return {value, value.strip(), base64.b64encode(value.encode(errors="replace")).decode(), *once, *twice}
+
+
+def _quoted(value: str) -> set[str]:
+    """As Python, JSON, Go's JSON, Go's `%q` and URLs write it."""
+    as_json = json.dumps(value, ensure_ascii=False)[1:-1]
     encoded = value.encode(errors="replace")
-    quoted = {repr(value)[1:-1], repr(encoded)[2:-1], json.dumps(value)[1:-1]}
-    return {value, value.strip(), base64.b64encode(encoded).decode(), *quoted}
+    return {
+        repr(value)[1:-1],
+        repr(encoded)[2:-1],
+        json.dumps(value)[1:-1],
+        as_json,
+        as_json.translate(_GO_JSON),
+        repr(value + '"')[1:-2].replace("\\'", "'").replace('"', '\\"'),
+        quote(encoded, safe=""),
+        quote_plus(encoded),
+    }

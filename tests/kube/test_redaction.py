@@ -1,0 +1,27 @@
+"""A secret is masked however the message around it has quoted it."""
+
+import json
+
+import pytest
+
+from reconciler.kube.redaction import Redactor
+
+# The value, and how a server or a library writes it.
+QUOTED = [
+    ('Zebra"ü12345', r"Zebra\"ü12345"),
+    ("Zebra&12345", r"Zebra\u002612345"),
+    ('Hunter2 "Zebra"<&>ü', r"Hunter2 \"Zebra\"\u003c\u0026\u003eü"),
+    ('it\'s "Zebra"\x01', r"it's \"Zebra\"\x01"),
+    ("Zebra/12 345@", "Zebra%2F12%20345%40"),
+    ("Zebra/12 345@", "Zebra%2F12+345%40"),
+]
+
+
+@pytest.mark.parametrize("again", [str, repr, json.dumps])
+@pytest.mark.parametrize(("value", "written"), QUOTED)
+def test_a_quoted_secret_is_masked(value, written, again):
+    redactor = Redactor()
+    redactor.conceal(value)
+    masked = redactor.mask(again(f'Invalid value: "{written}"'))
+    assert "***" in masked
+    assert "Zebra" not in masked
