@@ -21,6 +21,7 @@ class Note(msgspec.Struct, frozen=True, order=True):
     """The stored forms, such as `"retiring {host} {time}"`. The first is written, and all are read.
 
     To change a note, put a new form first and give the new fields defaults. A bool is written as `{name:no|yes}`.
+    Text that may hold spaces comes last, as `{name:...}`.
     """
     identified_by: ClassVar[tuple[str, ...] | None] = None
     """The two copies of a journal may differ. Of the notes that agree in these fields, the greatest counts."""
@@ -63,7 +64,9 @@ def _readers(note: type[Note]) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
         pattern, words = "", dict[str, Any]()
         for text, name, spec, _ in Formatter().parse(form):
             pattern += re.escape(text)
-            if name:
+            if name and spec == "...":
+                pattern, words[name] = pattern + f"(?P<{name}>(?s:.+))", str
+            elif name:
                 pattern += f"(?P<{name}>{spec or ('.*' if name in lists else '[^ ]+')})"
                 words[name] = spec.split("|")[1].__eq__ if spec else str.split if name in lists else str
         readers.append((re.compile(pattern), words))

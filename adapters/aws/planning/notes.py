@@ -22,7 +22,7 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 class Account(Note, frozen=True):
     """Where the machines are. A pool that has this has started there."""
 
-    formats = ("account {name}",)
+    formats = ("account {name:...}",)
 
     name: str
     """`ACCOUNT/CLUSTER-ID`."""
@@ -102,8 +102,7 @@ class Unused(Streak, frozen=True):
 
 
 def accounts(notes: Collection[str]) -> list[str]:
-    # `Account.read` would pass over a cluster id that has a space in it.
-    return sorted(text.removeprefix("account ") for text in notes if text.startswith("account "))
+    return [each.name for each in Account.read(notes)]
 
 
 def matched_subnets(observed: ObservedPool, desired: ResolvedPool) -> set[SubnetMatch]:
