@@ -158,7 +158,9 @@ class Reconcile(Access):
                 return False
         # The finalizer may have been wiped while something else still holds the owner. That is time enough to try.
         # An owner that has only stopped matching keeps its objects from the garbage collector.
-        if has_finalizer or bookkeeping.needs_finalizer(self) or not owner.is_terminating:
+        # A foreground deletion waits for objects that were marked to be kept, until they are released.
+        is_waiting = "foregroundDeletion" in owner.object["metadata"].get("finalizers", ())
+        if has_finalizer or is_waiting or bookkeeping.needs_finalizer(self) or not owner.is_terminating:
             self.requeue(_TEARDOWN_RECHECK)
             snapshot, is_done = await self._converge(program.on_delete if self.model else [])
             if not is_done:

@@ -14,12 +14,13 @@ CONFIG_MAP, SECRET = "v1/ConfigMap", "v1/Secret"
 COLLECTOR = "system:serviceaccount:kube-system:generic-garbage-collector"
 
 
-async def test_the_garbage_collector_leaves_a_marked_object_until_the_operator_has_released_it(cluster, bench):
+@pytest.mark.parametrize("kinds", [[CONFIG_MAP, SECRET], [CONFIG_MAP]], ids=["finalizer", "no finalizer"])
+async def test_the_garbage_collector_leaves_a_marked_object_until_the_operator_has_released_it(cluster, bench, kinds):
     admin, kind = bench.admin, f"{bench.name}.example.com/v1/Site"
     # Each owner has a namespace, named for how it is deleted. A Secret gives its owner the finalizer.
     held, loose, doomed = (f"{bench.name}-{each}" for each in ("foreground", "background", "namespace"))
     given = {
-        held: ([CONFIG_MAP, SECRET], {"annotations": {marks.PRUNE: "disabled"}}),
+        held: (kinds, {"annotations": {marks.PRUNE: "disabled"}}),
         loose: ([CONFIG_MAP], {"labels": {marks.PRUNE: "no"}}),
         doomed: ([CONFIG_MAP], {"labels": {marks.PRUNE: "disabled"}}),
     }
@@ -72,7 +73,8 @@ async def test_the_garbage_collector_leaves_a_marked_object_until_the_operator_h
     assert await page(loose)
 
     await run_until(held, lambda: is_gone(kind, "a", held))
-    assert marks.KEPT in marks.labels(await page(held))
+    # An owner with no finalizer may be gone once the reference is, and the object is then found by its owner's label.
+    assert marks.labels(await page(held)).keys() & ({marks.KEPT} if SECRET in kinds else {marks.KEPT, marks.OWNER})
     assert not marks.references(await page(held))
     await admin.delete(CONFIG_MAP, "page", loose)
 
