@@ -7,9 +7,10 @@ is seen as that revision's by the next decision.
 
 from functools import partial
 
+import anyio.from_thread
 import anyio.to_thread
 
-from controllers.controlplane import revisions, served
+from controllers.controlplane import revisions, served, volumes
 from controllers.controlplane.api import ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.losses import Loss, describe, losses
@@ -84,10 +85,11 @@ def _compare(
     plane: ControlPlane, former: Edition | None, due: Edition, is_staged: bool, is_unsettled: bool, context: Context
 ) -> list[Loss]:
     def matters(kind: KindName) -> bool:
-        return is_staged or kind.holds_data
+        return is_staged or kind.holds_data or kind.kind in volumes.KINDS
 
     existing = context.inventory
-    if not any(is_staged or each.holds_data for each in existing) and not (is_unsettled and former):
+    has_data = any(each.holds_data or any(mount.claim for mount in volumes.mounts(each.data)) for each in existing)
+    if not (has_data or (is_staged and existing)) and not (is_unsettled and former):
         return []
     after = Outliner(due.blueprint, plane)
     after.former = before = former and Outliner(former.blueprint, plane)
@@ -98,4 +100,5 @@ def _compare(
         plane.metadata.namespace,
         every_deletion=is_staged,
         presume_existence=is_unsettled,
+        claims_in=partial(anyio.from_thread.run, context.list, "v1/PersistentVolumeClaim"),
     )

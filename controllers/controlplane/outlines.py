@@ -1,7 +1,8 @@
 """Which objects a revision wants for a ControlPlane, worked out before anything of it is applied.
 
 Only what decides that is evaluated: `when`, `forEach` and the names. So an object whose content has to wait, for a
-Secret or for a dependency, is still known to be wanted.
+Secret or for a dependency, is still known to be wanted. The details that say where data is, such as a workload's
+volumes, are evaluated one field at a time, so that a field that fails or has to wait hides no other.
 """
 
 import base64
@@ -11,18 +12,30 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from adapters.kubernetes.objects import marks
+from adapters.kubernetes.objects.pod_specs import at
+from controllers.controlplane import volumes
 from controllers.controlplane.blueprint import CompiledResource
-from controllers.controlplane.expressions.expression import ExpressionError
+from controllers.controlplane.expressions.expression import Compiler, EvaluationError, ExpressionError, Variables
 from controllers.controlplane.expressions.references import value_at
 from controllers.controlplane.expressions.template import OPEN, Template, compile_tree
-from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET
+from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, Call
 from controllers.controlplane.rendering import Rendering, discretion
 from reconciler import Context, KindName, Object, ReconcileError
 
 # A tree of the fields to evaluate. None stands for a whole field, and a list's items share their list's entry.
 _Fields = dict[str, Any] | None
 _METADATA = {"name": None, "namespace": None, "annotations": {marks.RECREATE: None, marks.PRUNE: None}}
-_CLAIM_NAMES = {"volumeClaimTemplates": {"metadata": {"name": None}}}
+# A fault's path has its very long keys cut short.
+_EXACT_PATH = 320
+
+DETAILS = "details"
+"""The key under which an outlined manifest has them: a workload's fields, or the generated names in a Secret's keys."""
+
+
+class Unknown(str):
+    """A detail that could not be evaluated. Two that are equal will be the same, once they are known."""
+
+    doubt: ReconcileError
 
 
 class Outline(NamedTuple):
@@ -38,10 +51,19 @@ class Outline(NamedTuple):
     """With a doubt: two resources that agree in this will want the same objects, once that is known."""
 
 
+class _Detail(NamedTuple):
+    """A text with expressions in it."""
+
+    source: str
+    template: Template
+    error: ExpressionError | None
+
+
 class _Compiled(NamedTuple):
     tree: Any
     template: Template
     errors: list[ExpressionError]
+    details: Object
 
 
 _compiled = WeakKeyDictionary[CompiledResource, _Compiled]()
@@ -80,11 +102,57 @@ class Outliner(Rendering):
         for error in (*compiled.errors, *(each for each in resource.component.resource_errors if each.path in paths)):
             raise error.with_traceback(None)
         variables = self._with_lookups(resource, self._live(expressions, context), context)
-        manifests = [compiled.template(each) for each in self._scopes(resource, variables)]
+        details = self._generated_names if resource.is_secret else self._details
+        manifests = [
+            compiled.template(each) | {DETAILS: details(compiled.details, each, context)}
+            for each in self._scopes(resource, variables)
+        ]
         for metadata in (each.get("metadata") for each in manifests):
             if not isinstance(metadata, dict) or not metadata.get("name") or not isinstance(metadata["name"], str):
                 raise ExpressionError(f"{resource.path}.manifest.metadata.name", "this is required, as text")
         return manifests
+
+    def _details(self, tree: Any, scope: Variables, context: Context) -> Any:
+        if isinstance(tree, _Detail):
+            return self._detail(tree, tree.template, scope, context)
+        if isinstance(tree, dict):
+            return {self._key(key, scope, context): self._details(each, scope, context) for key, each in tree.items()}
+        return [self._details(each, scope, context) for each in tree] if isinstance(tree, list) else tree
+
+    def _key(self, key: str | _Detail, scope: Variables, context: Context) -> str:
+        return name if isinstance(name := self._details(key, scope, context), str) else str(name)
+
+    def _detail(self, detail: _Detail, template: Template, scope: Variables, context: Context) -> Any:
+        try:
+            if detail.error:
+                raise detail.error.with_traceback(None)
+            return template(scope.extended({LIVE: self._live(template.expressions, context)}))
+        except ReconcileError as error:
+            values = [value_at(path, scope.data["values"]) for e in template.expressions for path in e.paths("values")]
+            unknown = Unknown(f"{detail.source} ({marks.digest([values, scope.data.get(ITEM)])[:8]})")
+            unknown.doubt = error.discreet if isinstance(error, EvaluationError) else error
+            return unknown
+
+    def _generated_names(self, secret: Object, scope: Variables, context: Context) -> Object:
+        """For each key, the names of the generated values that it is made from, or an `Unknown`."""
+        answers: dict[str, str] = {}
+
+        def call(request: Call, path: str) -> str:
+            answer = scope.call(request, path)
+            answers.update({request[1]: answer} if request[0] == GENERATED else {})
+            return answer
+
+        recording, found = scope.extended({}), dict[str, Any]()
+        recording.call = call
+        for field in ("data", "stringData"):
+            if isinstance(entries := secret.get(field), _Detail):
+                whole = self._details(entries, recording, context)
+                found |= {whole: whole} if isinstance(whole, Unknown) else names_in({field: whole}, answers)
+            for key, value in entries.items() if isinstance(entries, dict) else ():
+                answers.clear()
+                result = isinstance(value, _Detail) and self._detail(value, _generating(value), recording, context)
+                found[self._key(key, scope, context)] = result if isinstance(result, Unknown) else {*answers}
+        return found
 
     def _inputs(self, resource: CompiledResource, compiled: _Compiled) -> object:
         deciding = [resource.component.when, resource.when, resource.for_each, *compiled.template.expressions]
@@ -103,16 +171,47 @@ class Outliner(Rendering):
         return forecast
 
 
+def names_in(secret: Object, generated: dict[str, str]) -> Object:
+    """For each key, the names of those values that its text holds."""
+    texts = {key: str(value).encode() for key, value in at(secret, "stringData").items()}
+    for key, value in at(secret, "data").items():
+        with suppress(TypeError, ValueError):
+            texts.setdefault(key, base64.b64decode(value))
+    return {key: {name for name, each in generated.items() if each.encode() in text} for key, text in texts.items()}
+
+
+def _generating(detail: _Detail) -> Template:
+    """Only the expressions that call `generated`, since the rest of a text may have to wait."""
+    expressions = [each for each in detail.template.expressions if GENERATED in each.uses]
+    return Template(lambda scope: [each.evaluate(scope) for each in expressions], expressions)
+
+
 def _compile(resource: CompiledResource, kind: KindName) -> _Compiled:
     spec, path, errors = resource.spec, resource.path, list[ExpressionError]()
     fields: Object = {"apiVersion": None, "kind": None, "metadata": _METADATA}
+    details: Object = {"spec": volumes.POD_FIELDS}
+    if resource.is_secret:
+        details = {"data": None, "stringData": None}
     if kind.kind == "StatefulSet":
-        fields["spec"] = _CLAIM_NAMES
+        fields["spec"] = volumes.TEMPLATE_FIELDS
+        details = {"spec": volumes.POD_FIELDS | volumes.TEMPLATE_FIELDS | volumes.SCALE_FIELDS}
     elif kind.holds_data and marks.RECREATE in str(spec.manifest.get("metadata")):
         fields["spec"] = None
     tree = _only(spec.manifest, fields)
     allowed = frozenset([LIVE, GENERATED, SECRET, ITEM] if spec.for_each else [LIVE, GENERATED, SECRET])
-    return _Compiled(tree, compile_tree(tree, f"{path}.manifest", errors, allowed), errors)
+    compiler, faults = Compiler(), {each.path[:_EXACT_PATH]: each for each in resource.component.resource_errors}
+
+    def split(tree: Any, path: str) -> Any:
+        if isinstance(tree, dict):
+            return {split(key, f"{path}.{key}"): split(value, f"{path}.{key}") for key, value in tree.items()}
+        if isinstance(tree, list):
+            return [split(item, f"{path}[{index}]") for index, item in enumerate(tree)]
+        if not isinstance(tree, str) or OPEN not in tree:
+            return tree
+        return _Detail(tree, compile_tree(tree, path, [], allowed, compiler), faults.get(path[:_EXACT_PATH]))
+
+    template = compile_tree(tree, f"{path}.manifest", errors, allowed, compiler)
+    return _Compiled(tree, template, errors, split(_only(spec.manifest, details), f"{path}.manifest"))
 
 
 def _only(tree: Any, fields: _Fields) -> Any:

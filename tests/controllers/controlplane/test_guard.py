@@ -16,7 +16,17 @@ from tests.controllers.controlplane.planes import (
     running,
     texts,
 )
-from tests.fixtures.widgets import CLAIM, CONFIG_MAP, SECRET, STATEFUL_SET, claim, secret, workload
+from tests.fixtures.widgets import (
+    CLAIM,
+    CONFIG_MAP,
+    SECRET,
+    STATEFUL_SET,
+    claim,
+    manifest,
+    secret,
+    stateful_set,
+    workload,
+)
 from tests.tenants import CONTROL_PLANE_EDITOR, tenant
 from tests.world import condition, eventually
 
@@ -183,3 +193,26 @@ async def test_a_revision_is_not_the_last_good_one_until_a_pod_has_run_it(planes
         assert "no Pod of db has run it yet" in (await rollout(planes, "status")).out
         await planes.delete("v1/Pod", "db-0")
         await blueprint(planes, lastGoodRevision=2)
+
+
+async def test_an_edit_inside_an_object_waits_if_it_takes_a_claim_or_a_password(planes):
+    def stack(source, name="password", **fields):
+        mount = {"volumeMounts": [{"name": "v", "mountPath": "/data"}]}
+        app = workload("app", replicas=0, container=mount, pod={"volumes": [{"name": "v", **source}]})
+        login = secret("login", password=f"${{{{ generated('{name}', 24) }}}}")
+        return part("db", login, app, stateful_set("db", replicas=0, **fields))
+
+    on_claim = {"persistentVolumeClaim": {"claimName": "data"}}
+    await planes.client.create(manifest(CLAIM, "data-db-1", namespace=planes.namespace, spec=claim("")["spec"]))
+    await publish(planes, stack(on_claim))
+    await order(planes)
+    async with running(planes):
+        await blueprint(planes, lastGoodRevision=1)
+        policy = {"whenScaled": "Delete"}
+        await publish(planes, stack({"emptyDir": {}}, "pasword", persistentVolumeClaimRetentionPolicy=policy))
+        held = await planes.reports("WaitingForApproval", "revision 2 would delete the claims of the replicas beyond 0")
+        message = condition(held, "WaitingForApproval")["message"]
+        assert "off the claim data" in message
+        assert "the key password of Secret" in message
+        await publish(planes, stack(on_claim, minReadySeconds=1))
+        await blueprint(planes, lastGoodRevision=3)
