@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
 from adapters.kubernetes.objects import marks
-from adapters.kubernetes.objects.claims import CLAIM, ClaimSet
+from adapters.kubernetes.objects.claims import CLAIM, STATEFUL_SET, ClaimSet
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.pod_specs import at, each
 from adapters.kubernetes.planning import keeping
@@ -18,6 +18,8 @@ from reconciler import Client, Forbidden, Kind, KindName, KubeError, Leftover, O
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
 _CRD = "CustomResourceDefinition.apiextensions.k8s.io"
+_CLAIMS = Kind(KindName("", "v1", CLAIM), "persistentvolumeclaims", True)
+_ORDINAL = re.compile(r"-\d+$")
 
 
 async def leftovers(client: Client, namespace: str) -> tuple[list[Leftover], list[str]]:
@@ -29,17 +31,19 @@ async def leftovers(client: Client, namespace: str) -> tuple[list[Leftover], lis
             marked += filter(_is_marked, await _list(client, kind, namespace))
         except KubeError:
             unseen.append(kind.name.unversioned)
-    found = []
+    found: dict[Identity, Leftover] = {}
     for obj in marked:
-        name, metadata = KindName.of(obj), obj["metadata"]
-        is_released = marks.OWNER not in marks.labels(obj)
-        if is_released and name.unversioned == CLAIM and await _has_stateful_set(client, obj):
+        identity, is_released = Identity.of(obj), marks.OWNER not in marks.labels(obj)
+        if is_released and identity.kind == CLAIM and await _stateful_set_of(client, obj):
             continue
-        home = metadata.get("namespace", "")
-        resource = Resource("", name.kind, metadata["name"], namespace=home, api_version=name.api_version, data=obj)
         owner = marks.annotations(obj)[marks.OWNED_BY]
-        found.append(Leftover(owner, resource, released=is_released, last_patch=_unmarked(obj), rank=_rank(obj)))
-    return found, unseen
+        found[identity] = _leftover(owner, obj, released=is_released)
+        try:
+            for claim in await _claims_of(client, obj) if identity.kind == STATEFUL_SET else ():
+                found.setdefault(Identity.of(claim), _leftover(owner, claim, released=is_released))
+        except KubeError:
+            unseen += [] if CLAIM in unseen else [CLAIM]
+    return list(found.values()), unseen
 
 
 async def entries_by_origin(runtime: Runtime, owner_kind: Kind, kinds: Iterable[str]) -> dict[str, set[str]]:
@@ -61,7 +65,10 @@ async def obstacle(client: Client, leftover: Leftover) -> str:
     try:
         if identity.kind == CLAIM:
             pods = await client.list("v1/Pod", identity.namespace)
-            return next((f"Pod {name} uses it" for name in _users(pods, identity.name)), "")
+            return next(_uses(pods, identity.name), "")
+        if identity.kind == STATEFUL_SET:
+            left = await _claims_of(client, leftover.resource.data)
+            return f"its claim {left[0]['metadata']['name']} would be left behind" if left else ""
         if identity.kind == VOLUME:
             reference = at(await client.get(f"v1/{VOLUME}", identity.name), "spec", "claimRef")
             claim = reference and await client.get(f"v1/{CLAIM}", reference["name"], reference["namespace"])
@@ -76,11 +83,16 @@ async def obstacle(client: Client, leftover: Leftover) -> str:
 
 async def _data_that_needs(client: Client, leftover: Leftover) -> str:
     """That data may be in use, or in another namespace, and so not among what is purged."""
-    for entry in sorted(keeping.kinds_noted_on(leftover.resource.data)):
+    entries = keeping.kinds_noted_on(leftover.resource.data)
+    # The operator marks a StatefulSet's claims when it deletes the StatefulSet, and so not if it left that standing.
+    may_be_unmarked = not leftover.released or any(entry.startswith("apps/v1/StatefulSet") for entry in entries)
+    for entry in sorted(entries):
         name = kind_of(entry)
         if name and name.kind != "Namespace" and (kind := await client.discovery.find(name._replace(version=""))):
             for obj in await _list(client, kind, "" if entry.endswith(ANYWHERE) else leftover.resource.namespace):
-                is_owners = marks.annotations(obj).get(marks.OWNED_BY) == leftover.owner
+                is_owners = marks.annotations(obj).get(marks.OWNED_BY) == leftover.owner or (
+                    may_be_unmarked and await _may_be_claim_of(client, obj, leftover.owner)
+                )
                 if is_owners and marks.is_kept(obj) and not marks.is_terminating(obj):
                     return f"{obj['kind']} {obj['metadata']['name']} may need it"
     return ""
@@ -106,11 +118,42 @@ async def _list(client: Client, kind: Kind, namespace: str, selector: str = "") 
     return [msgspec.json.decode(raw) | names async for page in pages for raw in page.items or ()]
 
 
-async def _has_stateful_set(client: Client, claim: Object) -> bool:
-    if not re.search(r"-\d+$", claim["metadata"]["name"]):
-        return False
+async def _stateful_set_of(client: Client, claim: Object) -> Object | None:
+    if not _ORDINAL.search(claim["metadata"]["name"]):
+        return None
     sets = await client.list("apps/v1/StatefulSet", claim["metadata"]["namespace"])
-    return any(one.among([claim]) for stateful_set in sets for one in ClaimSet.of(stateful_set))
+    return next((each for each in sets if any(one.among([claim]) for one in ClaimSet.of(each))), None)
+
+
+async def _claims_of(client: Client, stateful_set: Object) -> list[Object]:
+    """They have no marks while their StatefulSet exists. One that another owner has applied is that owner's."""
+    (_, namespace, name), owner = Identity.of(stateful_set), marks.annotations(stateful_set)[marks.OWNED_BY]
+    whole = await client.get("apps/v1/StatefulSet", name, namespace)
+    sets = list(ClaimSet.of(whole)) if whole else []
+    candidates = await _list(client, _CLAIMS, namespace) if sets else []
+    return [
+        claim
+        for each in sets
+        for claim in each.among(candidates).values()
+        if not marks.is_terminating(claim)
+        and (marks.OWNERSHIP not in marks.annotations(claim) or marks.annotations(claim).get(marks.OWNED_BY) == owner)
+    ]
+
+
+async def _may_be_claim_of(client: Client, obj: Object, owner: str) -> bool:
+    """Whether it is an unmarked claim of the owner's StatefulSet, or of one that is gone and may have been."""
+    identity = Identity.of(obj)
+    if identity.kind != CLAIM or marks.OWNED_BY in marks.annotations(obj) or not _ORDINAL.search(identity.name):
+        return False
+    if stateful_set := await _stateful_set_of(client, obj):
+        return marks.annotations(stateful_set).get(marks.OWNED_BY) == owner
+    return not marks.references(obj)
+
+
+def _leftover(owner: str, obj: Object, *, released: bool) -> Leftover:
+    kind, (_, namespace, name) = KindName.of(obj), Identity.of(obj)
+    resource = Resource("", kind.kind, name, namespace=namespace, api_version=kind.api_version, data=obj)
+    return Leftover(owner, resource, released=released, last_patch=_unmarked(obj), rank=_rank(obj))
 
 
 def _is_marked(obj: Object) -> bool:
@@ -135,7 +178,8 @@ def _rank(obj: Object) -> int:
     kind = Identity.of(obj).kind
     if kind == "Secret":
         return 3 if keeping.kinds_noted_on(obj) else 2
-    return {VOLUME: 1, _CRD: 1, "Namespace": 4}.get(kind, 0)
+    # A StatefulSet is all that leads to its claims, so it outlasts them.
+    return {STATEFUL_SET: 1, VOLUME: 1, _CRD: 1, "Namespace": 4}.get(kind, 0)
 
 
 def _digest(owner: str) -> str:
@@ -146,8 +190,10 @@ def _matters(kind: KindName) -> bool:
     return kind.holds_data or kind.unversioned == "Pod"
 
 
-def _users(pods: Sequence[Mapping[str, Object]], claim: str) -> Iterator[str]:
+def _uses(pods: Sequence[Object], claim: str) -> Iterator[str]:
     for pod in pods:
         names = (at(volume, "persistentVolumeClaim").get("claimName") for volume in each(pod["spec"], "volumes"))
         if claim in names and "deletionTimestamp" not in pod["metadata"]:
-            yield pod["metadata"]["name"]
+            sets = (one["name"] for one in marks.references(pod) if one["kind"] == "StatefulSet")
+            remedy = next((f"; scale StatefulSet {name} to 0 first" for name in sets), "")
+            yield f"Pod {pod['metadata']['name']} uses it{remedy}"

@@ -270,3 +270,35 @@ async def test_a_custom_resource_is_purged_without_the_mark_that_would_keep_what
     assert (await kept(world, "widget/w", "--purge")).code == 0
     metadata = (await world.get(f"{group}/v1/Gadget", "g"))["metadata"]
     assert ("deletionTimestamp" in metadata, KEEP.keys() & metadata["annotations"].keys()) == (True, set())
+
+
+async def test_a_purge_takes_the_claims_of_a_stateful_set_that_is_left_or_leaves_their_password(world):
+    released = stateful_set("released")
+    released["metadata"]["annotations"] = KEEP
+    sets = {"orphaned": stateful_set("orphaned"), "released": released, "removed": stateful_set("removed")}
+    async with world.operator(spelled_out()):
+        for name, each in sets.items():
+            await world.create(name, components=[part("a", password(name), each)])
+        for name in sets:
+            await world.ready(name)
+            await world.remove(name, "Background" if name == "released" else "Orphan")
+        for name in sets:
+            await world.removed(name)
+    for name in ("orphaned", "released"):
+        left = {f"Secret {name}", f"StatefulSet {name}", f"PersistentVolumeClaim data-{name}-0"}
+        refused = await kept(world, f"widget/{name}", "--purge")
+        assert await listed(world, f"widget/{name}") == left
+        assert f"Pod {name}-0 uses it; scale StatefulSet {name} to 0 first" in refused.err
+        await world.patch(STATEFUL_SET, name, {"spec": {"replicas": 0}})
+        await world.gone("v1/Pod", f"{name}-0")
+        assert (await kept(world, f"widget/{name}", "--purge")).code == 0
+        for kind, gone in ((CLAIM, f"data-{name}-0"), (STATEFUL_SET, name), (SECRET, name)):
+            await world.gone(kind, gone)
+
+    # Nothing says any more whose this claim is.
+    await world.delete(STATEFUL_SET, "removed")
+    await world.gone("v1/Pod", "removed-0")
+    assert "data-removed-0 may need it" in (await kept(world, "widget/removed", "--purge")).err
+    await world.delete(CLAIM, "data-removed-0")
+    assert (await kept(world, "widget/removed", "--purge")).code == 0
+    await world.gone(SECRET, "removed")
