@@ -2,10 +2,11 @@
 
 import functools
 import graphlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from controllers.controlplane.api import BlueprintComponent, BlueprintResource, BlueprintSpec
+from controllers.controlplane.expressions import reading
 from controllers.controlplane.expressions.expression import Compiler, Expression, ExpressionError, Predicate, TooCostly
 from controllers.controlplane.expressions.references import Path
 from controllers.controlplane.expressions.template import OPEN, compile_tree
@@ -17,7 +18,7 @@ from reconciler import Invalid, KindName, Object, TerminalError
 _Expression = TypeVar("_Expression", bound=Expression)
 
 _BYTES_PER_PART, _BYTES_PER_NAME = 1024, 64
-_MOST_IDS_NAMED = 20
+_MOST_IDS_NAMED, _MOST_LISTS_FOLLOWED = 20, 8
 
 
 class CompiledResource:
@@ -45,6 +46,18 @@ class CompiledResource:
     @property
     def may_hold_secret(self) -> bool:
         return self.is_secret or self.reads_secret_holder or bool(self.uses & {GENERATED, SECRET})
+
+    def value_paths(self) -> set[Path]:
+        """What it reads of the values, directly or through `item`."""
+        others = [each for each in (*self.expressions, self.ready_when) if each is not self.for_each]
+        direct = _read(others, "values")
+        if not self.for_each:
+            return direct
+        paths, lists = reading.of(self.for_each.source, "values")
+        if len(lists) > _MOST_LISTS_FOLLOWED:
+            return direct | paths | lists
+        through = {(*each, reading.EACH, *path) for path in _read(others, ITEM) for each in lists}
+        return direct | paths | through | set(map(reading.without_keys, lists))
 
 
 class CompiledComponent:
@@ -129,13 +142,12 @@ class CompiledBlueprint:
         """
         if self._schema or self.errors:
             return {()}
-        resources = [resource for each in self.components for resource in each.resources]
         expressions = [
             *(each.when for each in self.components),
-            *(expression for each in resources for expression in (*each.expressions, each.ready_when)),
             *(expression for template in self.outputs.values() for expression in template.expressions),
         ]
-        return {path for each in filter(None, expressions) for path in each.paths("values")}
+        resources = (resource for each in self.components for resource in each.resources)
+        return _read(expressions, "values").union(*(each.value_paths() for each in resources))
 
     def _adopt_schema(self, written: Object | None, compiler: Compiler) -> list[str]:
         if written is None:
@@ -197,6 +209,11 @@ def merge_values(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> dict
         both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merge_values(merged[key], value) if both_maps else value
     return merged
+
+
+def _read(expressions: Iterable[Expression | None], variable: str) -> set[Path]:
+    sources = {each.source for each in expressions if each and each.paths(variable)}
+    return {path for source in sources for paths in reading.of(source, variable) for path in paths}
 
 
 def _compile(

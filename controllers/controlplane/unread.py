@@ -1,14 +1,16 @@
 """The keys of a ControlPlane's values that no expression reads. With no schema, that is how a misspelt one shows."""
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 from controllers.controlplane import served
 from controllers.controlplane.api import ControlPlane
 from controllers.controlplane.catalog import Catalog, Edition
+from controllers.controlplane.expressions.reading import EACH
 from controllers.controlplane.expressions.references import Path
 from controllers.controlplane.served import Record
-from reconciler import Invalid, Object
+from reconciler import Invalid
 
 _MOST_RECORDED, _LONGEST_NAME, _MOST_FAULTS = 100, 100, 10
 
@@ -16,7 +18,7 @@ _MOST_RECORDED, _LONGEST_NAME, _MOST_FAULTS = 100, 100, 10
 async def check(plane: ControlPlane, record: Record | None, edition: Edition, catalog: Catalog) -> list[str] | None:
     """Raises for an unread key that the tenant has added. Returns the others, for the record, unless they are many."""
     read = edition.blueprint.value_paths
-    unread = list(unread_keys(plane.spec.values, read))
+    unread = list(unread_keys([plane.spec.values], read))
     known = set(record.unread_values or ()) if record else set()
     new = [key for key in unread if not any(_name(key[:depth]) in known for depth in range(1, len(key) + 1))]
     if new and (faults := await _unexcused(new, plane, record, edition, catalog)):
@@ -26,15 +28,21 @@ async def check(plane: ControlPlane, record: Record | None, edition: Edition, ca
     return sorted(map(_name, unread)) if len(unread) <= _MOST_RECORDED else None
 
 
-def unread_keys(values: Object, read: Collection[Path], above: Path = ()) -> Iterator[Path]:
+def unread_keys(values: Sequence[object], read: Collection[Path], above: Path = ()) -> Iterator[Path]:
+    """`values` is all that lies at `above`: the items of a list are taken together."""
     if above in read:
         return
-    below = {path[len(above)] for path in read if path[: len(above)] == above}
-    for key, value in values.items():
-        if key not in below:
-            yield (*above, key)
-        elif isinstance(value, dict):
-            yield from unread_keys(value, read, (*above, key))
+    below, inner = defaultdict[str, set[Path]](set), defaultdict[str, list[object]](list)
+    for path in read:
+        below[path[len(above)]].add(path)
+    for value in values:
+        if isinstance(value, list) and EACH in below:
+            inner[EACH] += value
+        elif isinstance(value, dict) and EACH not in below:
+            for key, item in value.items():
+                inner[key].append(item)
+    for key, items in inner.items():
+        yield from unread_keys(items, below[key], (*above, key)) if key in below else [(*above, key)]
 
 
 async def _unexcused(
@@ -47,11 +55,15 @@ async def _unexcused(
     # A tenant may get ready for the newest revision. A new one may come from a file that was written for an older one.
     others = [before, await catalog.newest(), *([] if record else [each async for each in catalog.recent()])]
     for read in (each.blueprint.value_paths for each in filter(None, others)):
-        keys = [key for key in keys if not any(key[: len(path)] == path[: len(key)] for path in read)]
+        keys = [key for key in keys if not any(_meets(key, path) for path in read)]
     if record and (record.unread_values is None or not before):
         # Which keys it had is not known, so only what looks like a misspelling is refused.
         return [key for key in keys if _closest(key, edition.blueprint.value_paths)]
     return keys
+
+
+def _meets(key: Path, path: Path) -> bool:
+    return next((step == EACH for name, step in zip(key, path, strict=False) if name != step), True)
 
 
 def _fault(key: Path, read: Collection[Path], blueprint: str) -> str:
@@ -65,4 +77,4 @@ def _closest(key: Path, read: Collection[Path]) -> str:
 
 
 def _name(key: Path) -> str:
-    return ".".join(key)[:_LONGEST_NAME]
+    return ".".join(key).replace(f".{EACH}", EACH)[:_LONGEST_NAME]

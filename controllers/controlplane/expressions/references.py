@@ -10,13 +10,16 @@ Path = tuple[str, ...]
 
 # A name that a bracket follows is a method.
 _STEP = r"""\s*\.\s*\??\s*(\w++)(?!\s*\()|\s*\[\??\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*\]"""
-_CHAIN = re.compile(rf"{STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)(?P<root>\w+)(?P<steps>(?:{_STEP})*)", re.DOTALL)
+CHAIN = re.compile(rf"{STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)(?P<root>\w+)(?P<steps>(?:{_STEP})*)", re.DOTALL)
 
 
 def paths(source: str, variable: str) -> list[Path]:
     """Each goes as far as its keys are written out."""
-    chains = (match["steps"] for match in _CHAIN.finditer(source) if match["root"] == variable)
-    return [tuple("".join(forms) for forms in re.findall(_STEP, steps)) for steps in chains]
+    return [keys_in(chain) for chain in CHAIN.finditer(source) if chain["root"] == variable]
+
+
+def keys_in(chain: re.Match[str]) -> Path:
+    return tuple("".join(forms) for forms in re.findall(_STEP, chain["steps"]))
 
 
 def first_missing(path: Path, data: Any) -> str | None:
