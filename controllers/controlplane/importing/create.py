@@ -151,7 +151,7 @@ def _refuse_sharing(manifests: Sequence[Object], own: Sequence[str]) -> None:
     if values := list(sharing.secret_values(manifests)):
         faults.append(f"every tenant would get the same secret value in {_some(values)}")
     for namespace in own:
-        if fields := list(sharing.mentions(manifests, namespace)):
+        if fields := list(dict.fromkeys(sharing.mentions(manifests, namespace))):
             faults.append(f"every tenant would refer to the namespace {namespace} in {_some(fields)}")
     if faults:
         raise ReconcileError(

@@ -30,7 +30,9 @@ def own(manifests: Sequence[Object]) -> list[str]:
     guesses = {str(each.get("namespace") or "") for each in subjects if each.get("name") in accounts}
     for service in names_of(manifests, "Service"):
         address = re.compile(rf"(?<![\w-]){re.escape(service)}\.([a-z0-9-]+)(?:\.svc\b|:\d)")
-        addressed = {each for manifest in manifests for _, text in texts(manifest) for each in address.findall(text)}
+        addressed = {
+            each for _, text in chain(texts([*manifests]), keys([*manifests])) for each in address.findall(text)
+        }
         guesses |= addressed.difference(_TOP_LEVEL_DOMAINS)
     return sorted(guesses - {""})
 
@@ -45,6 +47,15 @@ def texts(tree: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
     items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
     for key, item in items:
         yield from texts(item, (*path, key))
+
+
+def keys(tree: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """The keys of its maps, each with the path that ends in it."""
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
+    for key, item in items:
+        if isinstance(key, str):
+            yield (*path, key), key
+        yield from keys(item, (*path, key))
 
 
 def need_for_cluster_scope(manifests: Sequence[Object], kinds: Kinds) -> str:

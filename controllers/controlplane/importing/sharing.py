@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from controllers.controlplane.importing.kinds import group_of, title
-from controllers.controlplane.importing.namespaces import Path, meaning, names_of, texts
-from reconciler import Object
+from controllers.controlplane.importing.namespaces import Path, keys, meaning, names_of, texts
+from reconciler import KindName, Object
 
 _API_SERVER = re.compile(r"(?<![\w.-])kubernetes\.default\b")
 _LABELS = {"labels", "matchLabels", "selector"}
@@ -51,6 +51,18 @@ def mentions(manifests: Sequence[Object], namespace: str) -> Iterator[str]:
                 or (bare.search(text) and (is_telling or "namespaceSelector" in path))
             ):
                 yield _field(manifest, path)
+        for path, key in keys(manifest):
+            text = _API_SERVER.sub("", key)
+            if _LABELS.intersection(path) or "annotations" in path:
+                # In `acme/tier`, the prefix says whose label it is.
+                text = text.removeprefix(f"{namespace}/")
+            if namespace in text and (
+                reference.search(text)
+                or after_keyword.search(text)
+                or (key == namespace and path[1:] and str(path[-2]).lower().endswith("namespaces"))
+                or (bare.search(text) and is_telling and _may_be_chosen(manifest, path))
+            ):
+                yield _field(manifest, path)
 
 
 def _word(namespace: str) -> str:
@@ -74,6 +86,13 @@ def _reference(namespace: str, services: Sequence[str]) -> re.Pattern[str]:
 
 def _is_name(path: Path) -> bool:
     return path[-1] in ("name", "image") or (bool(_LABELS.intersection(path)) and "namespaceSelector" not in path)
+
+
+def _may_be_chosen(manifest: Object, path: Path) -> bool:
+    """Whether a key may be the author's own word, and not the name of a field, such as `data` or `storage`."""
+    if not KindName.of(manifest).is_custom:
+        return len(path) == 2 and path[0] in ("data", "stringData", "binaryData")
+    return len(path) > 2 and path[0] != "metadata" and not _is_name(path)
 
 
 def _lead_in(manifest: Object, path: Path) -> str:

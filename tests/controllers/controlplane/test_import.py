@@ -153,6 +153,10 @@ def test_text_that_refers_to_the_stacks_own_namespace_is_refused(create, own, te
     ("stack", "field"),
     [
         ([service("first"), config_map("a", tenant="first")], "data.tenant"),
+        ([service("first"), config_map("a", **{"db.first.svc": "x"})], 'data["db.first.svc"]'),
+        ([service("default"), manifest("a.io/v1/Proxy", "a", spec={"db.default:80": {}})], 'spec["db.default:80"]'),
+        ([service("first"), manifest("a.io/v1/Quota", "a", spec={"limits": {"first": 1}})], "spec.limits.first"),
+        ([service("default"), manifest("a.io/v1/Quota", "a", namespaces={"default": 1})], "namespaces.default"),
         ([service(), config_map("a", url="db.first:5432")], "data.url"),
         (
             [service("first"), manifest(CONFIG_MAP, "a", binaryData={"a.bin": "ZGIuZmlyc3Q6MQ=="})],
@@ -164,6 +168,13 @@ def test_text_that_refers_to_the_stacks_own_namespace_is_refused(create, own, te
 )
 def test_a_reference_is_found_wherever_it_is(create, stack, field):
     assert f"{field} of " in create(stack)[1].error
+
+
+@pytest.mark.parametrize("own", ["data", "app", "monitoring", "default"])
+def test_a_key_that_is_only_spelt_like_the_namespace_is_no_reference(create, own):
+    labelled = config_map("a", **{"app.yaml": "x", "default": "x"})
+    labelled["metadata"]["labels"] = {"app": "web", "monitoring": "true", "app/tier": "web"}
+    assert create([service(own), labelled, workload("web")])[1].code == 0
 
 
 def test_a_stack_that_gives_its_namespace_only_for_its_own_account_follows_too(create):
