@@ -27,10 +27,13 @@ _FLAGS = ("ready", "readyToUse", "healthy")
 _STATES = ("phase", "state", "status", "health", "currentState", "updateStatus", "PostgresClusterStatus")
 # These match a state in lower case, with a space between its words.
 _FAILED = re.compile(
-    r"(?<!\bno )\b(failed|failure|failing|error|errored|invalid|degraded|unhealthy|unrecoverable)\b|^red$"
+    r"(?<!\bno )\b(failed|failure|failing|error|errored|invalid|degraded|unhealthy|unrecoverable|err|fatal|faulted"
+    r"|crash(ed|ing|loop)?|(crashloop|imagepull)?back ?off|oom ?killed|evicted|exceeded|timed out|unreachable"
+    r"|broken|lost|aborted)\b|^red$"
 )
 _UNFINISHED = re.compile(
     r"^(pending|new|unknown|unavailable|missing|queued)$|\b(not ready|in progress|progressing|reconciling|upgrading)\b"
+    r"|\b(unready|not available|unschedulable|container creating|pod initializing)\b"
     r"|^(waiting|creating|provisioning|initiali[sz]ing|starting|restarting|setting up|bootstrapping|installing"
     r"|deploying|applying|updating|scaling (up|down)|restoring|terminating|deleting)\b"
 )

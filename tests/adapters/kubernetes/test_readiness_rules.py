@@ -58,6 +58,17 @@ def gadget(status):
         (GADGET, {}, says("Ready") | {"phase": "PartiallyFailed"}, "error: has phase PartiallyFailed"),
         (GADGET, {}, {"phase": "Failed", "observedGeneration": 1}, "has not seen yet"),
         (GADGET, {}, {"state": "CONFIG_ERROR"}, "error: has state CONFIG_ERROR"),
+        *(
+            (GADGET, {}, {"phase": each}, f"error: has phase {each}")
+            for each in (
+                *("CrashLoopBackOff", "ImagePullBackOff", "BackoffLimitExceeded", "ErrImagePull", "OOMKilled"),
+                *("Evicted", "Crashed", "DeadlineExceeded", "TimedOut", "Unreachable", "Broken", "Lost", "Aborted"),
+            )
+        ),
+        *(
+            (GADGET, {}, {"phase": each}, f"has phase {each}")
+            for each in ("ContainerCreating", "PodInitializing", "Unschedulable", "Unready", "NotAvailable")
+        ),
         (GADGET, {}, {"health": "red"}, "error: has health red"),
         (GADGET, {}, {"health": {"status": "Degraded"}}, "error: has health Degraded"),
         (GADGET, {}, {"phase": "Pending"}, "has phase Pending"),
