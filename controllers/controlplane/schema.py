@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
+from controllers.controlplane import schema_references
 from controllers.controlplane.expressions.references import Path, describe_type
 from reconciler import Object
 
@@ -28,6 +29,7 @@ class ValuesSchema:
     def __init__(self, written: Object) -> None:
         """Raises ValueError, with a path, for a schema that is not one."""
         self._schema = _closed(written, "spec.schema")
+        schema_references.check(self._schema)
         try:
             # Tenants choose the text, so patterns are matched in linear time.
             self._validator = jsonschema_rs.Draft202012Validator(

@@ -208,20 +208,26 @@ def test_an_expression_that_is_costly_to_compile_fails_only_its_component():
 
 
 @pytest.mark.parametrize(
-    "schema",
+    ("schema", "cause"),
     [
-        {"properties": {f"p{n}": {"pattern": rf"\p{{L}}{{200}}{n}"} for n in range(100)}},
-        {
-            "$ref": "#/$defs/d0",
-            "$defs": {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
-            | {"d40": {"type": "string"}},
-        },
+        (
+            {"properties": {f"p{n}": {"pattern": rf"\p{{L}}{{200}}{n}"} for n in range(100)}},
+            "compiling this takes over",
+        ),
+        (
+            {
+                "$ref": "#/$defs/d0",
+                "$defs": {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+                | {"d40": {"type": "string"}},
+            },
+            "its references would check values against the same part over 256 times",
+        ),
     ],
     ids=["patterns", "references"],
 )
-def test_a_schema_that_is_costly_to_compile_is_refused(schema):
+def test_a_schema_that_is_costly_to_compile_is_refused(schema, cause):
     [error] = errors_of(schema=schema)
-    assert error.startswith("spec.schema: compiling this takes over")
+    assert error.startswith(f"spec.schema: {cause}")
 
 
 LOOPS = "[" + ",".join(["values.map(x, x)"] * 200) + "]"

@@ -54,6 +54,38 @@ def test_values_that_do_not_fit_are_named_with_what_was_found(values, message):
     assert len(str(raised.value)) < 400
 
 
+def doubling(twice, ref="#/$defs/d{}", name=lambda _: {}):
+    levels = {f"d{n}": twice({"$ref": ref.format(n + 1)}) | name(n) for n in range(30)}
+    return {"properties": {"a": {"$ref": ref.format(0)}}, "$defs": levels | {"d30": name(30)}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        doubling(lambda ref: {"allOf": [ref, ref]}),
+        doubling(lambda ref: {"if": ref, "then": ref}),
+        doubling(lambda ref: {"anyOf": [ref, ref]}, "#n{}", lambda n: {"$anchor": f"n{n}"}),
+        doubling(lambda ref: {"oneOf": [ref, ref]}, "urn:d:{}", lambda n: {"$id": f"urn:d:{n}"}),
+        doubling(lambda ref: {"properties": {"b": ref}, "patternProperties": {"b": ref}}),
+        doubling(lambda ref: {"items": ref, "contains": ref}),
+        {"properties": {"a": {"allOf": [{"items": {"$ref": "#/properties/a"}}] * 2}}},
+    ],
+)
+def test_references_that_multiply_are_refused_before_any_value_meets_them(schema):
+    [error] = compiled(schema=schema).errors
+    assert error.startswith("spec.schema: its references would check values.a")
+
+
+def test_references_may_be_shared_and_recursive():
+    tree = {"$ref": "#/$defs/tree"}
+    branches = [{"type": "integer"}, {"type": "array", "items": tree}, {"type": "object", "additionalProperties": tree}]
+    pair = {"$ref": "#/$defs/pair"}
+    shared = {"tree": {"oneOf": branches}, "pair": {"properties": {"left": pair, "right": pair}}}
+    schema = {"properties": {"pair": pair, **{f"p{n}": tree for n in range(300)}}, "$defs": shared}
+    blueprint, values = compiled(schema=schema), {"p1": [{"a": [1]}], "pair": {"left": {"right": {}}}}
+    assert (blueprint.errors, blueprint.values(values)) == ([], values)
+
+
 def text(source):
     return part("a", config_map("a", text=f"${{{{ {source} }}}}"))
 
