@@ -10,6 +10,10 @@ from reconciler import Object
 _MOST_REPEATS = 256
 _REFERENCES = ("$ref", "$dynamicRef")
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_BELOW = {
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("prefixItems", "items", "contains", "unevaluatedItems"),
+}
 _LONGEST_PATH = 100
 
 
@@ -19,9 +23,6 @@ def check(schema: Object) -> None:
     pending, seen = [("values", [schema])] if targets else [], set[tuple[int, ...]]()
     while pending:
         path, nodes = pending.pop()
-        if (key := tuple(sorted(map(id, nodes)))) in seen:
-            continue
-        seen.add(key)
         repeats = Counter[int]()
         # The list grows while it is walked.
         for node in nodes:
@@ -32,7 +33,10 @@ def check(schema: Object) -> None:
                     f"{_MOST_REPEATS} times; refer to each part once for one value"
                 )
             nodes += (*targets.get(id(node), ()), *_under(node, *_IN_PLACE), *_named(node, "dependentSchemas").values())
-        pending += ((path + step, inner) for step, inner in _steps(nodes).items() if inner)
+        nodes = [node for node in nodes if not _BELOW.isdisjoint(node)]
+        if (key := tuple(sorted(map(id, nodes)))) not in seen:
+            seen.add(key)
+            pending += ((path + step, inner) for step, inner in _steps(nodes).items() if inner)
 
 
 def _steps(nodes: list[Object]) -> dict[str, list[Object]]:
