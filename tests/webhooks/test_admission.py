@@ -28,7 +28,7 @@ from reconciler import (
 )
 from reconciler.install.crds import gather_crds, install_crds
 from reconciler.testing import FaultProxy
-from reconciler.webhooks import admission, server
+from reconciler.webhooks import server
 from reconciler.webhooks.configurations import MUTATING, VALIDATING
 from tests.cli.invoking import invoke
 from tests.fixtures.widgets import DEPLOYMENT, SECRET, config_map, manifest, secret, workload
@@ -218,11 +218,8 @@ async def test_someone_elses_kind_is_mutated_with_its_unknown_fields_kept_and_sy
             assert len(pod["spec"]["containers"]) == 2
 
 
-async def test_a_function_that_fails_or_hangs_refuses_that_request_alone_and_tells_no_secret(
-    admin, namespace, serving, monkeypatch
-):
+async def test_a_function_that_fails_or_hangs_refuses_that_request_alone_and_tells_no_secret(admin, namespace, serving):
     secrets, release = Controller(Secret, selector="checked"), threading.Event()
-    monkeypatch.setattr(admission, "SECONDS", 1.0)
 
     @secrets.validate
     def check(secret):
@@ -250,7 +247,7 @@ async def test_a_function_that_fails_or_hangs_refuses_that_request_alone_and_tel
         assert await eventually(lambda: outcome("quotes")) == "data.key: *** is weak"
         assert await outcome("crashes") == "the function check failed with KeyError; see the operator's log"
         assert "must raise or yield Invalid" in await outcome("returns")
-        assert await outcome("hangs") == "the function check took over 1s"
+        assert await outcome("hangs") == "the function check took over 8s"
         assert await outcome("fine") == ""
         release.set()
 
