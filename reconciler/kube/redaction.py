@@ -8,6 +8,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from urllib.parse import quote, quote_plus
 
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from yarl import URL
+
 from reconciler.kube.kinds import Object
 
 # Masking shorter values would garble the message, and so give them away.
@@ -40,6 +43,17 @@ class Redactor:
             values = obj.get(field)
             for value in values.values() if isinstance(values, dict) else ():
                 self._add(str(value), is_encoded=field == "data")
+
+    def notice_fields(self, value: object) -> None:
+        """Conceal each `SecretStr`, and the like, at any depth of a model."""
+        if isinstance(value, Secret | SecretStr | SecretBytes):
+            plain = value.get_secret_value()
+            self.conceal(plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain))
+        elif isinstance(value, BaseModel | dict | list | tuple | set | frozenset):
+            fields = vars(value) if isinstance(value, BaseModel) else value
+            for each in fields.values() if isinstance(fields, dict) else fields:
+                if not isinstance(each, str | None):
+                    self.notice_fields(each)
 
     def mask(self, text: str) -> str:
         """The result can also be stored, which text with a lone surrogate cannot."""
@@ -82,7 +96,15 @@ def _forms_of(value: str) -> set[str]:
     """A message that quotes a value is often quoted again, as when the server's answer ends up in an exception."""
     once = _quoted(value)
     twice = {form for each in once for form in _quoted(each)}
-    return {value, value.strip(), base64.b64encode(value.encode(errors="replace")).decode(), *once, *twice}
+    return {value, value.strip(), *_in_base64(value.encode(errors="replace")), *once, *twice}
+
+
+def _in_base64(value: bytes) -> Iterator[str]:
+    """By itself, and as part of longer text, such as Basic credentials: there it starts at one of three offsets."""
+    yield base64.b64encode(value).decode()
+    for skipped in range(3):
+        if (length := (len(value) - skipped) // 3 * 3) > _SHORTEST:
+            yield base64.b64encode(value[skipped : skipped + length]).decode()
 
 
 def _quoted(value: str) -> set[str]:
@@ -97,5 +119,7 @@ def _quoted(value: str) -> set[str]:
         as_json.translate(_GO_JSON),
         repr(value + '"')[1:-2].replace("\\'", "'").replace('"', '\\"'),
         quote(encoded, safe=""),
+        quote(encoded),
         quote_plus(encoded),
+        URL.build(query={"": encoded.decode()}).raw_query_string[1:],
     }

@@ -1,5 +1,6 @@
 """A secret is masked however the message around it has quoted it."""
 
+import base64
 import json
 
 import pytest
@@ -14,6 +15,8 @@ QUOTED = [
     ('it\'s "Zebra"\x01', r"it's \"Zebra\"\x01"),
     ("Zebra/12 345@", "Zebra%2F12%20345%40"),
     ("Zebra/12 345@", "Zebra%2F12+345%40"),
+    ("Zebra+K7/b=", "Zebra%2BK7/b%3D"),
+    ("Zebra+K7/b=@ :", "Zebra%2BK7/b%3D@+:"),
 ]
 
 
@@ -25,3 +28,11 @@ def test_a_quoted_secret_is_masked(value, written, again):
     masked = redactor.mask(again(f'Invalid value: "{written}"'))
     assert "***" in masked
     assert "Zebra" not in masked
+
+
+@pytest.mark.parametrize("user", ["u", "us", "use"])
+def test_a_secret_is_masked_in_basic_credentials(user):
+    redactor = Redactor()
+    redactor.conceal(password := "correct-horse-battery")
+    masked = redactor.mask(base64.b64encode(f"{user}:{password}".encode()).decode())
+    assert len(masked) <= len("dXNlOmNv***ZXJ5")
