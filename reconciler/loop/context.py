@@ -159,7 +159,7 @@ class Context(Generic[OwnerT]):
             remedy = "call `await context.observe()` first" if self._view.observe else "use `await context.get(...)`"
             raise ReconcileError(f"the owner's resources have not been looked up for this function; {remedy}")
         adapter = self._view.adapter_of.get(component or "")
-        observations = [observed[adapter]] if adapter else observed.values()
+        observations = [each for name, each in observed.items() if name == adapter or not adapter]
         for message in (message for each in observations for message in each.unknown.values()):
             raise ReconcileError(message)
         return [resource for each in observations for resource in each.resources]

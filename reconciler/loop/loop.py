@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from anyio.abc import TaskGroup
 
 from reconciler.kube.cache.reader import Reader
+from reconciler.kube.errors import ConfigurationError, KubeError
 from reconciler.kube.kinds import Kind, Object
 from reconciler.kube.redaction import Redactor
 from reconciler.kube.selectors import Selector
@@ -48,8 +49,15 @@ class Loop:
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            for adapter in self.program.adapters.values():
-                await stack.enter_async_context(adapter.connect(self.runtime))
+            for name, adapter in self.program.adapters.items():
+                try:
+                    with boundary.Boundary(redactor := Redactor(bounded=True)):
+                        await stack.enter_async_context(adapter.connect(self.runtime))
+                except KubeError:
+                    raise
+                except Exception as error:
+                    cause = boundary.describe(error, redactor)
+                    raise ConfigurationError(f"adapter {name} cannot connect: {cause}") from None
             yield
 
     def owner(self, obj: Object) -> StoredOwner:
@@ -65,11 +73,15 @@ class Access:
     reader: Reader
     redactor: Redactor
     _logged: set[str] = field(default_factory=set, init=False)
+    _noticed: object = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.redactor.notice(self.owner.object)
 
     async def call(self, function: Function, owner: object, context: object, late: list[Any] | None = None) -> Any:
+        if owner is not self._noticed:
+            self._noticed = owner
+            self.redactor.notice_fields(owner)
         return await function(owner, context, self.redactor, self.owner.uid, late)
 
     def explain(self, error: Exception, *, quietly: bool = False) -> str:

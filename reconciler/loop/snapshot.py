@@ -19,7 +19,7 @@ from reconciler.loop.component import Component
 from reconciler.loop.context import ANYTHING, Context, View
 from reconciler.loop.owner import OwnerChanged
 from reconciler.loop.witness import ORPHANING, Orphaned
-from reconciler.runtime.boundary import Boundary, Function
+from reconciler.runtime.boundary import Boundary, Function, is_expected
 
 if TYPE_CHECKING:
     from reconciler.loop.reconcile import Reconcile
@@ -151,16 +151,25 @@ async def plan_again(
 async def observe(
     reconcile: "Reconcile", adapter: str, *, fresh: bool = False, kinds: frozenset[str] | None = None
 ) -> Observation:
+    # One that hangs must leave the other adapters time to act.
+    seconds = (reconcile.deadline - reconcile.clock.monotonic()) * 0.75 if len(reconcile.adapters) > 1 else math.inf
     try:
-        with Boundary(reconcile.redactor):
+        with reconcile.clock.timeout(seconds) as timeout, Boundary(reconcile.redactor):
             observation = await reconcile.adapters[adapter].observe(reconcile.scope(adapter, fresh=fresh, kinds=kinds))
+        if timeout.cancelled_caught:
+            raise ReconcileError(f"adapter {adapter}: observe did not return in time")
         if not isinstance(observation, Observation):
             raise ReconcileError(
                 f"adapter {adapter}: observe returned {type(observation).__name__}, not an Observation"
             )
     except Exception as error:
-        return Observation(unknown={EVERYWHERE: reconcile.explain(error)})
+        return _blind(reconcile, adapter, error)
     return observation
+
+
+def _blind(reconcile: "Reconcile", adapter: str, error: Exception) -> Observation:
+    whose = "" if is_expected(error) else f"adapter {adapter}: "
+    return Observation(unknown={EVERYWHERE: whose + reconcile.explain(error)})
 
 
 async def _take(reconcile: "Reconcile", components: Sequence[tuple[Component, str]]) -> Snapshot:
@@ -177,10 +186,31 @@ async def _take(reconcile: "Reconcile", components: Sequence[tuple[Component, st
     for component, adapter in components:
         if rendered := await _render(reconcile, snapshot, component, adapter):
             snapshot.rendered[component.name] = rendered
+    _drop_unused_adapters(reconcile, snapshot)
     for name, observed in snapshot.observed.items():
-        snapshot.plans[name] = await _plan(reconcile, snapshot, name, snapshot.desired[name], observed)
+        try:
+            snapshot.plans[name] = await _plan(reconcile, snapshot, name, snapshot.desired[name], observed)
+        except Exception as error:
+            if is_expected(error):
+                raise
+            # The other adapters go on, as they do when this one cannot observe.
+            snapshot.plans[name], snapshot.observed[name] = Plan(), _blind(reconcile, name, error)
+            cause = snapshot.observed[name].unknown[EVERYWHERE]
+            for each in [each for each in snapshot.rendered.values() if each.adapter == name]:
+                snapshot.rendered[each.name] = Rendered(each.name, name, cause)
     snapshot.seconds = reconcile.clock.monotonic() - began
     return snapshot
+
+
+def _drop_unused_adapters(reconcile: "Reconcile", snapshot: Snapshot) -> None:
+    """One that cannot see hides nothing if the journal names only others. An empty journal may have been wiped."""
+    wanted = {each.adapter for each in snapshot.rendered.values()}
+    for name in [name for name, each in snapshot.observed.items() if EVERYWHERE in each.unknown]:
+        record = reconcile.journal[name]
+        if reconcile.journal.entries and not (name in wanted or record.kinds or record.intents or record.notes):
+            del snapshot.observed[name]
+    if snapshot.orphaning is None and not any(each.unknown for each in snapshot.observed.values()):
+        snapshot.orphaning = False
 
 
 async def _observe_all(reconcile: "Reconcile", snapshot: Snapshot) -> None:

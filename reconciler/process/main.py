@@ -22,6 +22,7 @@ from reconciler.process.endpoints import serve
 from reconciler.process.leader import Election, LeadershipLost
 from reconciler.process.leases import LeaseFinder
 from reconciler.process.term import Lifespan, Term
+from reconciler.runtime.boundary import contain_child_tasks
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.metrics import Metrics
 
@@ -41,6 +42,7 @@ async def run_process(
     """`alongside` is held open around all the terms."""
     chosen, metrics = _select(controllers, settings.controllers), Metrics()
     served = _checked(chosen, settings)
+    contain_child_tasks()
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(
             Client.connect(settings.kubeconfig, settings.context, field_manager=name)

@@ -30,7 +30,7 @@ from reconciler.loop.reconcile import Reconcile
 from reconciler.process.crd_check import check_crd
 from reconciler.process.owners import Owners
 from reconciler.process.workqueue import BACKLOG, BEHIND, FRESH, WorkQueue, share_of
-from reconciler.runtime.boundary import Boundary, log_traceback
+from reconciler.runtime.boundary import Boundary, describe, log_traceback
 from reconciler.runtime.metrics import QueueMetrics, ReconcileMetrics
 from reconciler.runtime.runtime import Runtime
 from reconciler.runtime.store import ClusterStore
@@ -120,12 +120,13 @@ class Workers:
     async def _recover_entries(self, name: str, adapter: Adapter[Any, Any]) -> None:
         for failures in itertools.count(1):
             try:
-                with Boundary(Redactor()):
+                with Boundary(redactor := Redactor()):
                     for origin, entries in (await adapter.find_entries(self._runtime, self._loop.kind)).items():
                         self._recovered.setdefault(origin, Journal(origin=origin))[name].kinds.update(entries)
                 return
             except Exception as error:
-                log.warning("cannot search for resources whose journal was wiped", adapter=name, error=str(error))
+                cause = describe(error, redactor)
+                log.warning("cannot search for resources whose journal was wiped", adapter=name, error=cause)
                 if not _is_busy(error) and not isinstance(error, Unreachable):
                     return
             await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
@@ -133,11 +134,11 @@ class Workers:
     async def _keep_watching(self, adapter: Adapter[Any, Any]) -> None:
         for failures in itertools.count(1):
             try:
-                with Boundary(Redactor(bounded=True)):
+                with Boundary(redactor := Redactor(bounded=True)):
                     await adapter.watch(lambda key: self.queue.add(ObjectKey(*key)))
                 return
-            except Exception:
-                log.exception("an adapter's watch failed", adapter=adapter.name)
+            except Exception as error:
+                log.error("an adapter's watch failed", adapter=adapter.name, error=describe(error, redactor))
                 await self._runtime.clock.sleep(_WATCH_BACKOFF.delay(failures))
 
     async def _find_kind(self) -> None:

@@ -5,6 +5,7 @@ Any Secret that it reads, by any means of ours, is masked in its errors, Events 
 thread, so one that blocks stalls no owner but its own.
 Assumptions: the engine is cancelled through anyio's scopes.
 Caveats: a thread cannot be cancelled. It is waited for before the same function is called for that owner again.
+An async function, and an adapter's `plan`, run on the event loop, and must not block.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import inspect
 import math
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -58,6 +59,36 @@ class Boundary:
             if (task := asyncio.current_task()) and task.cancelling():
                 task.uncancel()
         raise Escaped from error
+
+
+class _ChildTasks:
+    """A task factory. asyncio raises a task's `SystemExit` out of the event loop, past whoever awaits that task."""
+
+    def __init__(self, earlier: Callable[..., Any] | None) -> None:
+        self._earlier = earlier
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        is_authors = ACTIVE.get() is not None
+        run = self._contained(coroutine) if is_authors else coroutine
+        task = self._earlier(loop, run, **options) if self._earlier else asyncio.Task(run, loop=loop, **options)
+        if is_authors:
+            # A task that is cancelled before it starts never reaches the inner coroutine.
+            task.add_done_callback(lambda _: coroutine.close())
+        return task
+
+    @staticmethod
+    async def _contained(coroutine: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            return await coroutine
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Escaped from error
+
+
+def contain_child_tasks() -> None:
+    """Extend the boundary to the tasks that are started inside it. The running loop's other tasks are not affected."""
+    loop = asyncio.get_running_loop()
+    if not isinstance(earlier := loop.get_task_factory(), _ChildTasks):
+        loop.set_task_factory(_ChildTasks(earlier))
 
 
 class Function:

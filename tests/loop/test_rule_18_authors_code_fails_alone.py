@@ -8,10 +8,11 @@ import threading
 import anyio
 import pytest
 from kubernetes_asyncio.client import CoreV1Api
+from pydantic import BaseModel, SecretStr
 
 from reconciler import Controller, CustomResource, Operator, Result, Status, TerminalError, Verdict, Waiting
 from reconciler.testing import Respond
-from tests.fixtures.widgets import SECRET, WIDGET, bare, secret
+from tests.fixtures.widgets import SECRET, WIDGET, Widget, bare, secret
 from tests.world import condition, eventually
 
 PASSWORD = "hunter2-hunter2"
@@ -340,3 +341,40 @@ async def test_a_secret_is_masked_however_it_was_read(world, capsys):
     told = str([await world.events(), await world.client.list(WIDGET, world.namespace), capsys.readouterr()])
     assert "has ***" in told
     assert not any(each in told for each in (PASSWORD, PASSWORD[::-1]))
+
+
+@pytest.mark.parametrize("start", [asyncio.create_task, asyncio.gather])
+async def test_an_exit_in_a_child_task_fails_its_own_owner_alone(world, start):
+    controller = bare()
+
+    async def leave():
+        sys.exit(7)
+
+    @controller.reconcile
+    async def work(widget):
+        if widget.metadata.name == "exits":
+            await start(leave())
+
+    async with world.operator(controller):
+        await world.create("exits")
+        await world.reports("ReconciliationError", "SystemExit: 7", "exits")
+        await world.create()
+        await world.ready()
+
+
+async def test_a_secret_field_of_the_spec_is_masked(world):
+    class Spec(BaseModel):
+        keys: list[SecretStr]
+
+    class WithKeys(CustomResource, group=Widget.definition.kind.name.group, version="v1", kind="Widget"):
+        spec: Spec
+
+    controller = Controller(WithKeys)
+
+    @controller.reconcile
+    def work(widget):
+        raise ValueError(f"bad key {widget.spec.keys[0].get_secret_value()}")
+
+    async with world.operator(controller):
+        await world.create(keys=[PASSWORD])
+        await world.reports("ReconciliationError", "bad key ***")
