@@ -58,13 +58,13 @@ class ReconcileMetrics:
             return make(name, help, ["controller"]).labels(controller)
 
         prefix = "controller_runtime"
-        total = metrics.counter(f"{prefix}_reconcile", "Passes, by result.", ["controller", "result"])
+        total = metrics.counter(f"{prefix}_reconcile", "Reconciles, by result.", ["controller", "result"])
         self.results = {
             result: total.labels(controller, result) for result in ("success", "error", "requeue", "requeue_after")
         }
-        self.errors: Counter = one(metrics.counter, f"{prefix}_reconcile_errors", "Passes that failed.")
+        self.errors: Counter = one(metrics.counter, f"{prefix}_reconcile_errors", "Reconciles that failed.")
         self.terminal: Counter = one(
-            metrics.counter, f"{prefix}_terminal_reconcile_errors", "Passes that failed, and wait for a change."
+            metrics.counter, f"{prefix}_terminal_reconcile_errors", "Reconciles that failed, and wait for a change."
         )
         self.seconds: Histogram = one(metrics.histogram, f"{prefix}_reconcile_time_seconds", "Length of a reconcile.")
         self.workers: Gauge = one(metrics.gauge, f"{prefix}_max_concurrent_reconciles", "Workers.")

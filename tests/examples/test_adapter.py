@@ -91,7 +91,8 @@ async def test_a_create_that_lands_after_the_kill_and_the_delete_is_cleaned_up(w
 
 def test_the_code_in_the_manual_is_the_examples():
     source = (FOLDER / "databases.py").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapters.md").read_text(), re.DOTALL)
+    section = (ROOT / "docs/adapters.md").read_text().partition("## An example")[2].partition("\n## ")[0]
+    blocks = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     assert blocks
     for block in blocks:
         assert " ".join(block.split()) in " ".join(source.split())
