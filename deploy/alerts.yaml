@@ -23,7 +23,7 @@ groups:
         expr: rate(controller_runtime_reconcile_errors_total{job="reconciler"}[10m]) > 0
         for: 30m
         labels: {severity: warning}
-        annotations: {summary: "Passes of {{ $labels.controller }} keep failing; the Ready conditions say why."}
+        annotations: {summary: "Reconciles of {{ $labels.controller }} keep failing; the Ready conditions say why."}
       - alert: ReconcilerDeletionIsStuck
         expr: reconciler_owners{job="reconciler", state="deleting"} > 0
         for: 1h
