@@ -3,10 +3,11 @@
 import base64
 import binascii
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from yarl import URL
@@ -16,6 +17,8 @@ from reconciler.kube.kinds import Object
 # Masking shorter values would garble the message, and so give them away.
 _SHORTEST = 4
 _MOST_CHARACTERS = 4 << 20
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}={0,2}")
+_PERCENT_ENCODED = re.compile(r"[\w.~%+/-]+")
 _GO_JSON = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 
 
@@ -63,7 +66,21 @@ class Redactor:
             self._forms = sorted(forms, key=len, reverse=True)
         for form in self._forms or () if text else ():
             text = text.replace(form, "***")
+        text = self._mask_encoded(text) if text and self._forms else text
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+    def _mask_encoded(self, text: str) -> str:
+        """A secret may have been encoded together with other text, as in `Basic dXNlcjpwYXNz`, or for a URL."""
+
+        def hides_a_secret(decoded: str) -> bool:
+            return any(form in decoded for form in self._forms or ())
+
+        for pattern, decode in ((_BASE64, _from_base64), (_PERCENT_ENCODED, _from_percents)):
+            decoded = {run: decode(run) for run in pattern.findall(text)}
+            if hides_a_secret("\n".join(decoded.values())):
+                for run in sorted((run for run in decoded if hides_a_secret(decoded[run])), key=len, reverse=True):
+                    text = text.replace(run, "***")
+        return text
 
     def _add(self, value: str, *, is_encoded: bool) -> None:
         was_encoded = self._values.pop(value, None)
@@ -96,15 +113,7 @@ def _forms_of(value: str) -> set[str]:
     """A message that quotes a value is often quoted again, as when the server's answer ends up in an exception."""
     once = _quoted(value)
     twice = {form for each in once for form in _quoted(each)}
-    return {value, value.strip(), *_in_base64(value.encode(errors="replace")), *once, *twice}
-
-
-def _in_base64(value: bytes) -> Iterator[str]:
-    """By itself, and as part of longer text, such as Basic credentials: there it starts at one of three offsets."""
-    yield base64.b64encode(value).decode()
-    for skipped in range(3):
-        if (length := (len(value) - skipped) // 3 * 3) > _SHORTEST:
-            yield base64.b64encode(value[skipped : skipped + length]).decode()
+    return {value, value.strip(), base64.b64encode(value.encode(errors="replace")).decode(), *once, *twice}
 
 
 def _quoted(value: str) -> set[str]:
@@ -123,3 +132,14 @@ def _quoted(value: str) -> set[str]:
         quote_plus(encoded),
         URL.build(query={"": encoded.decode()}).raw_query_string[1:],
     }
+
+
+def _from_base64(run: str) -> str:
+    """From each of the four places at which it may begin, since what comes before it can look like base64 too."""
+    tails = (run.rstrip("=")[start:] for start in range(4))
+    decoded = (base64.urlsafe_b64decode(each + "A" * (-len(each) % 4)) for each in tails)
+    return b"\n".join(decoded).decode(errors="replace")
+
+
+def _from_percents(run: str) -> str:
+    return f"{unquote(run)}\n{unquote_plus(run)}" if "%" in run or "+" in run else ""

@@ -1,12 +1,10 @@
 """The fields in which two documents differ, and documents without their secret values. Pure."""
 
-import base64
 import difflib
 import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote, unquote_plus
 
 from reconciler.kube.kinds import Object
 
@@ -15,9 +13,6 @@ MASK = "***"
 _USER_MAPS = ("data", "binaryData", "labels", "annotations")
 USER_KEY = re.compile(rf"\b(?:{'|'.join(_USER_MAPS)})([.\[].*)")
 """In a path, a key that is the author's own text and not the API's."""
-
-_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}={0,2}")
-_PERCENT_ENCODED = re.compile(r"[\w.~%+/-]+")
 
 
 class Difference(NamedTuple):
@@ -72,32 +67,7 @@ def _mask(value: Any, mask: Callable[[str], str], parent: str = "") -> Any:
         return {mask(key) if parent in _USER_MAPS else key: _mask(item, mask, key) for key, item in value.items()}
     if isinstance(value, list):
         return [_mask(item, mask) for item in value]
-    return _mask_encoded(mask(value), mask) if isinstance(value, str) else value
-
-
-def _mask_encoded(text: str, mask: Callable[[str], str]) -> str:
-    """A secret may have been encoded together with other text, as in `Basic dXNlcjpwYXNz`, or for a URL."""
-
-    def hides_a_secret(decoded: str) -> bool:
-        return mask(decoded) != decoded
-
-    for pattern, decode in ((_BASE64, _from_base64), (_PERCENT_ENCODED, _from_percents)):
-        decoded = {run: decode(run) for run in pattern.findall(text)}
-        if hides_a_secret("\n".join(decoded.values())):
-            for run in sorted((run for run in decoded if hides_a_secret(decoded[run])), key=len, reverse=True):
-                text = text.replace(run, MASK)
-    return text
-
-
-def _from_base64(run: str) -> str:
-    """From each of the four places at which it may begin, since what comes before it can look like base64 too."""
-    tails = (run.rstrip("=")[start:] for start in range(4))
-    decoded = (base64.urlsafe_b64decode(each + "A" * (-len(each) % 4)) for each in tails)
-    return b"\n".join(decoded).decode(errors="replace")
-
-
-def _from_percents(run: str) -> str:
-    return f"{unquote(run)}\n{unquote_plus(run)}" if "%" in run or "+" in run else ""
+    return mask(value) if isinstance(value, str) else value
 
 
 def _pairs(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:

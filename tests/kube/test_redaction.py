@@ -30,9 +30,9 @@ def test_a_quoted_secret_is_masked(value, written, again):
     assert "Zebra" not in masked
 
 
-@pytest.mark.parametrize("user", ["u", "us", "use"])
+@pytest.mark.parametrize("user", ["u", "use", "users!"])
 def test_a_secret_is_masked_in_basic_credentials(user):
     redactor = Redactor()
     redactor.conceal(password := "correct-horse-battery")
     masked = redactor.mask(base64.b64encode(f"{user}:{password}".encode()).decode())
-    assert len(masked) <= len("dXNlOmNv***ZXJ5")
+    assert masked == "***"
