@@ -7,13 +7,14 @@ from typing import Annotated, Any, NamedTuple
 import anyio
 import typer
 
+from reconciler.api.plan import Resource
 from reconciler.api.settings import Settings
 from reconciler.cli.inputs import TextOrJson, namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Kubeconfig, KubeContext
 from reconciler.controller import program_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KindNotServed
-from reconciler.kube.kinds import Kind, ObjectKey
+from reconciler.kube.kinds import Kind, Object, ObjectKey
 from reconciler.loop.adapter import Adapter
 from reconciler.loop.previews import Leftover
 from reconciler.operator import Operator
@@ -144,16 +145,8 @@ async def _purge(client: Client, found: Sequence[_Kept], *, dry_run: bool) -> bo
             # In a dry run, the data that it would wait for is still there.
             obstacle = "" if dry_run and each.leftover.rank else await each.adapter.obstacle(client, each.leftover)
         if not obstacle and not dry_run:
-            metadata = resource.data["metadata"]
             try:
-                kind, unchanged = f"{resource.api_version}/{resource.kind}", metadata["resourceVersion"]
-                if patch := each.leftover.last_patch:
-                    patch = {"metadata": patch["metadata"] | {"resourceVersion": unchanged}}
-                    patched = await client.patch(kind, resource.name, resource.namespace, patch)
-                    unchanged = patched["metadata"]["resourceVersion"]
-                await client.delete(
-                    kind, resource.name, resource.namespace, uid=metadata["uid"], resource_version=unchanged
-                )
+                await _delete(client, resource, each.leftover.last_patch)
             except ApiError as error:
                 obstacle = "it has just changed, so run this again" if error.code == 409 else error.message
         if obstacle:
@@ -162,3 +155,28 @@ async def _purge(client: Client, found: Sequence[_Kept], *, dry_run: bool) -> bo
         else:
             typer.echo(f"{resource} {'would be deleted (dry run)' if dry_run else 'is deleted'}")
     return not held
+
+
+async def _delete(client: Client, resource: Resource, patch: Object | None) -> None:
+    """Only as it was listed. A new status does not count, such as a volume gets when its claim has gone."""
+    address, seen = (f"{resource.api_version}/{resource.kind}", resource.name, resource.namespace), resource.data
+    for tries_left in reversed(range(5)):
+        try:
+            if patch:
+                unchanged = {"resourceVersion": seen["metadata"]["resourceVersion"]}
+                seen, patch = await client.patch(*address, {"metadata": patch["metadata"] | unchanged}), None
+            metadata = seen["metadata"]
+            await client.delete(*address, uid=metadata["uid"], resource_version=metadata["resourceVersion"])
+            return
+        except ApiError as error:
+            latest = await client.get(*address) if error.code == 409 and tries_left else None
+            if not latest or _substance(latest) != _substance(seen):
+                raise
+            seen = latest
+
+
+def _substance(obj: Object) -> Object:
+    marks = {key: obj["metadata"].get(key) for key in ("uid", "labels", "annotations", "ownerReferences")}
+    return {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "status")} | {
+        "metadata": marks
+    }
