@@ -7,7 +7,6 @@ from typing import Annotated, Any, NamedTuple
 import anyio
 import typer
 
-from reconciler.api.plan import Resource
 from reconciler.api.settings import Settings
 from reconciler.cli.inputs import TextOrJson, namespace_option, parse_owner, set_logging
 from reconciler.cli.options import Kubeconfig, KubeContext
@@ -146,7 +145,7 @@ async def _purge(client: Client, found: Sequence[_Kept], *, dry_run: bool) -> bo
             obstacle = "" if dry_run and each.leftover.rank else await each.adapter.obstacle(client, each.leftover)
         if not obstacle and not dry_run:
             try:
-                await _delete(client, resource, each.leftover.last_patch)
+                await _delete(client, each)
             except ApiError as error:
                 obstacle = "it has just changed, so run this again" if error.code == 409 else error.message
         if obstacle:
@@ -157,8 +156,9 @@ async def _purge(client: Client, found: Sequence[_Kept], *, dry_run: bool) -> bo
     return not held
 
 
-async def _delete(client: Client, resource: Resource, patch: Object | None) -> None:
-    """Only as it was listed. A new status does not count, such as a volume gets when its claim has gone."""
+async def _delete(client: Client, kept: _Kept) -> None:
+    """One that has changed, as a volume does when its claim has gone, must have the same marks and no obstacle."""
+    resource, patch = kept.leftover.resource, kept.leftover.last_patch
     address, seen = (f"{resource.api_version}/{resource.kind}", resource.name, resource.namespace), resource.data
     for tries_left in reversed(range(5)):
         try:
@@ -170,13 +170,10 @@ async def _delete(client: Client, resource: Resource, patch: Object | None) -> N
             return
         except ApiError as error:
             latest = await client.get(*address) if error.code == 409 and tries_left else None
-            if not latest or _substance(latest) != _substance(seen):
+            if not latest or _marks(latest) != _marks(seen) or await kept.adapter.obstacle(client, kept.leftover):
                 raise
             seen = latest
 
 
-def _substance(obj: Object) -> Object:
-    marks = {key: obj["metadata"].get(key) for key in ("uid", "labels", "annotations", "ownerReferences")}
-    return {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "status")} | {
-        "metadata": marks
-    }
+def _marks(obj: Object) -> list[object]:
+    return [obj["metadata"].get(key) or None for key in ("uid", "labels", "annotations", "ownerReferences")]
