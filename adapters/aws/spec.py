@@ -212,6 +212,8 @@ class HostPlacement(CelModel):
 class AwsPlatform(Model):
     """What to launch in EC2, and where."""
 
+    account: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
+    """The name of the AWSAccount to launch in. By default, the operator's own account and region."""
     instance_type: Annotated[str, Field(pattern=r"^[a-z0-9-]+\.[a-z0-9-]+$")]
     """Such as m5.large."""
     ami: Annotated[str, _id("ami")]

@@ -214,10 +214,11 @@ class CreateFailure:
 
 
 class Headroom(NamedTuple):
-    """How many more machines of one kind a flag of the operator allows. It is negative above a lowered limit."""
+    """How many more machines of one kind a limit allows. It is negative above a lowered limit."""
 
     left: int
-    flag: str
+    limit: str
+    """Whose limit it is, and its size, to stand in a message."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -299,6 +300,8 @@ class ObserveOptions(NamedTuple):
     auto_repair: bool = False
     kubeconfig: tuple[str, str] | None = None
     """The Secret's name and key, if the Nodes are in another cluster."""
+    account: str = ""
+    """The name of an AWSAccount."""
 
 
 class Subnet(NamedTuple):

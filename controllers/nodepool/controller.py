@@ -18,6 +18,7 @@ def observe_options(pool: Object) -> ObserveOptions:
         parse_duration(spec.get("readyNodeDrainTimeout", "0s")),
         auto_repair=spec.get("management", {}).get("autoRepair", False),
         kubeconfig=(secret["name"], secret.get("key", "value")) if secret else None,
+        account=spec.get("platform", {}).get("aws", {}).get("account", ""),
     )
 
 

@@ -3,13 +3,14 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
 
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
+from adapters.aws.ec2.roles import Role, assumed
 from reconciler import Clock, Object, Span, TerminalError
 
 Filters = Mapping[str, Sequence[str]]
@@ -46,7 +47,11 @@ class Ec2:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, region: str = "", before_write: Callable[[], None] = lambda: None, clock: Clock | None = None
+        cls,
+        region: str = "",
+        before_write: Callable[[], None] = lambda: None,
+        clock: Clock | None = None,
+        role: Role | None = None,
     ) -> AsyncIterator[Self]:
         """Raises `NotConfigured`, having made no call, without a region, credentials or a sound AWS configuration."""
         # Imported late: the SDK takes half a second and 40 MiB, which only users of AWS should pay.
@@ -61,8 +66,10 @@ class Ec2:
                     raise NoRegion("no AWS region is configured; set AWS_REGION or pass --aws-region")
                 session = _session(region)
                 # A client that is made without credentials never looks for them again.
-                if await session.get_credentials() is None:
+                if (own := await session.get_credentials()) is None:
                     raise NotConfigured("no AWS credentials were found")
+                if role:
+                    session = _session(region, assumed(role, own, partial(_client, session)))
                 sdk = await _client(session, "ec2").__aenter__()
             except (BotoCoreError, ValueError) as error:
                 raise NotConfigured(f"the AWS configuration cannot be used: {error}") from None
@@ -220,7 +227,9 @@ def _as_ec2_error(action: str, error: Any) -> Ec2Error:
         failure = Ec2Error.from_code(action, str(body.get("Code")), str(body.get("Message")), status)
         if error.operation_name.startswith("AssumeRole") and not failure.transient:
             # The SDK was renewing the credentials, and never reached EC2.
-            advice = "the operator cannot assume its role; check the role's trust policy"
+            advice = "the role cannot be assumed; check the role's trust policy"
+            if error.operation_name == "AssumeRole":
+                advice += " and its external id, and that the operator's own policy has it: iam-policy --assume-role"
             return Ec2Error(f"sts:{error.operation_name}", failure.code, advice, ErrorKind.CREDENTIALS)
         return failure
     if isinstance(error, exceptions.NoCredentialsError):
@@ -230,20 +239,22 @@ def _as_ec2_error(action: str, error: Any) -> Ec2Error:
     return Ec2Error(action, type(error).__name__, str(error), ErrorKind.UNKNOWN)
 
 
-def _session(region: str) -> Any:
+def _session(region: str, credential_provider: Any = None) -> Any:
     import aioboto3
     from aiobotocore.session import AioSession
 
     core = AioSession()
     core.register_component("data_loader", _loader())
+    if credential_provider:
+        core.register_component("credential_provider", credential_provider)
     return aioboto3.Session(botocore_session=core, region_name=region)
 
 
-def _client(session: Any, service: str) -> Any:
+def _client(session: Any, service: str, **credentials: str) -> Any:
     from aiobotocore.config import AioConfig
 
     config = AioConfig(retries={"total_max_attempts": 1}, connect_timeout=5, read_timeout=30, max_pool_connections=20)
-    return session.client(service, config=config)
+    return session.client(service, config=config, **credentials)
 
 
 @cache

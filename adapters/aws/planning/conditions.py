@@ -69,9 +69,7 @@ def degraded(
         return Verdict(True, "HostsFull" if held.no_room.startswith(PATH) else "LimitReached", message)
     if creates.limit and not removals.steps and not removals.waits:
         advice = "raise it, shrink a pool, or allow maxUnavailable if this is a replacement"
-        return Verdict(
-            True, "LimitReached", f"the operator's {creates.limit} is reached by all pools together; {advice}"
-        )
+        return Verdict(True, "LimitReached", f"{creates.limit} is reached by the pools together; {advice}")
     if creates.no_room and not removals.steps and not removals.waits:
         advice = "add a host, or allow maxUnavailable if this is a replacement"
         message = f"{PATH}.hostPlacement.dedicatedHost: there is no room for {creates.no_room} more; {advice}"

@@ -25,7 +25,7 @@ class Creates:
     needed_hosts: frozenset[str] = frozenset()
     no_room: int = 0
     limit: str = ""
-    """The operator's flag that holds back a launch or an allocation."""
+    """The limit that holds back a launch or an allocation."""
 
 
 def failure_after_launch(observed: ObservedPool, pool: Pool, settings: str) -> CreateFailure | None:
@@ -73,13 +73,13 @@ def plan_creates(
     limit, instances, hosts = "", observed.instance_headroom, observed.host_headroom
     if instances and (left := max(instances.left, 0)) < decision.launch:
         # No host is bought or kept for instances that may not be launched.
-        limit, decision = instances.flag, replace(decision, launch=left, missing=left)
+        limit, decision = instances.limit, replace(decision, launch=left, missing=left)
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
     if pool.aws.dynamic_hosts:
         full_zones = unavailable if may_allocate else {each.zone for each in refs.subnets}
         placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, full_zones)
         if hosts and (left := max(hosts.left, 0)) < len(placement.allocate):
-            limit, placement = hosts.flag, replace(placement, allocate=placement.allocate[:left])
+            limit, placement = hosts.limit, replace(placement, allocate=placement.allocate[:left])
     elif pool.aws.supplied_hosts:
         supplied = [host for host in refs.supplied_hosts if host.id not in unavailable]
         placement = packing.onto_supplied(constraints, supplied, decision.launch)

@@ -13,11 +13,11 @@ def with_room_checked(desired: ResolvedPool, observed: ObservedPool, members: Se
     """`maxUnavailable` and repair remove an instance before its replacement exists, which needs room for one."""
     aws, instances, allocations = desired.pool.aws, observed.instance_headroom, observed.host_headroom
     if instances and instances.left < 0:
-        return [replace(each, no_room=f"the operator's {instances.flag} is exceeded") for each in members]
+        return [replace(each, no_room=f"{instances.limit} is exceeded") for each in members]
     if aws.supplied_hosts and desired.refs:
         hosts, reason = desired.refs.supplied_hosts, f"{PATH}.hostPlacement.dedicatedHost has no room"
     elif aws.dynamic_hosts and allocations and allocations.left <= 0:
-        hosts, reason = observed.hosts, f"the operator's {allocations.flag} is reached"
+        hosts, reason = observed.hosts, f"{allocations.limit} is reached"
     else:
         return list(members)
     usable = [host for host in hosts if host.usable and host.fits(aws.instance_type)]

@@ -54,7 +54,7 @@ class Executor:
         kind, size, is_replay = step.target.kind, step.intent.get("count", 1), self.limits.is_recorded(token)
         # Pools are planned at the same time, so another may have taken the room that this plan counted on.
         if not is_replay and (headroom := self.limits.headroom(kind)) and headroom.left < size:
-            return Refused(f"the operator's {headroom.flag} is reached", replan=True)
+            return Refused(f"{headroom.limit} is reached", replan=True)
         self.limits.record(token, kind, size)
         try:
             ids = await (self.ec2.launch if step.verb == creates.LAUNCH else self.ec2.allocate)(step.target.data, token)

@@ -52,7 +52,7 @@ class Limits:
         self._sent = {token: each for token, each in self._sent.items() if each.expires > now}
         unlisted = (max(each.size - listed[token], 0) for token, each in self._sent.items() if each.kind == kind)
         used = sum(not each.terminating for each in machines) + sum(unlisted)
-        return Headroom(self._most[kind] - used, f"{_FLAGS[kind]}={self._most[kind]}")
+        return Headroom(self._most[kind] - used, f"the operator's {_FLAGS[kind]}={self._most[kind]}")
 
     def is_recorded(self, token: str) -> bool:
         return token in self._sent

@@ -367,6 +367,11 @@ spec:
                     - subnets
                     type: object
                     properties:
+                      account:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: The name of the AWSAccount to launch in. By default, the operator's own account and region.
                       instanceType:
                         description: Such as m5.large.
                         pattern: ^[a-z0-9-]+\.[a-z0-9-]+$
