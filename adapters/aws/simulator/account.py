@@ -7,6 +7,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 from adapters.aws.simulator.model.catalogue import REGION
 from adapters.aws.simulator.protocol import traffic
@@ -21,23 +22,60 @@ _Record = dict[str, Any]
 
 
 class Account:
-    """The state and switches behind one access key id, `name`. A bad argument raises ValueError.
+    """The state and switches behind one access key id, `name`, in one region. A bad argument raises ValueError.
 
     What the `add_` methods make is visible at once, whatever the read lag, except for an instance profile.
     """
 
-    def __init__(self, url: str, name: str) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+    def __init__(self, url: str, name: str, region: str = REGION) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+(\.[0-9]{12})?", name):
             raise ValueError(f"the account name {name!r} is an access key id; use letters, digits, - and _")
         self.url = url
         self.name = name
+        self.region = region
+
+    @property
+    def id(self) -> str:
+        """What GetCallerIdentity gives."""
+        return str(self._send("account_id"))
+
+    def other(self, account_id: str | None = None, *, region: str | None = None) -> "Account":
+        """Another account, another region, or both. It starts as a new account does, with the default switches.
+
+        An account id means the same account only among those that come from one `Ec2Simulator.account`.
+        """
+        if account_id is not None and not (isinstance(account_id, str) and re.fullmatch("[0-9]{12}", account_id)):
+            raise ValueError(f"the account id {account_id!r} is not a string of 12 digits")
+        name = self.name if account_id is None else f"{self._tenant}.{account_id}"
+        return Account(self.url, name, region or self.region)
+
+    def put_role(
+        self,
+        name: str,
+        *,
+        external_id: str | None = None,
+        policy: Mapping[str, Any] | str | None = None,
+        trusted: bool = True,
+        session_seconds: float | None = None,
+    ) -> str:
+        """Add or replace a role, and return its ARN. With no `policy`, it has the account's.
+
+        While `trusted`, the first account's user can assume it. Sessions outlive the trust, as they do in AWS.
+        `session_seconds` cuts sessions shorter than STS would.
+        """
+        role = {"external_id": external_id, "policy": policy, "trusted": trusted, "session_seconds": session_seconds}
+        return str(self._send("put_role", name=name, **role))
+
+    def expire_sessions(self) -> None:
+        """End the temporary credentials that this account's roles have given out so far."""
+        self._send("expire_sessions")
 
     def environment(self) -> dict[str, str]:
         """The variables that point an AWS SDK at this account, and away from the user's own configuration."""
         return {
             ENDPOINT_VARIABLE: self.url,
-            "AWS_REGION": REGION,
-            "AWS_DEFAULT_REGION": REGION,
+            "AWS_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.region,
             "AWS_ACCESS_KEY_ID": self.name,
             "AWS_SECRET_ACCESS_KEY": "simulated",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -71,6 +109,7 @@ class Account:
 
         `dry_run` picks only dry runs or only real calls. Capacity and quota codes pass over dry runs and replays,
         as real ones do. For ReleaseHosts, a code that starts with `Client.` comes per host, in `Unsuccessful`.
+        AssumeRole fails for this account's roles, and is not part of "*".
         """
         self._send("fail", action=action, code=code, message=message, times=times, zone=zone, dry_run=dry_run)
 
@@ -86,7 +125,7 @@ class Account:
         instance_type: str | None = None,
         *,
         family: str | None = None,
-        zone: str = "us-east-1a",
+        zone: str | None = None,
         tags: Mapping[str, str] | None = None,
         auto_placement: bool = False,
         state: str = "available",
@@ -95,7 +134,7 @@ class Account:
         request = {
             "InstanceType": instance_type,
             "InstanceFamily": family,
-            "AvailabilityZone": zone,
+            "AvailabilityZone": zone or f"{self.region}a",
             "Quantity": 1,
             "AutoPlacement": "on" if auto_placement else "off",
         }
@@ -163,20 +202,31 @@ class Account:
         return [host for host in self.hosts() if host["ended"] is None]
 
     def calls(self, action: str | None = None) -> list[_Record]:
-        """The calls so far: action, parameters as on the wire, dry_run, error (a code or None) and time."""
+        """The calls so far: action, parameters as on the wire, dry_run, error (a code or None) and time.
+
+        Calls of AssumeRole for this account's roles are given only when `action` names it.
+        """
         return list(self._send("calls", action=action))
 
     def record(self) -> list[OutsideResource]:
-        """Hosts and instances, in the form that any outside service gives."""
-        hosts = [_outside_resource("host", each) for each in self.hosts()]
-        return hosts + [_outside_resource("instance", each) for each in self.instances()]
+        """The hosts and instances of all `other` accounts and regions too, as any outside service gives them."""
+        resources = []
+        for account_id, region in self._send("places"):
+            place, where = Account(self.url, self._tenant, region).other(account_id), {"account": account_id or "own"}
+            resources += [_outside_resource("host", each, where) for each in place.hosts()]
+            resources += [_outside_resource("instance", each, where) for each in place.instances()]
+        return resources
+
+    @property
+    def _tenant(self) -> str:
+        return self.name.partition(".")[0]
 
     def _send(self, command: str, **arguments: object) -> Any:
         body = json.dumps(arguments)
         # http.client, unlike urllib, pays no attention to proxy variables.
         with closing(http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=60)) as connection:
             try:
-                connection.request("POST", f"/control/{self.name}/{command}", body)
+                connection.request("POST", f"/control/{self.name}/{command}?{urlencode({'region': self.region})}", body)
                 response = connection.getresponse()
                 reply = response.read()
             except (OSError, http.client.HTTPException) as error:
@@ -188,11 +238,11 @@ class Account:
         return json.loads(reply)["result"]
 
 
-def _outside_resource(kind: str, record: _Record) -> OutsideResource:
+def _outside_resource(kind: str, record: _Record, where: _Record) -> OutsideResource:
     # Tokens, batch sizes and host ids differ between runs that have the same outcome.
     incidental = ("ClientToken", "MinCount", "MaxCount", "Quantity", "DryRun", "TagSpecifications")
     parameters = {name: value for name, value in record["parameters"].items() if name not in incidental}
     if "Placement" in parameters:
         parameters["Placement"] = {name: value for name, value in parameters["Placement"].items() if name != "HostId"}
     attributes = {name: record[name] for name in ("state", "zone", "type", "tags")} | {"parameters": parameters}
-    return OutsideResource(kind, record["id"], record["created"], record["ended"], attributes)
+    return OutsideResource(kind, record["id"], record["created"], record["ended"], where | attributes)

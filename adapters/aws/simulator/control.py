@@ -3,6 +3,7 @@
 Each public method is a command. A ValueError goes back to the caller.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
@@ -11,8 +12,10 @@ from adapters.aws.simulator.api.actions import ACTIONS
 from adapters.aws.simulator.api.hosts import create_host, validate_allocation
 from adapters.aws.simulator.api.instances import USER_SHUTDOWN, shut_down
 from adapters.aws.simulator.api.status import CHECKS, EVENT_CODES
-from adapters.aws.simulator.model.catalogue import VPC, ZONES
+from adapters.aws.simulator.model.accounts import Caller, Role
+from adapters.aws.simulator.model.catalogue import VPC
 from adapters.aws.simulator.model.failures import Failure
+from adapters.aws.simulator.model.policy import Policy
 from adapters.aws.simulator.model.region import R, Region
 from adapters.aws.simulator.model.resources import (
     HOST_STATES,
@@ -31,7 +34,8 @@ from adapters.aws.simulator.protocol.wire import Document
 
 
 class Control:
-    def __init__(self, region: Region, *, has_cluster: bool) -> None:
+    def __init__(self, user: Caller, region: Region, *, has_cluster: bool) -> None:
+        self._tenant, self._account = user.tenant, user.account
         self._region = region
         self._has_cluster = has_cluster
         region.tick()
@@ -44,15 +48,50 @@ class Control:
     def fail(
         self, action: str, code: str, message: str, times: int | None, zone: str | None, dry_run: bool | None
     ) -> None:
-        _check_choice("action", action, [*ACTIONS, "*"])
+        _check_choice("action", action, [*ACTIONS, "AssumeRole", "*"])
         if zone is not None:
-            _check_choice("zone", zone, ZONES)
+            _check_choice("zone", zone, self._region.zones)
         if times is not None and times < 0:
             raise ValueError(f"times is {times}; give a count, or None for every call")
-        self._region.failures.append(Failure(action, code, message, times, zone, dry_run))
+        failures = self._account.failures if action == "AssumeRole" else self._region.failures
+        failures.append(Failure(action, code, message, times, zone, dry_run))
 
     def clear_failures(self) -> None:
         self._region.failures.clear()
+        self._account.failures.clear()
+
+    def account_id(self) -> str:
+        return self._account.owner.id
+
+    def places(self) -> list[tuple[str | None, str]]:
+        """The account id, or None for the tenant's own, and the name of every region that has been used."""
+        return [
+            (None if account is self._tenant.own else account.owner.id, name)
+            for account in self._tenant.accounts.values()
+            for name in account.regions
+        ]
+
+    def put_role(
+        self,
+        name: str,
+        external_id: str | None = None,
+        policy: Document | str | None = None,
+        trusted: bool = True,
+        session_seconds: float | None = None,
+    ) -> str:
+        if not re.fullmatch(r"([!-~]+/)?[\w+=,.@-]{1,64}", name, re.ASCII):
+            raise ValueError(f"{name!r} is not a role's name, such as nodes or path/nodes")
+        if not isinstance(external_id, str | None):
+            raise ValueError(f"external_id is {external_id!r}; give it as text")
+        if session_seconds is not None and session_seconds <= 0:
+            raise ValueError(f"session_seconds is {session_seconds}; give a time above 0")
+        parsed = None if policy is None else Policy(policy)
+        self._account.roles[name] = Role(trusted, external_id, parsed, session_seconds)
+        return self._region.arn("iam", f"role/{name}")
+
+    def expire_sessions(self) -> None:
+        for session in self._account.sessions:
+            session.expires = 0
 
     def advance_clock(self, seconds: float) -> None:
         if seconds < 0:
@@ -62,7 +101,7 @@ class Control:
     def add_host(self, request: Document, tags: Tags, state: str) -> str:
         _check_choice("state", state, HOST_STATES)
         try:
-            validate_allocation(request)
+            validate_allocation(self._region, request)
         except Ec2Error as error:
             raise ValueError(error.message) from None
         return create_host(self._region, request, tags, self._region.horizon, state).id
@@ -71,7 +110,7 @@ class Control:
         return self._region.add(Image(**fields)).id
 
     def add_subnet(self, zone: str, vpc: str | None, tags: Tags) -> str:
-        _check_choice("zone", zone, ZONES)
+        _check_choice("zone", zone, self._region.zones)
         number = len(self._region.every(Subnet))
         subnet = Subnet(tags=Timeline(0, tags), zone=zone, vpc=vpc or VPC, number=number)
         return self._region.add(subnet).id
@@ -152,6 +191,8 @@ class Control:
         ]
 
     def calls(self, action: str | None) -> list[Document]:
+        if action == "AssumeRole":
+            return self._account.assumptions
         return [call for call in self._region.calls if action in (None, call["action"])]
 
     def _live(self, kind: type[R], resource_id: str) -> R:

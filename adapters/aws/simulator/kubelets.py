@@ -5,13 +5,12 @@ stops running, so a test may break or delete a Node without the change being und
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 import anyio
 
-from adapters.aws.simulator.model.catalogue import REGION
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Instance
 from reconciler import ApiError, Client, KubeError, Object
@@ -21,7 +20,7 @@ _RETRY_SECONDS = 1
 
 
 class Kubelets:
-    def __init__(self, regions: Mapping[str, Region]) -> None:
+    def __init__(self, regions: Callable[[], list[Region]]) -> None:
         self._regions = regions
         self._reported: dict[Instance, bool] = {}
         self._writing = anyio.Semaphore(8)
@@ -37,7 +36,7 @@ class Kubelets:
                 await anyio.sleep(_RETRY_SECONDS if self._failed else _POLL_SECONDS)
 
     def _changes(self) -> Iterator[tuple[Instance, bool]]:
-        for region in self._regions.values():
+        for region in self._regions():
             region.tick()
             switches, now = region.switches, region.now
             for instance in region.every(Instance):
@@ -83,7 +82,7 @@ def _node(instance: Instance) -> Object:
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64" if instance.launch.image.architecture == "x86_64" else "arm64",
         "node.kubernetes.io/instance-type": instance.launch.type.name,
-        "topology.kubernetes.io/region": REGION,
+        "topology.kubernetes.io/region": instance.region,
         "topology.kubernetes.io/zone": instance.zone,
     }
     return {

@@ -1,32 +1,29 @@
 """The simulator's process: EC2 and the control API on one loopback port.
 
-One event loop serves every account, and no handler yields once it has its request, so calls are atomic.
+One event loop serves every account, and no handler yields once it has begun a call, so calls are atomic.
 """
 
 import argparse
 import os
-import re
 import signal
-from collections import defaultdict
 from pathlib import Path
 
 import anyio
 from aiohttp import web
 
 from adapters.aws.simulator.api.actions import answer
-from adapters.aws.simulator.api.identity import caller_identity
+from adapters.aws.simulator.api.identity import answer_sts, authenticate
 from adapters.aws.simulator.control import Control
-from adapters.aws.simulator.model.region import Region
+from adapters.aws.simulator.model.accounts import Directory
+from adapters.aws.simulator.model.catalogue import REGION
 from adapters.aws.simulator.protocol.errors import Ec2Error
-from adapters.aws.simulator.protocol.traffic import form_fields
-
-_ACCESS_KEY = re.compile(r"Credential=([^/]+)/")
+from adapters.aws.simulator.protocol.traffic import STS_ACTIONS, form_fields
 
 
 class _Server:
     def __init__(self, kubeconfig: Path | None) -> None:
         self._kubeconfig = kubeconfig
-        self._regions: defaultdict[str, Region] = defaultdict(Region)
+        self._directory = Directory()
         self._nodes_wanted = anyio.Event()
 
     async def run(self, port: int) -> None:
@@ -46,28 +43,30 @@ class _Server:
         from adapters.aws.simulator.kubelets import Kubelets
 
         assert self._kubeconfig is not None
-        await Kubelets(self._regions).run(self._kubeconfig)
+        await Kubelets(self._directory.regions).run(self._kubeconfig)
 
     async def _ec2(self, request: web.Request) -> web.Response:
         fields = form_fields(request.query, await request.read())
+        is_ec2 = fields.get("Action") not in STS_ACTIONS
         try:
-            key = _ACCESS_KEY.search(request.headers.get("Authorization", ""))
-            if key is None:
-                raise Ec2Error("AuthFailure", "AWS was not able to validate the provided access credentials")
-            is_sts = fields.get("Action") == "GetCallerIdentity"
-            body = caller_identity(key[1]) if is_sts else answer(self._regions[key[1]], fields)
+            caller, region = authenticate(self._directory, request.headers, is_ec2=is_ec2)
+            if is_ec2 and region.switches.latency:
+                await anyio.sleep(region.switches.latency)
+            body = answer(region, caller, fields) if is_ec2 else answer_sts(self._directory, caller, region, fields)
             return web.Response(body=body, content_type="text/xml")
         except Ec2Error as error:
-            return web.Response(status=error.status, body=error.body(), content_type="text/xml")
+            body = error.body() if is_ec2 else error.sts_body()
+            return web.Response(status=error.status, body=body, content_type="text/xml")
 
     async def _control(self, request: web.Request) -> web.Response:
         command = request.match_info["command"]
         if not hasattr(Control, command):
             return web.json_response({"error": f"there is no command {command}"}, status=404)
-        region = self._regions[request.match_info["account"]]
         try:
+            user = self._directory.user(request.match_info["account"])
+            region = user.account.region(request.query.get("region", REGION))
             arguments = await request.json()
-            result = getattr(Control(region, has_cluster=self._kubeconfig is not None), command)(**arguments)
+            result = getattr(Control(user, region, has_cluster=self._kubeconfig is not None), command)(**arguments)
         except (TypeError, ValueError) as error:
             return web.json_response({"error": str(error)}, status=400)
         if region.switches.register_nodes:

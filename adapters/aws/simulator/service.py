@@ -8,7 +8,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import msgspec
 
 from adapters.aws.simulator.account import ENDPOINT_VARIABLE, Account
 from adapters.aws.simulator.protocol import traffic
@@ -86,9 +88,21 @@ class Ec2Simulator:
         return self.default.environment()
 
     def tenant(self, settings: Mapping[str, object] | None = None) -> Account:
-        """A new account with these switches."""
-        account = self.account()
-        account.configure(**settings or {})
+        """A new account with these switches. `accounts` lists other accounts and regions to go with it.
+
+        Each has an `id`, a `region` or both, its own switches, and `roles`: the arguments of `put_role`, by name.
+        """
+        account, switches = self.account(), dict(settings or {})
+        try:
+            others = msgspec.convert(switches.pop("accounts", []), list[dict[str, Any]])
+            account.configure(**switches)
+            for each in map(dict, others):
+                other = account.other(each.pop("id", None), region=each.pop("region", None))
+                for name, role in msgspec.convert(each.pop("roles", {}), dict[str, dict[str, Any]]).items():
+                    other.put_role(name, **role)
+                other.configure(**each)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise ValueError(f"bad accounts: {error}") from None
         return account
 
     def describe(self, raw: RawRequest) -> Request:

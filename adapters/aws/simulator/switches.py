@@ -59,9 +59,14 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Hosts of each family, beyond which comes HostLimitExceeded."""
     throttle: bool = False
     """Apply EC2's token buckets."""
+    latency: _Seconds = 0
+    """How long an EC2 call waits before it is carried out and answered."""
 
     policy: dict[str, Any] | str | None = None
-    """An IAM policy document, or its JSON. None allows everything."""
+    """An IAM policy document, or its JSON. None allows everything.
+
+    It holds in all the account's regions, for its user and for those of its roles that have no policy of their own.
+    """
     authorize_unknown_ids: bool = False
     """Judge an unknown id as a resource with no tags, so that a policy on tags denies it instead of NotFound."""
     dry_run_validates: bool = True

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from adapters.aws.simulator.api import hosts, instances, lookups, status, tags
 from adapters.aws.simulator.api.call import Call
+from adapters.aws.simulator.model.accounts import Caller
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Subnet
 from adapters.aws.simulator.protocol.errors import Ec2Error
@@ -53,7 +54,7 @@ ACTIONS: dict[str, tuple[Callable[[Call], Document], set[str]]] = {
 }
 
 
-def answer(region: Region, fields: Mapping[str, str]) -> bytes:
+def answer(region: Region, caller: Caller, fields: Mapping[str, str]) -> bytes:
     """Record and carry out one call. Return the reply's XML, or raise `Ec2Error`."""
     region.tick()
     action = fields.get("Action", "")
@@ -66,17 +67,17 @@ def answer(region: Region, fields: Mapping[str, str]) -> bytes:
     }
     region.calls.append(entry)
     try:
-        return render(action, _dispatch(region, action, fields))
+        return render(action, _dispatch(region, caller, action, fields))
     except Ec2Error as error:
         entry["error"] = error.code
         raise
 
 
-def _dispatch(region: Region, action: str, fields: Mapping[str, str]) -> Document:
+def _dispatch(region: Region, caller: Caller, action: str, fields: Mapping[str, str]) -> Document:
     if action not in ACTIONS:
         raise Ec2Error("InvalidAction", f"The action {action!a} is not valid for this web service.")
     handler, implemented = ACTIONS[action]
-    call = Call(region, action, parse(action, fields, implemented))
+    call = Call(region, caller, action, parse(action, fields, implemented))
     call.throttle(1, "requests")
     subnet = region.get(Subnet, call.request.get("SubnetId", ""))
     call.inject_failures("arrival", subnet.zone if subnet else call.request.get("AvailabilityZone"))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from adapters.aws.simulator.model.catalogue import OWNER, REGION
+from adapters.aws.simulator.model.accounts import Caller
 from adapters.aws.simulator.model.failures import Phase, Unit
 from adapters.aws.simulator.model.policy import Context
 from adapters.aws.simulator.model.region import Region
@@ -14,6 +14,7 @@ from adapters.aws.simulator.protocol.wire import Document
 @dataclass(frozen=True)
 class Call:
     region: Region
+    caller: Caller
     action: str
     request: Document
 
@@ -22,10 +23,10 @@ class Call:
         return bool(self.request.get("DryRun"))
 
     def authorize(self, arn: str, context: Context, action: str | None = None) -> None:
-        if self.region.policy is None:
+        if self.caller.policy is None:
             return
         action = action or f"ec2:{self.action}"
-        decision = self.region.policy.decide(action, arn, {**context, "aws:RequestedRegion": [REGION]})
+        decision = self.caller.policy.decide(action, arn, {**context, "aws:RequestedRegion": [self.region.name]})
         if decision == "allowed":
             return
         why = (
@@ -37,15 +38,17 @@ class Call:
         target = "" if arn == "*" else f" on resource: {arn}"
         raise Ec2Error(
             "UnauthorizedOperation",
-            f"You are not authorized to perform this operation. User: arn:aws:iam::{OWNER}:user/simulated "
+            f"You are not authorized to perform this operation. User: {self.caller.arn(self.region.partition)} "
             f"is not authorized to perform: {action}{target} {why}.",
         )
 
     def authorize_new(self, kind: type[Resource], tags: Tags, context: Context) -> None:
         context = {**context, **request_tags(tags)}
-        self.authorize(kind.arn(), context)
+        self.authorize(self.region.resource_arn(kind), context)
         if tags:
-            self.authorize(kind.arn(), {**context, "ec2:CreateAction": [self.action]}, "ec2:CreateTags")
+            self.authorize(
+                self.region.resource_arn(kind), {**context, "ec2:CreateAction": [self.action]}, "ec2:CreateTags"
+            )
 
     def authorize_existing(self, kind: type[Resource], resource_id: str, context: Context) -> None:
         region = self.region
@@ -58,13 +61,13 @@ class Call:
             }
             if isinstance(resource, Instance):
                 own |= instance_context(resource.launch.request)
-            self.authorize(kind.arn(resource_id), {**context, **own})
+            self.authorize(region.resource_arn(kind, resource_id), {**context, **own})
         elif (
             region.switches.authorize_unknown_ids
             or (self.dry_run and not region.switches.dry_run_validates)
-            or (region.policy and region.policy.never_allows(f"ec2:{self.action}"))
+            or (self.caller.policy and self.caller.policy.never_allows(f"ec2:{self.action}"))
         ):
-            self.authorize(kind.arn(resource_id), context)
+            self.authorize(region.resource_arn(kind, resource_id), context)
 
     def end_dry_run_if_unvalidated(self) -> None:
         """Call after the permission checks. With the `dry_run_validates` switch off, a dry run ends here."""

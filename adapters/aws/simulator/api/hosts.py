@@ -4,7 +4,7 @@ from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.api.listing import Listing
 from adapters.aws.simulator.api.supply import check_host_supply
 from adapters.aws.simulator.api.tags import check_specifications, specified_tags
-from adapters.aws.simulator.model.catalogue import FAMILIES, OWNER, REGION, TYPES, ZONES
+from adapters.aws.simulator.model.catalogue import FAMILIES, TYPES
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Host, Tags, Timeline
 from adapters.aws.simulator.model.tokens import check_token
@@ -32,10 +32,10 @@ def allocate_hosts(call: Call) -> Document:
     region, request, switches, now = call.region, call.request, call.region.switches, call.region.now
     tags = specified_tags(request).get(Host.kind, {})
     call.authorize_new(Host, tags, {"ec2:InstanceType": [request["InstanceType"]]} if "InstanceType" in request else {})
-    name = validate_allocation(request)
+    name = validate_allocation(region, request)
 
     zone = request["AvailabilityZone"]
-    scope = zone if switches.host_token_scope == "zone" else REGION
+    scope = zone if switches.host_token_scope == "zone" else region.name
     if switches.host_token_lifetime is not None:
         region.host_tokens.forget(now - switches.host_token_lifetime)
     hosts = region.host_tokens.created(request, scope)
@@ -49,12 +49,12 @@ def allocate_hosts(call: Call) -> Document:
     return {"HostIds": [host.id for host in hosts]}
 
 
-def validate_allocation(request: Document) -> str:
+def validate_allocation(region: Region, request: Document) -> str:
     """Return the instance type or family that is asked for."""
     for member in ("AvailabilityZone", "Quantity"):
         if member not in request:
             raise missing(member)
-    if request["AvailabilityZone"] not in ZONES:
+    if request["AvailabilityZone"] not in region.zones:
         raise invalid_value("availabilityZone", request["AvailabilityZone"])
     if not 1 <= request["Quantity"] <= 100:
         raise invalid_value("quantity", request["Quantity"], "Expecting a value from 1 to 100.")
@@ -146,10 +146,10 @@ def _describe(region: Region, host: Host) -> Document:
     }
     return {
         "HostId": host.id,
-        "OwnerId": OWNER,
+        "OwnerId": region.owner.id,
         "State": host.state.at(at),
         "AvailabilityZone": host.zone,
-        "AvailabilityZoneId": ZONES[host.zone],
+        "AvailabilityZoneId": region.zones[host.zone],
         "ClientToken": host.request.get("ClientToken"),
         "AutoPlacement": host.auto_placement,
         "HostRecovery": host.request.get("HostRecovery", "off"),
@@ -166,7 +166,7 @@ def _describe(region: Region, host: Host) -> Document:
         },
         "AvailableCapacity": capacity if ended is None else None,
         "Instances": [
-            {"InstanceId": each.id, "InstanceType": each.launch.type.name, "OwnerId": OWNER}
+            {"InstanceId": each.id, "InstanceType": each.launch.type.name, "OwnerId": region.owner.id}
             for each in host.instances
             if each.is_active(at)
         ],

@@ -8,7 +8,6 @@ from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.api.launch import authorize_launch, may_use_keys, validate_launch
 from adapters.aws.simulator.api.listing import Listing
 from adapters.aws.simulator.api.supply import place_instances
-from adapters.aws.simulator.model.catalogue import OWNER
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import (
     INSTANCE_STATES,
@@ -74,7 +73,7 @@ def run_instances(call: Call) -> Document:
         hosts = place_instances(region, launch)
         call.throttle(len(hosts), "instances")
         reservation = f"r-0{secrets.token_hex(8)}"
-        instances = use.created = [_create(region, launch, reservation, *each) for each in enumerate(hosts)]
+        instances = use.created = [_create(call, launch, reservation, *each) for each in enumerate(hosts)]
     elif switches.replay_after_termination == "error" and any(each.ended(region.now) for each in instances):
         raise Ec2Error(
             "IdempotentInstanceTerminated", "The client token is associated with an instance that is terminated."
@@ -118,8 +117,8 @@ def shut_down(region: Region, instance: Instance, time: float, reason: str) -> N
     instance.status.set(time + region.switches.shutting_down_seconds, Status("terminated", reason))
 
 
-def _create(region: Region, launch: Launch, reservation: str, index: int, host: Host | None) -> Instance:
-    now, switches = region.now, region.switches
+def _create(call: Call, launch: Launch, reservation: str, index: int, host: Host | None) -> Instance:
+    region, now, switches = call.region, call.region.now, call.region.switches
     status = Timeline(now, Status("pending"))
 
     def tags(kind: str) -> Timeline[dict[str, str]]:
@@ -147,7 +146,7 @@ def _create(region: Region, launch: Launch, reservation: str, index: int, host: 
         shut_down(region, instance, booted, switches.launches_die)
         if switches.launches_die_times is not None:
             region.switches = replace(switches, launches_die_times=switches.launches_die_times - 1)
-    elif not may_use_keys(region, launch):
+    elif not may_use_keys(call, launch):
         shut_down(region, instance, booted, "Client.InternalError")
     else:
         status.set(booted, Status("running"))
@@ -161,7 +160,7 @@ def _state(name: str) -> Document:
 def _reservation(region: Region, instances: list[Instance], at: float) -> Document:
     return {
         "ReservationId": instances[0].reservation,
-        "OwnerId": OWNER,
+        "OwnerId": region.owner.id,
         "Groups": [],
         "Instances": [_describe(region, instance, at) for instance in instances],
     }
@@ -220,7 +219,7 @@ def _describe(region: Region, instance: Instance, at: float) -> Document:
         {"NetworkInterfaceId": instance.interface.id, "Attachment": {"DeviceIndex": 0}, "Status": "in-use", **network}
     ]
     if launch.profile:
-        document["IamInstanceProfile"] = {"Arn": f"arn:aws:iam::{OWNER}:instance-profile/{launch.profile}"}
+        document["IamInstanceProfile"] = {"Arn": region.arn("iam", f"instance-profile/{launch.profile}")}
     if state != "pending":
         document["BlockDeviceMappings"] = [
             {

@@ -5,7 +5,7 @@ import re
 
 from adapters.aws.simulator.api.call import Call, instance_context
 from adapters.aws.simulator.api.tags import check_specifications, specified_tags
-from adapters.aws.simulator.model.catalogue import OWNER, REGION, TYPES, InstanceType
+from adapters.aws.simulator.model.catalogue import TYPES, InstanceType
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import (
     Disk,
@@ -43,7 +43,7 @@ def authorize_launch(call: Call) -> None:
     call.authorize_new(NetworkInterface, tags.get(NetworkInterface.kind, {}), {})
     image = region.get(Image, request.get("ImageId", ""))
     if image and image.licensed:
-        call.authorize(f"arn:aws:license-manager:{REGION}:{OWNER}:license-configuration:lic-{image.id[4:]}", {})
+        call.authorize(region.arn("license-manager", f"license-configuration:lic-{image.id[4:]}"), {})
     for ebs in _mappings(request, image).values():
         encrypted = str(ebs.get("Encrypted", False)).lower()
         call.authorize_new(Volume, tags.get(Volume.kind, {}), {"ec2:Encrypted": [encrypted]})
@@ -52,17 +52,18 @@ def authorize_launch(call: Call) -> None:
     for group_id in _group_ids(region, request):
         call.authorize_existing(SecurityGroup, group_id, {})
     if profile := _profile_name(request):
-        role = f"arn:aws:iam::{OWNER}:role/{profile}"
+        role = region.arn("iam", f"role/{profile}")
         call.authorize(role, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
 
 
-def may_use_keys(region: Region, launch: Launch) -> bool:
+def may_use_keys(call: Call, launch: Launch) -> bool:
     """EC2 tries a launch's KMS keys only after it has accepted the launch. An alias stands for the key of that id."""
+    region, policy = call.region, call.caller.policy
     used = (each.kms_key or region.switches.default_ebs_key for each in launch.disks if each.encrypted)
     keys = (key.rpartition("/")[2] for key in used if key)
-    context = {"kms:ViaService": [f"ec2.{REGION}.amazonaws.com"], "kms:GrantIsForAWSResource": ["true"]}
-    return region.policy is None or all(
-        region.policy.decide(f"kms:{action}", f"arn:aws:kms:{REGION}:{OWNER}:key/{key}", context) == "allowed"
+    context = {"kms:ViaService": [f"ec2.{region.name}.amazonaws.com"], "kms:GrantIsForAWSResource": ["true"]}
+    return policy is None or all(
+        policy.decide(f"kms:{action}", region.arn("kms", f"key/{key}"), context) == "allowed"
         for key in keys
         for action in ("CreateGrant", "Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncryptTo")
     )
@@ -139,7 +140,7 @@ def _profile(region: Region, request: Document) -> str | None:
     if len(given) > 1:
         raise invalid_combination("Specify the instance profile's name or its ARN, not both.")
     known = name in region.profiles and region.profiles[name] <= region.horizon
-    if "Arn" in given and not (known and given["Arn"] == f"arn:aws:iam::{OWNER}:instance-profile/{name}"):
+    if "Arn" in given and not (known and given["Arn"] == region.arn("iam", f"instance-profile/{name}")):
         raise invalid_value("iamInstanceProfile.arn", given["Arn"], "Invalid IAM Instance Profile ARN")
     if not known:
         raise invalid_value("iamInstanceProfile.name", name, "Invalid IAM Instance Profile name")

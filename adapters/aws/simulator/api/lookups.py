@@ -4,7 +4,7 @@ from collections import Counter
 
 from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.api.listing import Field, Listing, matcher, page
-from adapters.aws.simulator.model.catalogue import OWNER, TYPES, ZONES, InstanceType
+from adapters.aws.simulator.model.catalogue import TYPES, InstanceType, zones_of
 from adapters.aws.simulator.model.resources import Image, Instance, SecurityGroup, Subnet
 from adapters.aws.simulator.protocol.errors import Ec2Error, invalid_value
 from adapters.aws.simulator.protocol.wire import Document
@@ -23,7 +23,7 @@ _SUBNETS = Listing(
     "SubnetIds",
     {
         "availability-zone": lambda subnet, _: subnet.zone,
-        "availability-zone-id": lambda subnet, _: ZONES[subnet.zone],
+        "availability-zone-id": lambda subnet, _: zones_of(subnet.zone[:-1])[subnet.zone],
         "state": lambda subnet, _: "available",
         "subnet-id": lambda subnet, _: subnet.id,
         "vpc-id": lambda subnet, _: subnet.vpc,
@@ -98,7 +98,7 @@ def describe_images(call: Call) -> Document:
         }
         return {
             "ImageId": image.id,
-            "OwnerId": OWNER,
+            "OwnerId": call.region.owner.id,
             "Architecture": image.architecture,
             "State": image.state,
             "RootDeviceName": image.root_device,
@@ -121,11 +121,11 @@ def describe_subnets(call: Call) -> Document:
     def describe(subnet: Subnet) -> Document:
         return {
             "SubnetId": subnet.id,
-            "SubnetArn": Subnet.arn(subnet.id),
-            "OwnerId": OWNER,
+            "SubnetArn": region.resource_arn(Subnet, subnet.id),
+            "OwnerId": call.region.owner.id,
             "VpcId": subnet.vpc,
             "AvailabilityZone": subnet.zone,
-            "AvailabilityZoneId": ZONES[subnet.zone],
+            "AvailabilityZoneId": region.zones[subnet.zone],
             "CidrBlock": f"10.{subnet.number}.0.0/16",
             "AvailableIpAddressCount": max(0, region.switches.subnet_addresses - used[subnet]),
             "State": "available",
@@ -136,6 +136,6 @@ def describe_subnets(call: Call) -> Document:
 
 def describe_security_groups(call: Call) -> Document:
     def describe(group: SecurityGroup) -> Document:
-        return {"GroupId": group.id, "GroupName": group.name, "OwnerId": OWNER, "VpcId": group.vpc}
+        return {"GroupId": group.id, "GroupName": group.name, "OwnerId": call.region.owner.id, "VpcId": group.vpc}
 
     return _GROUPS.reply(call, "SecurityGroups", describe)

@@ -1,11 +1,21 @@
-"""What every account has in common: the region, its zones and its instance types."""
+"""What every account has in common: the zones of a region, and the instance types."""
 
+import re
 from dataclasses import dataclass
 
 REGION = "us-east-1"
 OWNER = "123456789012"
 VPC = "vpc-0123456789abcdef0"
-ZONES = {"us-east-1a": "use1-az1", "us-east-1b": "use1-az2", "us-east-1c": "use1-az4"}
+
+
+def zones_of(region: str) -> dict[str, str]:
+    """The id of each zone, by name."""
+    short = re.sub("north|south|east|west|central|gov", lambda word: word[0][0], region).replace("-", "")
+    return {f"{region}{letter}": f"{short}-az{number}" for letter, number in zip("abc", "124", strict=True)}
+
+
+def partition_of(region: str) -> str:
+    return "aws-cn" if region.startswith("cn-") else "aws-us-gov" if region.startswith("us-gov-") else "aws"
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _OPERATOR = re.compile(
 )
 _KEY = re.compile(
     r"(aws:RequestTag|aws:ResourceTag|ec2:ResourceTag)/[^*?]+|aws:TagKeys|aws:RequestedRegion"
-    r"|ec2:(CreateAction|Encrypted|InstanceType|MetadataHttpTokens)|iam:PassedToService"
+    r"|ec2:(CreateAction|Encrypted|InstanceType|MetadataHttpTokens)|iam:PassedToService|sts:ExternalId"
     r"|kms:(ViaService|GrantIsForAWSResource)",
     re.IGNORECASE,
 )

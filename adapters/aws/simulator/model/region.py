@@ -1,4 +1,4 @@
-"""One account's state in the region: its clock, its switches and every resource that it ever had.
+"""One account's state in one region: its clock, its switches and every resource that it ever had.
 
 A call runs from start to end without yielding, at the single instant that `tick` fixed.
 """
@@ -6,11 +6,12 @@ A call runs from start to end without yielding, at the single instant that `tick
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 import msgspec
 
-from adapters.aws.simulator.model.catalogue import VPC, ZONES
+from adapters.aws.simulator.model.catalogue import VPC, partition_of, zones_of
 from adapters.aws.simulator.model.failures import Buckets, Failures
 from adapters.aws.simulator.model.policy import Policy
 from adapters.aws.simulator.model.resources import Host, Image, Instance, Resource, SecurityGroup, Subnet, Timeline
@@ -25,22 +26,41 @@ _ID_DIGITS = re.compile("[0-9a-f]{8}|[0-9a-f]{17}")
 _STEM = "0123456789abcdef"
 
 
+@dataclass
+class Owner:
+    """What an account's regions have in common, because IAM is global."""
+
+    id: str
+    in_arns: str
+    policy: Policy | None = None
+    profiles: dict[str, float] = field(default_factory=lambda: {"workers": 0.0})
+    """When each instance profile was made."""
+
+
 class Region:
     """`now` is the account's time. Reads show the account as it was at `horizon`, which never moves back."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, owner: Owner) -> None:
+        self.name, self.owner = name, owner
+        self.partition, self.zones = partition_of(name), zones_of(name)
         self.switches = Switches()
-        self.policy: Policy | None = None
         self.failures = Failures()
         self.buckets = Buckets()
         self.launch_tokens: Tokens[Instance] = Tokens()
         self.host_tokens: Tokens[Host] = Tokens()
         self.calls: list[Document] = []
         self.now = self.horizon = self._advanced = 0.0
-        self.profiles = {"workers": 0.0}
-        """When each instance profile was made."""
+        self.profiles = owner.profiles
         self._resources: dict[type[Resource], dict[str, Resource]] = {}
         self._add_defaults()
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:{self.partition}:{service}:{'' if service == 'iam' else self.name}:{self.owner.in_arns}:{resource}"
+
+    def resource_arn(self, kind: type[Resource], resource_id: str = "*") -> str:
+        if kind is Image:
+            return f"arn:{self.partition}:ec2:{self.name}::image/{resource_id}"
+        return self.arn("ec2", f"{kind.kind}/{resource_id}")
 
     def tick(self) -> None:
         # Strictly later each time, so that no two calls share an instant and the horizon can fall between them.
@@ -62,7 +82,7 @@ class Region:
         except msgspec.ValidationError as error:
             raise ValueError(f"bad switch: {error}") from None
         if "policy" in changes:
-            self.policy = None if switches.policy is None else Policy(switches.policy)
+            self.owner.policy = None if switches.policy is None else Policy(switches.policy)
         self.switches = switches
         self.tick()
 
@@ -112,7 +132,7 @@ class Region:
         for number, (architecture, device, size) in enumerate(images):
             self.add(Image(id=f"ami-{_STEM}{number}", architecture=architecture, root_device=device, root_size=size))
         tags = {"tier": "workers"}
-        for number, zone in enumerate(ZONES):
+        for number, zone in enumerate(self.zones):
             self.add(Subnet(id=f"subnet-{_STEM}{number}", tags=Timeline(0, tags), zone=zone, vpc=VPC, number=number))
         self.add(SecurityGroup(id=f"sg-{_STEM}0", tags=Timeline(0, tags), name="workers", vpc=VPC))
         self.add(SecurityGroup(id=f"sg-{_STEM}d", name="default", vpc=VPC))

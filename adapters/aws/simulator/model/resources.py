@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from adapters.aws.simulator.model.catalogue import OWNER, REGION, TYPES, Family, InstanceType
+from adapters.aws.simulator.model.catalogue import REGION, TYPES, Family, InstanceType
 from adapters.aws.simulator.protocol.wire import Document
 
 T = TypeVar("T")
@@ -54,10 +54,6 @@ class Resource:
 
     def __post_init__(self) -> None:
         self.id = self.id or f"{self.prefix}-0{secrets.token_hex(8)}"
-
-    @classmethod
-    def arn(cls, resource_id: str = "*") -> str:
-        return f"arn:aws:ec2:{REGION}:{'' if cls is Image else OWNER}:{cls.kind}/{resource_id}"
 
     def ended(self, time: float) -> float | None:
         """When the resource ceased to exist, if that was by `time`."""
@@ -186,9 +182,13 @@ class Instance(Resource):
         return self.launch.subnet.zone
 
     @property
+    def region(self) -> str:
+        return self.zone[:-1]
+
+    @property
     def dns_name(self) -> str:
         # Named by id and not by address, so that the Nodes of several accounts can share a cluster.
-        return f"{self.id}.ec2.internal"
+        return f"{self.id}.ec2.internal" if self.region == REGION else f"{self.id}.{self.region}.compute.internal"
 
     def state(self, time: float) -> str:
         return self.status.at(time).name

@@ -4,15 +4,18 @@ import uuid
 from html import escape
 
 _STATUS = {
+    "AccessDenied": 403,
     "AuthFailure": 401,
     "Blocked": 403,
     "DryRunOperation": 412,
+    "ExpiredToken": 403,
     "InsufficientHostCapacity": 500,
     "InsufficientInstanceCapacity": 500,
     "InternalError": 500,
     "InternalFailure": 500,
     "InvalidClientTokenId": 403,
     "OptInRequired": 401,
+    "RegionDisabledException": 403,
     "RequestLimitExceeded": 503,
     "ServiceUnavailable": 503,
     "UnauthorizedOperation": 403,
@@ -37,6 +40,13 @@ class Ec2Error(Exception):
             '<?xml version="1.0" encoding="UTF-8"?>\n<Response><Errors><Error>'
             f"<Code>{escape(self.code)}</Code><Message>{escape(self.message)}</Message>"
             f"</Error></Errors><RequestID>{uuid.uuid4()}</RequestID></Response>"
+        ).encode()
+
+    def sts_body(self) -> bytes:
+        return (
+            '<ErrorResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><Error><Type>Sender</Type>'
+            f"<Code>{escape(self.code)}</Code><Message>{escape(self.message)}</Message>"
+            f"</Error><RequestId>{uuid.uuid4()}</RequestId></ErrorResponse>"
         ).encode()
 
 

@@ -6,6 +6,8 @@ from urllib.parse import parse_qsl
 from adapters.aws.simulator.protocol.errors import Ec2Error
 from reconciler.testing import RawRequest, Request, Respond
 
+STS_ACTIONS = ("AssumeRole", "GetCallerIdentity")
+
 _USUAL_CODES = {
     401: "AuthFailure",
     403: "UnauthorizedOperation",
@@ -30,7 +32,7 @@ def describe(raw: RawRequest) -> Request:
         query=fields,
         body=raw.body,
         dry_run=dry_run,
-        is_write=bool(action) and not dry_run and not action.startswith(("Describe", "Get")),
+        is_write=bool(action) and not dry_run and not action.startswith(("Describe", "Get", *STS_ACTIONS)),
     )
 
 
