@@ -14,6 +14,8 @@ PATH = "spec.platform.aws"
 
 _VALIDATIONS = "x-kubernetes-validations"
 _KMS_KEY = "^(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36})$"
+AMI_ID = "^ami-([0-9a-f]{8}|[0-9a-f]{17})$"
+_PARAMETER = "^(arn:aws[a-z-]*:ssm:[a-z0-9-]+:([0-9]{12})?:parameter/)?[A-Za-z0-9_./-]+(:[A-Za-z0-9_.-]+)?$"
 _SUPPLIED = "(self.affinity == 'DedicatedHost' && self.allocationStrategy == 'UserProvided')"
 
 
@@ -209,15 +211,43 @@ class HostPlacement(CelModel):
         return self
 
 
-class AwsPlatform(Model):
+class CapacityReservation(Model):
+    """An On-Demand Capacity Reservation: the account's own, or one that is shared with it."""
+
+    id: Annotated[str, _id("cr")]
+    """The reservation's id."""
+
+
+class AwsPlatform(CelModel):
     """What to launch in EC2, and where."""
+
+    model_config = cel_rules(
+        {
+            "give either ami or amiParameter": "has(self.ami) != has(self.amiParameter)",
+            "amiRevision and followAmiParameter need amiParameter": (
+                "has(self.amiParameter) || !(has(self.amiRevision) || has(self.followAmiParameter))"
+            ),
+            "tenancy cannot go with hostPlacement, which puts instances on Dedicated Hosts": (
+                "!has(self.tenancy) || !has(self.hostPlacement)"
+            ),
+            "capacityReservation cannot go with hostPlacement, since EC2 reserves no capacity on Dedicated Hosts": (
+                "!has(self.capacityReservation) || !has(self.hostPlacement)"
+            ),
+        }
+    )
 
     account: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """The name of the AWSAccount to launch in. By default, the operator's own account and region."""
     instance_type: Annotated[str, Field(pattern=r"^[a-z0-9-]+\.[a-z0-9-]+$")]
     """Such as m5.large."""
-    ami: Annotated[str, _id("ami")]
-    """The image's id."""
+    ami: Annotated[str, _id("ami")] | None = None
+    """The image's id. Give this or amiParameter."""
+    ami_parameter: Annotated[str, Field(pattern=_PARAMETER, max_length=1011)] | None = None
+    """The name or ARN of an SSM parameter that holds the image's id. The pool keeps the value that it first reads."""
+    ami_revision: Annotated[int, Field(ge=0, le=2**53)] | None = None
+    """Raise this to roll the pool to the parameter's present value, and set it back to undo that. By default, 0."""
+    follow_ami_parameter: bool | None = None
+    """With true, the pool rolls to each new value of the parameter within five minutes."""
     subnets: Annotated[list[SubnetReference], Field(min_length=1, max_length=30)]
     """Instances are spread over these subnets' zones."""
     security_groups: Annotated[list[SecurityGroupReference], Field(max_length=16)] = Field(default_factory=list)
@@ -237,7 +267,11 @@ class AwsPlatform(Model):
     metadata_options: MetadataOptions | None = None
     """The instance metadata service."""
     host_placement: HostPlacement | None = None
-    """Without this, instances run on shared hardware."""
+    """Puts the instances on Dedicated Hosts."""
+    tenancy: Literal["default", "dedicated"] | None = None
+    """With dedicated, instances run on hardware that no other account uses, and there are no hosts to manage."""
+    capacity_reservation: CapacityReservation | None = None
+    """Launch only into this reservation, and so only in its zone."""
 
     @field_validator("resource_tags")
     @classmethod
@@ -262,6 +296,10 @@ class AwsPlatform(Model):
     @property
     def supplied_hosts(self) -> list[str]:
         return [host.id for host in (self.host_placement and self.host_placement.dedicated_host) or ()]
+
+    @property
+    def reservation_id(self) -> str:
+        return self.capacity_reservation.id if self.capacity_reservation else ""
 
     @property
     def hop_limit(self) -> int | None:

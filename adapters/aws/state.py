@@ -41,6 +41,9 @@ class Instance:
     other_volumes: tuple[tuple[str, str], ...] = ()
     """The device and id of each other volume that ends with the instance."""
     hop_limit: int | None = None
+    image: str = ""
+    reservation: str = ""
+    """The capacity reservation that it runs in, or else the one that it would start in."""
     health: Health = Health()  # noqa: RUF009 - immutable
     failure_reason: str = ""
     """Why EC2 terminated the instance. Empty if the instance is alive, or if a user asked for its termination."""
@@ -58,6 +61,7 @@ class Instance:
             for each in described.get("NetworkInterfaces") or ()
             if each.get("Attachment", {}).get("DeviceIndex") == 0
         )
+        target = (described.get("CapacityReservationSpecification") or {}).get("CapacityReservationTarget") or {}
         return cls(
             id=described["InstanceId"],
             state=state,
@@ -71,6 +75,8 @@ class Instance:
             attachments=(*([root["VolumeId"]] if root else []), *interfaces),
             other_volumes=tuple((at, ebs["VolumeId"]) for at, ebs in volumes.items() if ebs.get("DeleteOnTermination")),
             hop_limit=(described.get("MetadataOptions") or {}).get("HttpPutResponseHopLimit"),
+            image=described.get("ImageId", ""),
+            reservation=described.get("CapacityReservationId") or target.get("CapacityReservationId", ""),
             failure_reason=(reason.get("Message") or reason["Code"]) if died else "",
         )
 
@@ -221,6 +227,34 @@ class Headroom(NamedTuple):
     """Whose limit it is, and its size, to stand in a message."""
 
 
+class Pin(NamedTuple):
+    """The AMI that a parameter gave for one `amiRevision`. This is stored in status."""
+
+    revision: int
+    ami: str
+    source: str
+    """A digest of the parameter, the revision, the account and the region."""
+
+
+class ParameterValue(NamedTuple):
+    ami: str
+    problem: str = ""
+    """Why the parameter gives no AMI."""
+
+
+class ImageChoice(NamedTuple):
+    pin: Pin
+    earlier: Sequence[Pin]
+    value: ParameterValue
+    is_new: bool
+    """The AMI has just been read, and is not recorded anywhere yet."""
+
+
+class Reservation(NamedTuple):
+    id: str
+    available: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class ObservedPool(Observation):
     """One owner's machines. Terminated instances and released hosts are here for as long as EC2 lists them."""
@@ -262,6 +296,8 @@ class ObservedPool(Observation):
     terminate_singly: bool = False
     reported: Mapping[str, Verdict | None] = field(default_factory=dict)
     """The pool's conditions as they stand."""
+    ami_pins: Sequence[Pin] = ()
+    """As in status: the one in use, and then earlier ones."""
     ec2_outage: float | None = None
     """For how many seconds EC2 has answered the pool only with throttling and server errors, if it does so now."""
     denied: str = ""
@@ -276,6 +312,8 @@ class Pool:
     replicas: int
     aws: AwsPlatform
     arch: str = "amd64"
+    ami_source: str = ""
+    """Once an `amiParameter` is resolved, `aws.ami` has its AMI, and this the `source` of its `Pin`."""
     user_data: bytes = field(default=b"", repr=False)
     user_data_error: Verdict | None = None
     """Why the user data could not be read: false if the Secret or key is missing, unknown if the API call failed."""
@@ -323,6 +361,12 @@ class ResolvedRefs:
     lasting_devices: Sequence[str] = ()
     """Those of them that the AMI would have outlive the instance."""
     supplied_hosts: Sequence[Host] = ()
+    platform: str = ""
+    """What the AMI is billed as, such as Linux/UNIX."""
+    zones_by_id: Mapping[str, str] = field(default_factory=dict)
+    """The name of each subnet's zone."""
+    reservation: Reservation | None = None
+    """With this, `subnets` has only those in its zone."""
 
 
 @dataclass(frozen=True)
@@ -336,6 +380,7 @@ class ResolvedPool:
     revalidate_after: float | None = None
     ec2_outage: float | None = None
     """As for `ObservedPool`, when it is validation that gets no answer."""
+    image: ImageChoice | None = None
 
 
 class Launch(NamedTuple):

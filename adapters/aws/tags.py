@@ -12,6 +12,7 @@ LAUNCH = f"{PREFIX}launch"
 """A digest of the settings that an instance was launched with, `ENCRYPTED`, `SIGNED`, and `+node` if it is to register.
 
 If a change to the user data is to replace nothing, a second digest stands first: one that leaves its content out.
+If the AMI came from a parameter, `from-` and the `source` of its `Pin` follow the digests.
 """
 ENCRYPTED = "+encrypted"
 """The instance's volumes are encrypted unless its spec said otherwise. Earlier releases left that to the account."""
@@ -44,6 +45,16 @@ def dropped_keys(live: Mapping[str, str], wanted: Iterable[str]) -> tuple[str, .
 def with_first_digest(launch: str, digest: str) -> str:
     """The launch tag with this as its digest that leaves out the user data's content."""
     return f"{digest}+" + re.sub(r"^[0-9a-f]{16}\+(?=[0-9a-f]{16})", "", launch)
+
+
+def ami_source(launch: str) -> str:
+    return launch.partition("+from-")[2].partition("+")[0]
+
+
+def with_ami_source(launch: str, source: str) -> str:
+    """The launch tag with this as the source of its AMI, or with none."""
+    part = f"+from-{source}" if source else ""
+    return re.sub(r"^([0-9a-f]{16}(\+[0-9a-f]{16})*)(\+from-\w+)?", lambda found: found[1] + part, launch)
 
 
 def is_our_token(token: str, identity: str = "") -> bool:

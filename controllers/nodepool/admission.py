@@ -12,6 +12,9 @@ _ADMISSION = "admissionregistration.k8s.io/v1"
 _GROUP = NodePool.definition.kind.name.group
 
 _PROFILE = "spec.platform.aws.instanceProfile"
+_ACCOUNT = "spec.platform.aws.account"
+_AMI_REVISION = "spec.platform.aws.amiRevision"
+_FOLLOW = "spec.platform.aws.followAmiParameter"
 _USER_DATA = "spec.userDataSecretRef"
 _KUBECONFIG = "spec.nodeRegistration.kubeconfigSecretRef"
 _HOP_LIMIT = "spec.platform.aws.metadataOptions.hopLimit"
@@ -55,7 +58,11 @@ def admission_policy(namespace: str) -> list[Object]:
 def _variables() -> dict[str, str]:
     # Pods that can reach the metadata service read the user data and the profile's credentials.
     reaches_further = f"{_field(_HOP_LIMIT, '1')} > {_field(_HOP_LIMIT, '1', 'oldObject')}"
-    what_runs = _changed("spec.platform.aws.ami", f"{_USER_DATA}.name", f"{_USER_DATA}.key")
+    image = "spec.platform.aws.ami", "spec.platform.aws.amiParameter"
+    # The same AMI id or parameter name can stand for another image in another account.
+    what_runs = _changed(*image, _ACCOUNT, f"{_USER_DATA}.name", f"{_USER_DATA}.key")
+    what_runs += f" || {_field(_AMI_REVISION, '0')} != {_field(_AMI_REVISION, '0', 'oldObject')}"
+    what_runs += f" || ({_field(_FOLLOW, 'false')} && !{_field(_FOLLOW, 'false', 'oldObject')})"
     labels, old_labels = (_field("spec.nodeLabels", "{}", each) for each in ("object", "oldObject"))
     is_added = f"!(key in {old_labels}) || {old_labels}[key] != {labels}[key]"
     return {
@@ -74,6 +81,8 @@ def _variables() -> dict[str, str]:
 
 def _profile() -> Object:
     unused = f"{_field(_PROFILE)} == '' || !(variables.newControl || {_changed(_PROFILE)})"
+    # A grant names a profile of the operator's own account. An AWSAccount lists its own, and the operator checks those.
+    unused += f" || {_field(_ACCOUNT)} != ''"
     granted = f"{_ask('instanceprofiles')}.name(variables.profile).check('use').allowed()"
     return _validation(
         f"{unused} || {granted} || variables.isOperator",

@@ -180,6 +180,17 @@ class NodePoolSpec(CelModel):
     """Where the instances run."""
 
 
+class AmiRevision(Model):
+    """The AMI that amiParameter gave for one amiRevision."""
+
+    revision: int
+    """The value of amiRevision."""
+    ami: str
+    """The image's id."""
+    source: str
+    """A digest of the parameter, the revision, the account and the region."""
+
+
 class NodePoolStatus(Status):
     """What the operator last saw."""
 
@@ -191,6 +202,12 @@ class NodePoolStatus(Status):
     """Instances with the current launch settings."""
     hosts: int | None = None
     """Dedicated Hosts that the pool has allocated."""
+    ami: str | None = None
+    """With amiParameter, the AMI that the pool launches."""
+    latest_ami: str | None = None
+    """The parameter's value when it was last read."""
+    ami_revisions: list[AmiRevision] | None = None
+    """The revision in use, and then the last four, to which amiRevision can go back."""
     selector: str | None = None
     """The label selector of the pool's Nodes, which an autoscaler needs."""
 

@@ -21,6 +21,9 @@ _FLAGS = {
     "replicas": "--replicas",
     "instanceType": "--instance-type",
     "ami": "--ami",
+    "amiParameter": "--ami-parameter",
+    "account": "--account",
+    "capacityReservation": "--capacity-reservation",
     "subnets": "--subnet-id",
     "securityGroups": "--securitygroup-id",
     "instanceProfile": "--instance-profile",
@@ -33,9 +36,17 @@ _FLAGS = {
     "nodeLabels": "--node-label",
     "taints": "--taint",
 }
-_ID_PREFIXES = {"--ami": "ami", "--subnet-id": "subnet", "--securitygroup-id": "sg", "--dedicated-host": "h"}
+_ID_PREFIXES = {
+    "--ami": "ami",
+    "--subnet-id": "subnet",
+    "--securitygroup-id": "sg",
+    "--dedicated-host": "h",
+    "--capacity-reservation": "cr",
+}
 _FORMATS = {
     "--instance-type": "a family and a size, such as m5.large",
+    "--ami-parameter": "an SSM parameter's name or ARN",
+    "--account": "an AWSAccount's name",
     "--root-volume-kms-key": "a key's id or ARN, or alias/NAME",
     "--node-registration-timeout": "a duration, such as 15m",
     "--node-label": "KEY=VALUE, with a value of up to 63 letters, digits, dashes, dots and underscores",
@@ -55,7 +66,14 @@ def create_node_pool(
     replicas: Annotated[int, typer.Option(help="How many instances.")] = 1,
     arch: Annotated[Literal["amd64", "arm64"], typer.Option(help="The instances' architecture.")] = "amd64",
     instance_type: Annotated[str | None, typer.Option(help="Default: m5.large, or m6g.large for arm64.")] = None,
-    ami: Annotated[str, typer.Option(help="The image's id.")],
+    account: Annotated[str | None, typer.Option(help="An AWSAccount. Default: the operator's own account.")] = None,
+    ami: Annotated[str | None, typer.Option(help="The image's id. Give this or --ami-parameter.")] = None,
+    ami_parameter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An SSM parameter that holds the image's id.")
+    ] = None,
+    follow_ami_parameter: Annotated[
+        bool, typer.Option("--follow-ami-parameter", help="Roll to each new value of the parameter.")
+    ] = False,
     subnet_id: Annotated[list[str], typer.Option(help="A subnet. Repeat it for more.")],
     securitygroup_id: Annotated[list[str] | None, typer.Option(help="A security group. Repeat it for more.")] = None,
     instance_profile: Annotated[str | None, typer.Option(help="An IAM instance profile's name or ARN.")] = None,
@@ -71,6 +89,13 @@ def create_node_pool(
     dynamic_hosts: Annotated[
         bool, typer.Option("--dynamic-hosts", help="Allocate and release Dedicated Hosts as needed.")
     ] = False,
+    tenancy: Annotated[
+        Literal["default", "dedicated"] | None,
+        typer.Option(help="With dedicated, no other account shares the hardware."),
+    ] = None,
+    capacity_reservation: Annotated[
+        str | None, typer.Option(metavar="ID", help="Launch only into this capacity reservation.")
+    ] = None,
     user_data_secret: Annotated[
         str | None, typer.Option(metavar="NAME[:KEY]", help="The Secret with the user data. The default key is value.")
     ] = None,
@@ -105,6 +130,13 @@ def create_node_pool(
         raise ReconcileError(f"--namespace {namespace!r}: give up to 63 lower-case letters, digits and dashes")
     if dedicated_host and dynamic_hosts:
         raise ReconcileError("--dedicated-host supplies hosts and --dynamic-hosts allocates them; choose one")
+    if (ami is None) == (ami_parameter is None):
+        raise ReconcileError("give either --ami or --ami-parameter")
+    if follow_ami_parameter and ami_parameter is None:
+        raise ReconcileError("--follow-ami-parameter needs --ami-parameter")
+    if (dedicated_host or dynamic_hosts) and (tenancy or capacity_reservation is not None):
+        flag = "--tenancy" if tenancy else "--capacity-reservation"
+        raise ReconcileError(f"{flag} cannot go with Dedicated Hosts; drop it, or --dedicated-host and --dynamic-hosts")
     if not replace_on_change and user_data_secret is None:
         raise ReconcileError("--no-replace-on-change is about the user data; give --user-data-secret too")
     placement = {
@@ -113,14 +145,19 @@ def create_node_pool(
         "dedicatedHost": _ids(dedicated_host),
     }
     aws = {
+        "account": account,
         "instanceType": _DEFAULT_TYPES[arch] if instance_type is None else instance_type,
         "ami": ami,
+        "amiParameter": ami_parameter,
+        "followAmiParameter": follow_ami_parameter or None,
         "subnets": _ids(subnet_id),
         "securityGroups": _ids(securitygroup_id),
         "instanceProfile": instance_profile,
         "rootVolume": _given({"size": root_volume_size, "type": root_volume_type, "kmsKey": root_volume_kms_key}),
         "cpuOptions": _given({"nestedVirtualization": nested_virtualization}),
         "hostPlacement": _given(placement) if dedicated_host or dynamic_hosts else None,
+        "tenancy": tenancy,
+        "capacityReservation": _given({"id": capacity_reservation}),
     }
     user_data = _secret_key(user_data_secret)
     nodes = {
@@ -157,6 +194,9 @@ def create_node_pool(
 async def _type_errors(spec: NodePoolSpec, region: str) -> list[str]:
     aws = spec.platform.aws
     if aws.nested_virtualization != "enabled":
+        return []
+    if aws.account:
+        # The credentials at hand may be for another region, so the operator's validation is left to judge.
         return []
     try:
         async with Ec2.connect(region) as ec2:

@@ -34,6 +34,10 @@ def print_iam_policy(
         list[str] | None,
         typer.Option(metavar="ARN", help="A KMS key that volumes or AMIs are encrypted with. Repeat it for more."),
     ] = None,
+    ami_parameter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARN", help="An SSM parameter of your own for amiParameter, or a pattern. Repeatable."),
+    ] = None,
     kubeconfig: Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG.")] = None,
     context: Annotated[str | None, typer.Option(help="Context in the kubeconfig.")] = None,
 ) -> None:
@@ -48,6 +52,10 @@ def print_iam_policy(
         # IAM does not match a key by its alias.
         if not key.startswith("arn:") or ":key/" not in key:
             raise typer.BadParameter(f"{key!r} is not the ARN of a key, which has :key/ in it", param_hint="--kms-key")
+    for parameter in ami_parameter or ():
+        if not parameter.startswith("arn:") or ":parameter/" not in parameter:
+            example = "arn:aws:ssm:us-east-1:123456789012:parameter/images/*"
+            raise typer.BadParameter(f"{parameter!r} is not an ARN such as {example}", param_hint="--ami-parameter")
     if any_cluster and cluster_id:
         raise typer.BadParameter("give this or --cluster-id, not both", param_hint="--any-cluster")
     if not any_cluster and not cluster_id:
@@ -60,6 +68,7 @@ def print_iam_policy(
         dynamic_hosts=dynamic_hosts,
         instance_roles=instance_role or (),
         kms_keys=kms_key or (),
+        ami_parameters=ami_parameter or (),
     )
     typer.echo(json.dumps(policy, indent=2))
 

@@ -971,6 +971,28 @@ spec:
               hosts:
                 type: integer
                 description: Dedicated Hosts that the pool has allocated.
+              ami:
+                type: string
+                description: With amiParameter, the AMI that the pool launches.
+              latestAmi:
+                type: string
+                description: The parameter's value when it was last read.
+              amiRevisions:
+                type: array
+                description: The revision in use, and then the last four, to which amiRevision can go back.
+                items:
+                  description: The AMI that amiParameter gave for one amiRevision.
+                  type: object
+                  properties:
+                    revision:
+                      description: The value of amiRevision.
+                      type: integer
+                    ami:
+                      description: The image's id.
+                      type: string
+                    source:
+                      description: A digest of the parameter, the revision, the account and the region.
+                      type: string
               selector:
                 type: string
                 description: The label selector of the pool's Nodes, which an autoscaler needs.
@@ -1170,9 +1192,17 @@ spec:
                     description: What to launch in EC2, and where.
                     required:
                     - instanceType
-                    - ami
                     - subnets
                     type: object
+                    x-kubernetes-validations:
+                    - message: give either ami or amiParameter
+                      rule: has(self.ami) != has(self.amiParameter)
+                    - message: amiRevision and followAmiParameter need amiParameter
+                      rule: has(self.amiParameter) || !(has(self.amiRevision) || has(self.followAmiParameter))
+                    - message: tenancy cannot go with hostPlacement, which puts instances on Dedicated Hosts
+                      rule: '!has(self.tenancy) || !has(self.hostPlacement)'
+                    - message: capacityReservation cannot go with hostPlacement, since EC2 reserves no capacity on Dedicated Hosts
+                      rule: '!has(self.capacityReservation) || !has(self.hostPlacement)'
                     properties:
                       account:
                         maxLength: 253
@@ -1184,10 +1214,23 @@ spec:
                         pattern: ^[a-z0-9-]+\.[a-z0-9-]+$
                         type: string
                       ami:
-                        description: The image's id.
                         maxLength: 32
                         pattern: ^ami-([0-9a-f]{8}|[0-9a-f]{17})$
                         type: string
+                        description: The image's id. Give this or amiParameter.
+                      amiParameter:
+                        maxLength: 1011
+                        pattern: ^(arn:aws[a-z-]*:ssm:[a-z0-9-]+:([0-9]{12})?:parameter/)?[A-Za-z0-9_./-]+(:[A-Za-z0-9_.-]+)?$
+                        type: string
+                        description: The name or ARN of an SSM parameter that holds the image's id. The pool keeps the value that it first reads.
+                      amiRevision:
+                        maximum: 9007199254740992
+                        minimum: 0
+                        type: integer
+                        description: Raise this to roll the pool to the parameter's present value, and set it back to undo that. By default, 0.
+                      followAmiParameter:
+                        type: boolean
+                        description: With true, the pool rolls to each new value of the parameter within five minutes.
                       subnets:
                         description: Instances are spread over these subnets' zones.
                         maxItems: 30
@@ -1421,7 +1464,7 @@ spec:
                             type: integer
                             description: Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1.
                       hostPlacement:
-                        description: Without this, instances run on shared hardware.
+                        description: Puts the instances on Dedicated Hosts.
                         required:
                         - affinity
                         type: object
@@ -1464,6 +1507,23 @@ spec:
                                   maxLength: 32
                                   pattern: ^h-([0-9a-f]{8}|[0-9a-f]{17})$
                                   type: string
+                      tenancy:
+                        enum:
+                        - default
+                        - dedicated
+                        type: string
+                        description: With dedicated, instances run on hardware that no other account uses, and there are no hosts to manage.
+                      capacityReservation:
+                        description: Launch only into this reservation, and so only in its zone.
+                        required:
+                        - id
+                        type: object
+                        properties:
+                          id:
+                            description: The reservation's id.
+                            maxLength: 32
+                            pattern: ^cr-([0-9a-f]{8}|[0-9a-f]{17})$
+                            type: string
           apiVersion:
             type: string
           kind:
@@ -1753,7 +1813,7 @@ spec:
       scope: '*'
   variables:
   - name: newControl
-    expression: oldObject == null || object.?spec.?platform.?aws.?ami.orValue('') != oldObject.?spec.?platform.?aws.?ami.orValue('') || object.?spec.?userDataSecretRef.?name.orValue('') != oldObject.?spec.?userDataSecretRef.?name.orValue('') || object.?spec.?userDataSecretRef.?key.orValue('') != oldObject.?spec.?userDataSecretRef.?key.orValue('') || object.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1) > oldObject.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1)
+    expression: oldObject == null || object.?spec.?platform.?aws.?ami.orValue('') != oldObject.?spec.?platform.?aws.?ami.orValue('') || object.?spec.?platform.?aws.?amiParameter.orValue('') != oldObject.?spec.?platform.?aws.?amiParameter.orValue('') || object.?spec.?platform.?aws.?account.orValue('') != oldObject.?spec.?platform.?aws.?account.orValue('') || object.?spec.?userDataSecretRef.?name.orValue('') != oldObject.?spec.?userDataSecretRef.?name.orValue('') || object.?spec.?userDataSecretRef.?key.orValue('') != oldObject.?spec.?userDataSecretRef.?key.orValue('') || object.?spec.?platform.?aws.?amiRevision.orValue(0) != oldObject.?spec.?platform.?aws.?amiRevision.orValue(0) || (object.?spec.?platform.?aws.?followAmiParameter.orValue(false) && !oldObject.?spec.?platform.?aws.?followAmiParameter.orValue(false)) || object.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1) > oldObject.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1)
   - name: newCluster
     expression: oldObject == null || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('')
   - name: profileParts
@@ -1767,7 +1827,7 @@ spec:
   - name: anyLabel
     expression: authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).check('use').allowed()
   validations:
-  - expression: object.?spec.?platform.?aws.?instanceProfile.orValue('') == '' || !(variables.newControl || object.?spec.?platform.?aws.?instanceProfile.orValue('') != oldObject.?spec.?platform.?aws.?instanceProfile.orValue('')) || authorizer.group('reconciler.dev').resource('instanceprofiles').namespace(request.namespace).name(variables.profile).check('use').allowed() || variables.isOperator
+  - expression: object.?spec.?platform.?aws.?instanceProfile.orValue('') == '' || !(variables.newControl || object.?spec.?platform.?aws.?instanceProfile.orValue('') != oldObject.?spec.?platform.?aws.?instanceProfile.orValue('')) || object.?spec.?platform.?aws.?account.orValue('') != '' || authorizer.group('reconciler.dev').resource('instanceprofiles').namespace(request.namespace).name(variables.profile).check('use').allowed() || variables.isOperator
     messageExpression: '''spec.platform.aws.instanceProfile: to choose what runs under '' + variables.profile + '', you need the verb use on instanceprofiles.reconciler.dev of that name in this namespace'''
     reason: Forbidden
   - expression: object.?spec.?userDataSecretRef.?name.orValue('') == '' || !variables.newControl || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.?spec.?userDataSecretRef.?name.orValue('')).check('get').allowed()

@@ -1,7 +1,7 @@
 # Self-managed Nodes for an EKS cluster. Checked against the documentation of EKS and nodeadm, and never run on AWS.
 #
 # You need:
-# - The EKS-optimized Amazon Linux 2023 AMI for the cluster's version and region. It runs nodeadm at boot, which also
+# - The cluster's version in amiParameter. That EKS-optimized Amazon Linux 2023 AMI runs nodeadm at boot, which also
 #   sets the provider id by which the operator matches a Node to its instance.
 # - A node role in the instance profile, with AmazonEKSWorkerNodePolicy and AmazonEC2ContainerRegistryPullOnly, and
 #   AmazonEKS_CNI_Policy unless the VPC CNI has a role of its own. Pass it to `reconciler iam-policy --instance-role`.
@@ -49,7 +49,8 @@ spec:
   platform:
     aws:
       instanceType: m5.large
-      ami: ami-0123456789abcdef0
+      amiParameter: /aws/service/eks/optimized-ami/1.33/amazon-linux-2023/x86_64/standard/recommended/image_id
+      amiRevision: 0 # raise this to roll to the AMI that the parameter gives then
       subnets:
         - id: subnet-0123456789abcdef0
       securityGroups:

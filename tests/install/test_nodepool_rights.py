@@ -129,6 +129,15 @@ async def test_a_stored_pool_can_be_scaled_edited_and_deleted_but_not_put_to_a_n
         assert await editing(name, {"replicas": 2} | labels("tier") | aws(instanceType="m5.xlarge")) == ""
         assert "you need the verb" in await editing(name, aws(ami=OTHER_AMI))
         assert "you need the verb" in await editing(name, aws(metadataOptions={"hopLimit": 2}))
+        assert "you need the verb" in await editing(name, aws(ami=None, amiParameter="/mine"))
+    await admin.create(pool(namespace, "pinned", aws(ami=None, amiParameter="/images/a", instanceProfile="admin")))
+    for change in (aws(amiParameter="/mine"), aws(amiRevision=1), aws(followAmiParameter=True)):
+        assert "under admin," in await editing("pinned", change)
+    assert await editing("pinned", aws(amiRevision=0, followAmiParameter=False, tenancy="dedicated")) == ""
+    # An AWSAccount lists its own profiles, which give no right to those of the same name in the operator's account.
+    await editor.create(pool(namespace, "away", aws(account="customer", instanceProfile="admin")))
+    assert "under admin," in await editing("away", aws(account=None))
+    assert "Secret join " in await editing("secret", aws(account="customer"))
     assert "under admin," in await editing("profile", user_data("mine"))
     assert "Secret join " in await editing("secret", user_data("join", key="other"))
     assert RESTRICTED in await editing("labelled", kubeconfig(None))

@@ -18,6 +18,7 @@ Filters = Mapping[str, Sequence[str]]
 _OVERLAY = Path(__file__).with_name("data")
 _WRITES = ("RunInstances", "TerminateInstances", "AllocateHosts", "ReleaseHosts", "CreateTags", "DeleteTags")
 _LAUNCH_BURST, _LAUNCHES_PER_SECOND = 5, 2.0
+_SSM_SECONDS = 10.0
 
 
 class NotConfigured(TerminalError):
@@ -90,6 +91,16 @@ class Ec2:
         except Exception as error:
             raise _as_ec2_error("sts:GetCallerIdentity", error) from None
 
+    async def parameter(self, name: str) -> str:
+        """The value of an SSM parameter. A SecureString stays encrypted."""
+        try:
+            async with _client(self._session, "ssm") as ssm:
+                # A pool that has its AMI can do without the answer, and must not wait long for it.
+                with self._span("SSM", "GetParameter"), anyio.fail_after(_SSM_SECONDS):
+                    return str((await ssm.get_parameter(Name=name, WithDecryption=False))["Parameter"]["Value"])
+        except Exception as error:
+            raise _as_ec2_error("ssm:GetParameter", error) from None
+
     async def instances(self, filters: Filters) -> AsyncIterator[Object]:
         # Parsing blocks the event loop for 0.4 ms per instance, so pages are kept small.
         reservations = self._pages("DescribeInstances", "Reservations", Filters=_filters(filters), MaxResults=250)
@@ -111,6 +122,9 @@ class Ec2:
 
     async def image(self, id: str) -> list[Object]:
         return await self._list("Images", ImageIds=[id])
+
+    async def capacity_reservation(self, id: str) -> list[Object]:
+        return await self._list("CapacityReservations", CapacityReservationIds=[id])
 
     async def subnets(self, filters: Filters) -> list[Object]:
         return await self._list("Subnets", Filters=_filters(filters))

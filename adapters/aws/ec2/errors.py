@@ -27,13 +27,14 @@ class ErrorKind(enum.Enum):
 
 _CODES = {
     ErrorKind.DRY_RUN_PASSED: ("DryRunOperation",),
-    ErrorKind.PERMISSION: ("UnauthorizedOperation", "AccessDenied"),
+    ErrorKind.PERMISSION: ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"),
     ErrorKind.CREDENTIALS: ("AuthFailure", "InvalidClientTokenId", "RequestExpired", "OptInRequired", "Blocked"),
     ErrorKind.CAPACITY: (
         "InsufficientInstanceCapacity",
         "InsufficientHostCapacity",
         "InsufficientCapacityOnHost",
         "InsufficientCapacity",
+        "ReservationCapacityExceeded",
         "UnavailableHostRequirements",
         "Unsupported",
         "UnsupportedHostConfiguration",
@@ -44,7 +45,7 @@ _CODES = {
         "VolumeTypeNotAvailableInZone",
     ),
     ErrorKind.QUOTA: ("HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded", "VolumeLimitExceeded"),
-    ErrorKind.THROTTLED: ("RequestLimitExceeded", "Throttling"),
+    ErrorKind.THROTTLED: ("RequestLimitExceeded", "Throttling", "ThrottlingException"),
     ErrorKind.ALREADY_RAN: ("IdempotentInstanceTerminated",),
     ErrorKind.OCCUPIED: ("InvalidHost.Occupied",),
     ErrorKind.TOO_EARLY: ("HostMinAllocationPeriodUnexpired",),

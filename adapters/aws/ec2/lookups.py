@@ -8,8 +8,8 @@ from typing import NamedTuple
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2, Filters
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
-from adapters.aws.spec import PATH, AwsPlatform, Reference
-from adapters.aws.state import Host, Pool, ResolvedRefs, Subnet
+from adapters.aws.spec import AMI_ID, PATH, AwsPlatform, Reference
+from adapters.aws.state import Host, ParameterValue, Pool, ResolvedRefs, Subnet
 from reconciler import Object
 
 _MAX_USER_DATA = 16 * 1024
@@ -27,10 +27,11 @@ class LookupResult(NamedTuple):
 async def look_up(ec2: Ec2, pool: Pool) -> LookupResult:
     """Look up everything but supplied hosts, which change too often to cache. Raises `Ec2Error` if a call fails."""
     aws = pool.aws
+    assert aws.ami
     errors = type_errors(aws, pool.arch, await describe_type(ec2, aws.instance_type))
     if len(pool.user_data) > _MAX_USER_DATA:
         errors.append(f"spec.userDataSecretRef: the data is {len(pool.user_data)} bytes, and EC2 takes 16 KiB; gzip it")
-    image = next(iter(await _or_nothing(ec2.image(aws.ami))), {})
+    image = next(iter(await or_nothing(ec2.image(aws.ami))), {})
     errors += _image_errors(pool, image)
 
     matches, unmatched = await _resolve(ec2.subnets, aws.subnets, "subnets", "subnet-id", {})
@@ -56,8 +57,24 @@ async def look_up(ec2: Ec2, pool: Pool) -> LookupResult:
         image_devices=list(volumes),
         lasting_devices=[device for device, ebs in volumes.items() if not ebs.get("DeleteOnTermination")],
         root_device=image.get("RootDeviceName", "") if image.get("RootDeviceType", "ebs") == "ebs" else "",
+        platform=image.get("PlatformDetails", ""),
+        zones_by_id={each.get("AvailabilityZoneId", ""): each["AvailabilityZone"] for each in subnets},
     )
     return LookupResult(None if unmatched else refs, [*errors, *unmatched])
+
+
+async def read_parameter(ec2: Ec2, name: str) -> ParameterValue:
+    """Raises `Ec2Error` if SSM does not answer, or denies the call."""
+    try:
+        value = await ec2.parameter(name)
+    except Ec2Error as error:
+        if error.code not in ("ParameterNotFound", "ParameterVersionNotFound"):
+            raise
+        return ParameterValue("", f"{PATH}.amiParameter: there is no {name} in this account and region")
+    if re.fullmatch(AMI_ID, value):
+        return ParameterValue(value)
+    # Whoever names the parameter reads status, and may have no right to the value.
+    return ParameterValue("", f"{PATH}.amiParameter: the value of {name} is not an AMI's id in plain text")
 
 
 async def with_supplied_hosts(ec2: Ec2, pool: Pool, lookup: LookupResult, cluster: str) -> LookupResult:
@@ -65,10 +82,10 @@ async def with_supplied_hosts(ec2: Ec2, pool: Pool, lookup: LookupResult, cluste
     ids, refs = pool.aws.supplied_hosts, lookup.refs
     if not ids or refs is None:
         return lookup
-    described = await _or_nothing(ec2.hosts_by_id(ids))
+    described = await or_nothing(ec2.hosts_by_id(ids))
     if not described and len(ids) > 1:
         # One unknown id fails the whole call.
-        described = [host for id in ids for host in await _or_nothing(ec2.hosts_by_id([id]))]
+        described = [host for id in ids for host in await or_nothing(ec2.hosts_by_id([id]))]
     hosts = {host.id: host for host in map(Host.parse, described)}
     # A host that has failed is no reason to stop launching on the others.
     passed_over = {id for id, host in hosts.items() if not host.usable} if any(h.usable for h in hosts.values()) else ()
@@ -99,12 +116,13 @@ def _host_error(host: Host | None, pool: Pool, refs: ResolvedRefs, cluster: str)
 
 def _image_errors(pool: Pool, image: Object) -> list[str]:
     ami, volume = pool.aws.ami, pool.aws.root_volume
+    field = f"{PATH}.amiParameter" if pool.aws.ami_parameter else f"{PATH}.ami"
     if not image:
-        return [f"{PATH}.ami: {ami} does not exist in this region, or is not shared with this account"]
+        return [f"{field}: {ami} does not exist in this region, is deregistered, or is not shared with this account"]
     if image.get("State", "available") != "available":
-        return [f"{PATH}.ami: {ami} is {image['State']}"]
+        return [f"{field}: {ami} is {image['State']}"]
     if not image.get("Architecture", "").startswith(_ARCHITECTURES[pool.arch]):
-        return [f"{PATH}.ami: {ami} is for {image.get('Architecture')}, and spec.arch is {pool.arch}"]
+        return [f"{field}: {ami} is for {image.get('Architecture')}, and spec.arch is {pool.arch}"]
     root_device = image.get("RootDeviceName", "")
     if any(_drive(each.device_name) == _drive(root_device) for each in pool.aws.data_volumes):
         return [f"{PATH}.dataVolumes: {root_device} is the root device of {ami}; use rootVolume, or another name"]
@@ -147,7 +165,7 @@ async def _resolve(
     return found, errors
 
 
-async def _or_nothing(lookup: Awaitable[list[Object]]) -> list[Object]:
+async def or_nothing(lookup: Awaitable[list[Object]]) -> list[Object]:
     try:
         return await lookup
     except Ec2Error as error:
@@ -157,7 +175,7 @@ async def _or_nothing(lookup: Awaitable[list[Object]]) -> list[Object]:
 
 
 async def describe_type(ec2: Ec2, name: str) -> Object | None:
-    return next(iter(await _or_nothing(ec2.instance_type(name))), None)
+    return next(iter(await or_nothing(ec2.instance_type(name))), None)
 
 
 def type_errors(aws: AwsPlatform, arch: str, described: Object | None) -> list[str]:

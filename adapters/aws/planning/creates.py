@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import packing, requests
+from adapters.aws.planning import packing, requests, reservations
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import RolloutDecision
@@ -83,6 +83,11 @@ def plan_creates(
     elif pool.aws.supplied_hosts:
         supplied = [host for host in refs.supplied_hosts if host.id not in unavailable]
         placement = packing.onto_supplied(constraints, supplied, decision.launch)
+    elif refs.reservation:
+        count = min(decision.launch, reservations.free_slots(refs.reservation, pending))
+        # Launches in flight are subtracted twice once EC2 counts them, so a shortage shows only when there are none.
+        no_room = 0 if pending.launches else decision.launch - count
+        placement = replace(packing.spread(constraints, count), no_room=no_room)
     else:
         placement = packing.spread(constraints, decision.launch)
 

@@ -75,6 +75,9 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
         or each.subnet in removed
         or (supplied and each.host not in supplied)
     }
+    reserved = pool.aws.reservation_id
+    outside = {each.id for each in instances if reserved and each.reservation != reserved}
+    outdated |= dict.fromkeys(outside, f"it is not in the capacity reservation {reserved}")
     missed, members = notes.nodeless_since(observed), []
     for instance in instances:
         node = observed.nodes.get(instance.id)
@@ -91,7 +94,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
             repairable=pool.auto_repair or (instance.must_register and running and node is None),
             unhealthy_at=unhealthy_at,
             nodeless_since=since,
-            subnet_unmatched=instance.subnet in unmatched,
+            subnet_unmatched=instance.subnet in unmatched and instance.id not in outside,
         )
         members.append(member)
     return node_for_node(pool, members)

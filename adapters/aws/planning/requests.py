@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from adapters.aws import tags
-from adapters.aws.spec import DataVolume, RootVolume
+from adapters.aws.spec import AwsPlatform, DataVolume, RootVolume
 from adapters.aws.state import Instance, Launch, Pool, ResolvedRefs
 from reconciler import Object
 
@@ -26,6 +26,7 @@ def settings_digest(pool: Pool, *, exact: bool = False) -> str:
 
     This is a stored format: changing the digest would replace every instance. Unset settings are left out, so that a
     release can add optional ones. Subnets and hosts are left out too, so that adding one to a pool replaces nothing.
+    So is the capacity reservation, since EC2 tells which one an instance is in.
     """
     return _digest_of(_settings(pool, exact=exact))
 
@@ -83,6 +84,7 @@ def _settings(pool: Pool, *, exact: bool) -> Object:
         "userData": pool.user_data_source if pool.user_data_source and not exact else pool.user_data,
         "dataVolumes": {each.device_name: each.model_dump(exclude_none=True) for each in aws.data_volumes},
         "hopLimit": aws.hop_limit,
+        "dedicated": aws.tenancy == "dedicated",
     }
 
 
@@ -98,7 +100,7 @@ def launch_request(
     aws, digests = pool.aws, dict.fromkeys([settings_digest(pool), settings_digest(pool, exact=True)])
     launch_tag = "+".join(digests) + (tags.ENCRYPTED if secure_defaults else "") + tags.SIGNED
     launch_tag += "" if pool.registration_timeout is None else "+node"
-    all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: launch_tag}
+    all_tags = {**wanted_tags(pool), **owner_tags, tags.LAUNCH: tags.with_ami_source(launch_tag, pool.ami_source)}
     profile, root = aws.instance_profile, aws.root_volume or RootVolume()
     hop_limit = aws.hop_limit or (_HOP_LIMIT if secure_defaults else None)
     encrypted = {"Encrypted": True} if secure_defaults else {}
@@ -123,8 +125,9 @@ def launch_request(
         "SecurityGroupIds": list(refs.security_groups),
         "IamInstanceProfile": profile and {"Arn" if profile.startswith("arn:") else "Name": profile},
         "CpuOptions": aws.nested_virtualization and {"NestedVirtualization": aws.nested_virtualization},
-        "Placement": aws.host_placement
-        and {"Tenancy": "host", **({"HostId": launch.host, "Affinity": "host"} if launch.host else {})},
+        "Placement": _placement(aws, launch),
+        "CapacityReservationSpecification": aws.reservation_id
+        and {"CapacityReservationTarget": {"CapacityReservationId": aws.reservation_id}},
         # The SDK does the base64 encoding.
         "UserData": pool.user_data,
     }
@@ -156,7 +159,7 @@ def launch_parameters(pool: Pool, launch: Launch, request: Object) -> Object:
         "host": launch.host,
         "count": launch.size,
         "request": digest(request),
-    }
+    } | ({"amiSource": pool.ami_source} if pool.ami_source else {})
 
 
 def allocate_parameters(request: Object) -> Object:
@@ -165,6 +168,12 @@ def allocate_parameters(request: Object) -> Object:
         "zone": request["AvailabilityZone"],
         "request": digest(request),
     }
+
+
+def _placement(aws: AwsPlatform, launch: Launch) -> Object:
+    if aws.host_placement:
+        return {"Tenancy": "host", **({"HostId": launch.host, "Affinity": "host"} if launch.host else {})}
+    return {"Tenancy": "dedicated"} if aws.tenancy == "dedicated" else {}
 
 
 def _ebs(volume: RootVolume | DataVolume) -> Object:

@@ -44,8 +44,13 @@ def plan_retagging(observed: ObservedPool, machines: Sequence[Instance | Host], 
             if not current and exact_spellings.match(machine):
                 # It has the present user data, and must still count as up to date once that has changed.
                 launch_tag = tags.with_first_digest(machine.tags[tags.LAUNCH], settings)
+        own_devices = devices if current or launch_tag else ()
+        if isinstance(machine, Instance) and machine.image == pool.aws.ami:
+            # An edit has changed only where the same AMI comes from. After a restore, nothing else would show that.
+            before = launch_tag or machine.tags.get(tags.LAUNCH, "")
+            after = tags.with_ami_source(before, pool.ami_source)
+            launch_tag = launch_tag if after == before else after
         if launch_tag or not wanted.items() <= machine.tags.items():
-            own_devices = devices if current or launch_tag else ()
             groups.setdefault((tags.dropped_keys(machine.tags, wanted), launch_tag, own_devices), []).append(machine)
     for (dropped, launch_tag, own_devices), group in groups.items():
         values = wanted | ({tags.LAUNCH: launch_tag} if launch_tag else {})

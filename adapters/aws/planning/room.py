@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from adapters.aws.planning import reservations
 from adapters.aws.planning.members import Member
 from adapters.aws.spec import PATH
 from adapters.aws.state import ObservedPool, ResolvedPool
@@ -14,6 +15,8 @@ def with_room_checked(desired: ResolvedPool, observed: ObservedPool, members: Se
     aws, instances, allocations = desired.pool.aws, observed.instance_headroom, observed.host_headroom
     if instances and instances.left < 0:
         return [replace(each, no_room=f"{instances.limit} is exceeded") for each in members]
+    if desired.refs and desired.refs.reservation:
+        return reservations.with_room_checked(desired.pool, desired.refs.reservation, members)
     if aws.supplied_hosts and desired.refs:
         hosts, reason = desired.refs.supplied_hosts, f"{PATH}.hostPlacement.dedicatedHost has no room"
     elif aws.dynamic_hosts and allocations and allocations.left <= 0:

@@ -14,7 +14,7 @@ from adapters.aws.cleanup.sweeper import Sweeper, key_of
 from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import Inventory, OwnedMachines, clusters_of
-from adapters.aws.planning import planner, preview
+from adapters.aws.planning import images, planner, preview
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
@@ -187,6 +187,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             ready_drain_timeout=options.ready_drain_timeout,
             seconds_since_write=self._clock.monotonic() - cache.wrote_at,
             terminate_singly=cache.terminate_singly,
+            ami_pins=images.pins_in(scope.last_result.status),
             reported=scope.last_result.conditions,
         )
 

@@ -151,12 +151,41 @@ class Account:
         volumes: Mapping[str, bool] | None = None,
         licensed: bool = False,
         hop_limit: int = 1,
+        platform: str = "Linux/UNIX",
     ) -> str:
         """`volumes` has the DeleteOnTermination of each volume besides the root, by device."""
         image = {"architecture": architecture, "root_device": root_device, "root_size": root_size, "state": state}
+        image["platform"] = platform
         return str(
             self._send("add_image", **image, volumes=dict(volumes or {}), licensed=licensed, hop_limit=hop_limit)
         )
+
+    def deregister_image(self, image_id: str) -> None:
+        self._send("deregister_image", image_id=image_id)
+
+    def put_parameter(self, name: str, value: str, *, type: str = "String") -> None:
+        """Add an SSM parameter, or its next version. One under /aws/service/ is public, as AWS's own are."""
+        self._send("put_parameter", name=name, value=value, type=type)
+
+    def add_reservation(
+        self,
+        instance_type: str,
+        count: int,
+        *,
+        zone: str | None = None,
+        tenancy: str = "default",
+        platform: str = "Linux/UNIX",
+        state: str = "active",
+        reservation_type: str = "default",
+        owner: str | None = None,
+    ) -> str:
+        """Add a targeted capacity reservation, and return its id. `owner` is another account that shares it."""
+        what = {"instance_type": instance_type, "zone": zone or f"{self.region}a", "tenancy": tenancy}
+        what |= {"platform": platform, "reservation_type": reservation_type}
+        return str(self._send("add_reservation", **what, count=count, state=state, owner=owner))
+
+    def change_reservation(self, reservation_id: str, *, count: int | None = None, state: str | None = None) -> None:
+        self._send("change_reservation", reservation_id=reservation_id, count=count, state=state)
 
     def add_subnet(self, zone: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
         return str(self._send("add_subnet", zone=zone, vpc=vpc, tags=dict(tags or {})))

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+from adapters.aws.simulator.api import parameters
 from adapters.aws.simulator.api.actions import ACTIONS
 from adapters.aws.simulator.api.hosts import create_host, validate_allocation
 from adapters.aws.simulator.api.instances import USER_SHUTDOWN, shut_down
@@ -20,6 +21,8 @@ from adapters.aws.simulator.model.region import R, Region
 from adapters.aws.simulator.model.resources import (
     HOST_STATES,
     INSTANCE_STATES,
+    RESERVATION_STATES,
+    CapacityReservation,
     Host,
     Image,
     Instance,
@@ -48,7 +51,7 @@ class Control:
     def fail(
         self, action: str, code: str, message: str, times: int | None, zone: str | None, dry_run: bool | None
     ) -> None:
-        _check_choice("action", action, [*ACTIONS, "AssumeRole", "*"])
+        _check_choice("action", action, [*ACTIONS, parameters.ACTION, "AssumeRole", "*"])
         if zone is not None:
             _check_choice("zone", zone, self._region.zones)
         if times is not None and times < 0:
@@ -108,6 +111,26 @@ class Control:
 
     def add_image(self, **fields: Any) -> str:
         return self._region.add(Image(**fields)).id
+
+    def deregister_image(self, image_id: str) -> None:
+        self._live(Image, image_id).state = "deregistered"
+
+    def put_parameter(self, name: str, value: str, type: str) -> None:
+        _check_choice("type", type, parameters.TYPES)
+        self._region.parameters.setdefault(name.removeprefix("/"), []).append((type, value))
+
+    def add_reservation(self, count: int, state: str, **fields: Any) -> str:
+        _check_choice("zone", fields["zone"], self._region.zones)
+        _check_choice("state", state, RESERVATION_STATES)
+        return self._region.add(CapacityReservation(count=Timeline(0, count), state=Timeline(0, state), **fields)).id
+
+    def change_reservation(self, reservation_id: str, count: int | None, state: str | None) -> None:
+        reservation = self._live(CapacityReservation, reservation_id)
+        if state is not None:
+            _check_choice("state", state, RESERVATION_STATES)
+            reservation.state.set(self._region.now, state)
+        if count is not None:
+            reservation.count.set(self._region.now, count)
 
     def add_subnet(self, zone: str, vpc: str | None, tags: Tags) -> str:
         _check_choice("zone", zone, self._region.zones)

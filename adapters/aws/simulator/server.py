@@ -13,11 +13,12 @@ from aiohttp import web
 
 from adapters.aws.simulator.api.actions import answer
 from adapters.aws.simulator.api.identity import answer_sts, authenticate
+from adapters.aws.simulator.api.parameters import answer_ssm
 from adapters.aws.simulator.control import Control
 from adapters.aws.simulator.model.accounts import Directory
 from adapters.aws.simulator.model.catalogue import REGION
 from adapters.aws.simulator.protocol.errors import Ec2Error
-from adapters.aws.simulator.protocol.traffic import STS_ACTIONS, form_fields
+from adapters.aws.simulator.protocol.traffic import SSM_CONTENT, STS_ACTIONS, form_fields
 
 
 class _Server:
@@ -46,6 +47,8 @@ class _Server:
         await Kubelets(self._directory.regions).run(self._kubeconfig)
 
     async def _ec2(self, request: web.Request) -> web.Response:
+        if request.content_type == SSM_CONTENT:
+            return await self._ssm(request)
         fields = form_fields(request.query, await request.read())
         is_ec2 = fields.get("Action") not in STS_ACTIONS
         try:
@@ -57,6 +60,15 @@ class _Server:
         except Ec2Error as error:
             body = error.body() if is_ec2 else error.sts_body()
             return web.Response(status=error.status, body=body, content_type="text/xml")
+
+    async def _ssm(self, request: web.Request) -> web.Response:
+        action, parameters = request.headers.get("X-Amz-Target", "").removeprefix("AmazonSSM."), await request.json()
+        try:
+            caller, region = authenticate(self._directory, request.headers, is_ec2=False)
+            status, body = 200, answer_ssm(region, caller, action, parameters)
+        except Ec2Error as error:
+            status, body = error.status, error.ssm_body()
+        return web.Response(status=status, body=body, content_type=SSM_CONTENT)
 
     async def _control(self, request: web.Request) -> web.Response:
         command = request.match_info["command"]

@@ -82,6 +82,15 @@ async def test_render_needs_no_cluster_and_no_aws_and_the_server_accepts_every_f
     [
         ("", {"instanceType": "m5.large"}),
         ("--arch arm64", {"instanceType": "m6g.large"}),
+        (
+            "--account customer --tenancy dedicated --capacity-reservation cr-01234567",
+            {
+                "instanceType": "m5.large",
+                "account": "customer",
+                "tenancy": "dedicated",
+                "capacityReservation": {"id": "cr-01234567"},
+            },
+        ),
         ("--dynamic-hosts", {"instanceType": "m5.large", "hostPlacement": DYNAMIC}),
         (
             "--nested-virtualization disabled",
@@ -199,3 +208,24 @@ def test_flags_for_user_data_registration_labels_and_taints(create):
 )
 def test_a_wrong_flag_for_nodes_is_named(create, flags):
     assert one_line(create(f"{flags} --render")).startswith(f"error: {flags.split()[0]}")
+
+
+def test_the_ami_can_come_from_a_parameter_and_flags_that_conflict_are_named(capsys, create):
+    def without_ami(flags):
+        result = in_this_process(create_node_pool, f"--name w --subnet-id {SUBNETS[0]} {flags}".split(), capsys)
+        return result.returncode, result.stdout, result.stderr
+
+    _, out, _ = without_ami("--ami-parameter /images/a --follow-ami-parameter --render")
+    fields = yaml.safe_load(out)["spec"]["platform"]["aws"]
+    assert (fields["amiParameter"], fields["followAmiParameter"], "ami" in fields) == ("/images/a", True, False)
+    assert "either --ami or --ami-parameter" in one_line(without_ami(""))
+    assert "--ami-parameter 'a*': give an SSM" in one_line(without_ami("--ami-parameter a*"))
+    for flags, text in {
+        "--ami-parameter a": "either --ami or --ami-parameter",
+        "--follow-ami-parameter": "needs --ami-parameter",
+        "--tenancy dedicated --dynamic-hosts": "--tenancy cannot go with",
+        f"--capacity-reservation cr-01234567 --dedicated-host {HOST}": "--capacity-reservation cannot go with",
+        "--capacity-reservation mine": "--capacity-reservation 'mine': give cr-",
+        "--account A": "--account 'A': give an AWSAccount's name",
+    }.items():
+        assert text in one_line(create(flags))

@@ -6,12 +6,13 @@ import pytest
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error
+from adapters.aws.ec2.policy import iam_policy
 from adapters.aws.planning import requests
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Pool
 from tests.controllers.invoking import invoke_shipped
 from tests.controllers.nodepool.commands import enforce, leave_behind, owner_tags
-from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
+from tests.controllers.nodepool.pools import AMI, CLUSTER, DYNAMIC, GROUP, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.fixtures.widgets import manifest, workload
 
 BINDING = "rbac.authorization.k8s.io/v1/ClusterRoleBinding"
@@ -22,7 +23,10 @@ EVERYTHING = ("--dynamic-hosts", f"--instance-role={ROLE}", f"--cluster-id={CLUS
 def needed(calls):
     """The actions without which one of these calls would have been denied."""
     passes_a_role = any("IamInstanceProfile.Name" in call["parameters"] for call in calls)
-    return {f"ec2:{call['action']}" for call in calls} | ({"iam:PassRole"} if passes_a_role else set())
+    actions = {call["action"] for call in calls}
+    return {f"{'ssm' if each == 'GetParameter' else 'ec2'}:{each}" for each in actions} | (
+        {"iam:PassRole"} if passes_a_role else set()
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,8 +51,12 @@ async def test_the_whole_lifecycle_needs_every_action_of_the_policy_and_no_other
         await world.remove()
         await world.removed()
         assert cloud.counts() == (0, 0)
+        cloud.put_parameter("/aws/service/image", AMI)
+        reservation = {"id": cloud.add_reservation(TWO_TO_A_HOST, 1)}
         await world.create(**spec(1, **fields))
+        await world.create("r", **spec(1, ami=None, amiParameter="/aws/service/image", capacityReservation=reservation))
         await world.ready()
+        await world.ready("r")
     # In a thread, because the fault proxy runs on this event loop.
     ending = await anyio.to_thread.run_sync(invoke_shipped, "destroy", "aws", f"--cluster-id={CLUSTER}", "--yes")
     assert (ending.code, cloud.counts()) == (0, (0, 0))
@@ -96,6 +104,23 @@ async def test_only_the_named_roles_can_be_passed(world, cloud):
     assert cloud.counts() == (0, 0)
 
 
+async def test_a_role_can_be_passed_in_china(world, cloud, monkeypatch):
+    china = cloud.other(region="cn-north-1")
+    monkeypatch.setenv("AWS_REGION", china.region)
+    key = "arn:aws-cn:kms:cn-north-1:123456789012:key/0123456789abcdef0123456789abcdef"
+    enforce(china, f"--instance-role={ROLE.replace(':aws:', ':aws-cn:')}", f"--kms-key={key}")
+    async with cloud.operator():
+        await world.create(**spec(1, instanceProfile="workers", rootVolume={"kmsKey": key}))
+        await world.ready()
+    assert len(china.instances()) == 1
+
+
+@pytest.mark.parametrize(("partition", "others"), [("aws", []), ("aws-us-gov", []), ("aws-iso", ["ec2.c2s.ic.gov"])])
+def test_a_role_is_passed_only_to_the_ec2_of_its_partition(partition, others):
+    statement = iam_policy(instance_roles=[ROLE.replace(":aws:", f":{partition}:")])["Statement"][-1]
+    assert statement["Condition"] == {"StringEquals": {"iam:PassedToService": ["ec2.amazonaws.com", *others]}}
+
+
 async def test_with_no_flag_the_policy_is_for_the_current_cluster_alone(world):
     async def allowed_ids():
         ending = await anyio.to_thread.run_sync(invoke_shipped, "iam-policy", "--kubeconfig", world.cluster.kubeconfig)
@@ -123,7 +148,10 @@ def test_with_no_cluster_to_ask_no_policy_is_printed():
     assert "pass --cluster-id, or --any-cluster" in ending.error
 
 
-@pytest.mark.parametrize(("flag", "value"), [("--instance-role", "workers"), ("--cluster-id", "${aws:userid}")])
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [("--instance-role", "workers"), ("--ami-parameter", "/images/a"), ("--cluster-id", "${aws:userid}")],
+)
 def test_a_value_that_iam_would_misread_is_refused(flag, value):
     ending = invoke_shipped("iam-policy", flag, value)
     assert ending.code == 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from adapters.aws.simulator.api import hosts, instances, lookups, status, tags
+from adapters.aws.simulator.api import hosts, instances, lookups, reservations, status, tags
 from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.model.accounts import Caller
 from adapters.aws.simulator.model.region import Region
@@ -32,6 +32,7 @@ _LAUNCH = (
     )
     | _members("CoreCount ThreadsPerCore NestedVirtualization", "CpuOptions")
     | _members("Tenancy HostId Affinity AvailabilityZone", "Placement")
+    | {"CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"}
 )
 _ALLOCATION = _CREATE | _members(
     "InstanceType InstanceFamily AvailabilityZone Quantity AutoPlacement HostRecovery HostMaintenance"
@@ -49,6 +50,10 @@ ACTIONS: dict[str, tuple[Callable[[Call], Document], set[str]]] = {
     "DescribeImages": (lookups.describe_images, _DESCRIBE | {"ImageIds"}),
     "DescribeSubnets": (lookups.describe_subnets, _DESCRIBE | {"SubnetIds"}),
     "DescribeSecurityGroups": (lookups.describe_security_groups, _DESCRIBE | {"GroupIds"}),
+    "DescribeCapacityReservations": (
+        reservations.describe_capacity_reservations,
+        _DESCRIBE | {"CapacityReservationIds"},
+    ),
     "CreateTags": (tags.create_tags, _TAGGING),
     "DeleteTags": (tags.delete_tags, _TAGGING),
 }

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from adapters.aws.simulator.api.call import Call
 from adapters.aws.simulator.api.launch import authorize_launch, may_use_keys, validate_launch
 from adapters.aws.simulator.api.listing import Listing
+from adapters.aws.simulator.api.reservations import running_in
 from adapters.aws.simulator.api.supply import place_instances
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import (
@@ -169,6 +170,7 @@ def _reservation(region: Region, instances: list[Instance], at: float) -> Docume
 def _describe(region: Region, instance: Instance, at: float) -> Document:
     launch, request = instance.launch, instance.launch.request
     state, reason = instance.status.at(at)
+    reserved = running_in(instance, at)
     document: Document = {
         "InstanceId": instance.id,
         "ImageId": launch.image.id,
@@ -185,6 +187,8 @@ def _describe(region: Region, instance: Instance, at: float) -> Document:
             "HostId": instance.host and instance.host.id,
             "Affinity": instance.host and request["Placement"].get("Affinity", "default"),
         },
+        "CapacityReservationId": reserved and reserved.id,
+        "CapacityReservationSpecification": request.get("CapacityReservationSpecification"),
         "CpuOptions": {
             "CoreCount": launch.type.cores,
             "ThreadsPerCore": launch.type.family.threads_per_core,

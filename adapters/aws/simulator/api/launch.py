@@ -4,10 +4,12 @@ import base64
 import re
 
 from adapters.aws.simulator.api.call import Call, instance_context
+from adapters.aws.simulator.api.reservations import arn_of, target_of
 from adapters.aws.simulator.api.tags import check_specifications, specified_tags
 from adapters.aws.simulator.model.catalogue import TYPES, InstanceType
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import (
+    CapacityReservation,
     Disk,
     Host,
     Image,
@@ -51,9 +53,15 @@ def authorize_launch(call: Call) -> None:
     call.authorize_existing(Subnet, request.get("SubnetId", "*"), {})
     for group_id in _group_ids(region, request):
         call.authorize_existing(SecurityGroup, group_id, {})
+    if target := target_of(request):
+        call.authorize(arn_of(region, target), {})
     if profile := _profile_name(request):
         role = region.arn("iam", f"role/{profile}")
-        call.authorize(role, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
+        call.authorize(
+            role,
+            {"iam:PassedToService": [f"ec2.amazonaws.com{'.cn' if region.partition == 'aws-cn' else ''}"]},
+            "iam:PassRole",
+        )
 
 
 def may_use_keys(call: Call, launch: Launch) -> bool:
@@ -102,7 +110,11 @@ def validate_launch(region: Region, request: Document) -> Launch:
     devices = [mapping.get("DeviceName") for mapping in request.get("BlockDeviceMappings", ())]
     if len(set(devices)) < len(devices):
         raise Ec2Error("InvalidBlockDeviceMapping", "A device is used in more than one block-device mapping")
-    return Launch(request, instance_type, image, subnet, groups, _profile(region, request), disks, tenancy, host, tags)
+    target, profile = target_of(request), _profile(region, request)
+    if target and tenancy == "host":
+        raise invalid_combination("Capacity Reservations cannot be used with Dedicated Hosts.")
+    reservation = region.find(CapacityReservation, target, region.write_horizon) if target else None
+    return Launch(request, instance_type, image, subnet, groups, profile, disks, tenancy, host, tags, reservation)
 
 
 def _image(region: Region, request: Document, instance_type: InstanceType) -> Image:

@@ -101,6 +101,7 @@ def describe_images(call: Call) -> Document:
             "OwnerId": call.region.owner.id,
             "Architecture": image.architecture,
             "State": image.state,
+            "PlatformDetails": image.platform,
             "RootDeviceName": image.root_device,
             "RootDeviceType": "ebs",
             "VirtualizationType": "hvm",
@@ -110,7 +111,8 @@ def describe_images(call: Call) -> Document:
             ],
         }
 
-    return _IMAGES.reply(call, "Images", describe)
+    reply = _IMAGES.reply(call, "Images", describe)
+    return reply | {"Images": [each for each in reply["Images"] if each["State"] != "deregistered"]}
 
 
 def describe_subnets(call: Call) -> Document:

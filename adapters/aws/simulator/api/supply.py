@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from adapters.aws.simulator.api.reservations import room_for
 from adapters.aws.simulator.model.region import Region
 from adapters.aws.simulator.model.resources import Host, Instance, Launch
 from adapters.aws.simulator.protocol.errors import Ec2Error
@@ -49,8 +50,15 @@ def _instance_limits(region: Region, launch: Launch) -> Iterator[_Limit]:
     active = [each for each in existing if each.is_active(region.now)]
     if (quota := switches.instance_quota) is not None:
         yield quota - len(active), "InstanceLimitExceeded", f"Your quota allows for {quota} running instances."
-    if launch.tenancy != "host":
-        shared = [each for each in active if each.host is None]
+    if launch.capacity_reservation:
+        # The reservation has had its capacity and its share of the quota since it was made.
+        yield (
+            room_for(region, launch, launch.capacity_reservation),
+            "ReservationCapacityExceeded",
+            "The requested reservation does not have sufficient compatible and available capacity for this request.",
+        )
+    elif launch.tenancy != "host":
+        shared = [each for each in active if each.host is None and not each.launch.capacity_reservation]
         if (quota := switches.vcpu_quota) is not None:
             yield (
                 (quota - sum(each.launch.type.vcpus for each in shared)) // launch.type.vcpus,

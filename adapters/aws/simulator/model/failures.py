@@ -15,6 +15,7 @@ Unit = Literal["requests", "instances"]
 
 _SHORTAGES = (
     *("Insufficient", "Unsupported", "UnavailableHostRequirements", "VolumeTypeNotAvailableInZone"),
+    "ReservationCapacityExceeded",
     *("HostLimitExceeded", "InstanceLimitExceeded", "VcpuLimitExceeded"),
 )
 

@@ -51,6 +51,8 @@ class Region:
         self.calls: list[Document] = []
         self.now = self.horizon = self._advanced = 0.0
         self.profiles = owner.profiles
+        self.parameters: dict[str, list[tuple[str, str]]] = {}
+        """The type and value of each version of each SSM parameter, by its name with no leading slash."""
         self._resources: dict[type[Resource], dict[str, Resource]] = {}
         self._add_defaults()
 

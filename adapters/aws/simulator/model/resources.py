@@ -12,6 +12,7 @@ Tags = dict[str, str]
 
 INSTANCE_STATES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
 RELEASED = ("released", "released-permanent-failure")
+RESERVATION_STATES = ("active", "expired", "cancelled", "pending", "failed", "scheduled")
 HOST_STATES = ("available", "pending", "configuring", "under-assessment", "permanent-failure", *RELEASED)
 
 
@@ -74,6 +75,7 @@ class Image(Resource):
     volumes: dict[str, bool] = field(default_factory=dict)
     """By device, each volume besides the root, and whether it is deleted with the instance."""
     licensed: bool = False
+    platform: str = "Linux/UNIX"
     hop_limit: int = 1
     """For a launch that sets none. Amazon Linux 2023 makes it 2."""
 
@@ -99,6 +101,23 @@ class SecurityGroup(Resource):
 
     name: str
     vpc: str
+
+
+@dataclass(kw_only=True, eq=False)
+class CapacityReservation(Resource):
+    """It takes only the launches that name it."""
+
+    kind, prefix, error_stem = "capacity-reservation", "cr", "InvalidCapacityReservationId"
+
+    instance_type: str
+    zone: str
+    count: Timeline[int]
+    state: Timeline[str]
+    tenancy: str
+    platform: str
+    reservation_type: str
+    owner: str | None
+    """The account that shares it, if it is another's."""
 
 
 class Status(NamedTuple):
@@ -134,6 +153,7 @@ class Launch:
     tenancy: str
     host: "Host | None"
     tags: dict[str, Tags]
+    capacity_reservation: CapacityReservation | None
 
 
 @dataclass(kw_only=True, eq=False)

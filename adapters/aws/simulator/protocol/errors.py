@@ -1,5 +1,6 @@
 """EC2's errors: their HTTP status and their body."""
 
+import json
 import uuid
 from html import escape
 
@@ -13,6 +14,7 @@ _STATUS = {
     "InsufficientInstanceCapacity": 500,
     "InternalError": 500,
     "InternalFailure": 500,
+    "InternalServerError": 500,
     "InvalidClientTokenId": 403,
     "OptInRequired": 401,
     "RegionDisabledException": 403,
@@ -41,6 +43,9 @@ class Ec2Error(Exception):
             f"<Code>{escape(self.code)}</Code><Message>{escape(self.message)}</Message>"
             f"</Error></Errors><RequestID>{uuid.uuid4()}</RequestID></Response>"
         ).encode()
+
+    def ssm_body(self) -> bytes:
+        return json.dumps({"__type": self.code, "message": self.message}).encode()
 
     def sts_body(self) -> bytes:
         return (

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 from adapters.aws.simulator.protocol.errors import Ec2Error
 from reconciler.testing import RawRequest, Request, Respond
 
+SSM_CONTENT = "application/x-amz-json-1.1"
 STS_ACTIONS = ("AssumeRole", "GetCallerIdentity")
 
 _USUAL_CODES = {
@@ -21,6 +22,9 @@ def form_fields(query: Mapping[str, str], body: bytes) -> dict[str, str]:
 
 
 def describe(raw: RawRequest) -> Request:
+    if raw.content_type == SSM_CONTENT:
+        # SSM names its action in a header, and the simulator has only this one.
+        return Request(verb="GetParameter", path=raw.path, group="ssm", body=raw.body, is_write=False)
     fields = form_fields(raw.query, raw.body)
     action = fields.pop("Action", "")
     fields.pop("Version", None)

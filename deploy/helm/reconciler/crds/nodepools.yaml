@@ -164,6 +164,28 @@ spec:
               hosts:
                 type: integer
                 description: Dedicated Hosts that the pool has allocated.
+              ami:
+                type: string
+                description: With amiParameter, the AMI that the pool launches.
+              latestAmi:
+                type: string
+                description: The parameter's value when it was last read.
+              amiRevisions:
+                type: array
+                description: The revision in use, and then the last four, to which amiRevision can go back.
+                items:
+                  description: The AMI that amiParameter gave for one amiRevision.
+                  type: object
+                  properties:
+                    revision:
+                      description: The value of amiRevision.
+                      type: integer
+                    ami:
+                      description: The image's id.
+                      type: string
+                    source:
+                      description: A digest of the parameter, the revision, the account and the region.
+                      type: string
               selector:
                 type: string
                 description: The label selector of the pool's Nodes, which an autoscaler needs.
@@ -363,9 +385,17 @@ spec:
                     description: What to launch in EC2, and where.
                     required:
                     - instanceType
-                    - ami
                     - subnets
                     type: object
+                    x-kubernetes-validations:
+                    - message: give either ami or amiParameter
+                      rule: has(self.ami) != has(self.amiParameter)
+                    - message: amiRevision and followAmiParameter need amiParameter
+                      rule: has(self.amiParameter) || !(has(self.amiRevision) || has(self.followAmiParameter))
+                    - message: tenancy cannot go with hostPlacement, which puts instances on Dedicated Hosts
+                      rule: '!has(self.tenancy) || !has(self.hostPlacement)'
+                    - message: capacityReservation cannot go with hostPlacement, since EC2 reserves no capacity on Dedicated Hosts
+                      rule: '!has(self.capacityReservation) || !has(self.hostPlacement)'
                     properties:
                       account:
                         maxLength: 253
@@ -377,10 +407,23 @@ spec:
                         pattern: ^[a-z0-9-]+\.[a-z0-9-]+$
                         type: string
                       ami:
-                        description: The image's id.
                         maxLength: 32
                         pattern: ^ami-([0-9a-f]{8}|[0-9a-f]{17})$
                         type: string
+                        description: The image's id. Give this or amiParameter.
+                      amiParameter:
+                        maxLength: 1011
+                        pattern: ^(arn:aws[a-z-]*:ssm:[a-z0-9-]+:([0-9]{12})?:parameter/)?[A-Za-z0-9_./-]+(:[A-Za-z0-9_.-]+)?$
+                        type: string
+                        description: The name or ARN of an SSM parameter that holds the image's id. The pool keeps the value that it first reads.
+                      amiRevision:
+                        maximum: 9007199254740992
+                        minimum: 0
+                        type: integer
+                        description: Raise this to roll the pool to the parameter's present value, and set it back to undo that. By default, 0.
+                      followAmiParameter:
+                        type: boolean
+                        description: With true, the pool rolls to each new value of the parameter within five minutes.
                       subnets:
                         description: Instances are spread over these subnets' zones.
                         maxItems: 30
@@ -614,7 +657,7 @@ spec:
                             type: integer
                             description: Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1.
                       hostPlacement:
-                        description: Without this, instances run on shared hardware.
+                        description: Puts the instances on Dedicated Hosts.
                         required:
                         - affinity
                         type: object
@@ -657,6 +700,23 @@ spec:
                                   maxLength: 32
                                   pattern: ^h-([0-9a-f]{8}|[0-9a-f]{17})$
                                   type: string
+                      tenancy:
+                        enum:
+                        - default
+                        - dedicated
+                        type: string
+                        description: With dedicated, instances run on hardware that no other account uses, and there are no hosts to manage.
+                      capacityReservation:
+                        description: Launch only into this reservation, and so only in its zone.
+                        required:
+                        - id
+                        type: object
+                        properties:
+                          id:
+                            description: The reservation's id.
+                            maxLength: 32
+                            pattern: ^cr-([0-9a-f]{8}|[0-9a-f]{17})$
+                            type: string
           apiVersion:
             type: string
           kind:

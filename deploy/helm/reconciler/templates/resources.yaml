@@ -181,7 +181,7 @@ spec:
       scope: '*'
   variables:
   - name: newControl
-    expression: oldObject == null || object.?spec.?platform.?aws.?ami.orValue('') != oldObject.?spec.?platform.?aws.?ami.orValue('') || object.?spec.?userDataSecretRef.?name.orValue('') != oldObject.?spec.?userDataSecretRef.?name.orValue('') || object.?spec.?userDataSecretRef.?key.orValue('') != oldObject.?spec.?userDataSecretRef.?key.orValue('') || object.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1) > oldObject.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1)
+    expression: oldObject == null || object.?spec.?platform.?aws.?ami.orValue('') != oldObject.?spec.?platform.?aws.?ami.orValue('') || object.?spec.?platform.?aws.?amiParameter.orValue('') != oldObject.?spec.?platform.?aws.?amiParameter.orValue('') || object.?spec.?platform.?aws.?account.orValue('') != oldObject.?spec.?platform.?aws.?account.orValue('') || object.?spec.?userDataSecretRef.?name.orValue('') != oldObject.?spec.?userDataSecretRef.?name.orValue('') || object.?spec.?userDataSecretRef.?key.orValue('') != oldObject.?spec.?userDataSecretRef.?key.orValue('') || object.?spec.?platform.?aws.?amiRevision.orValue(0) != oldObject.?spec.?platform.?aws.?amiRevision.orValue(0) || (object.?spec.?platform.?aws.?followAmiParameter.orValue(false) && !oldObject.?spec.?platform.?aws.?followAmiParameter.orValue(false)) || object.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1) > oldObject.?spec.?platform.?aws.?metadataOptions.?hopLimit.orValue(1)
   - name: newCluster
     expression: oldObject == null || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?name.orValue('') || object.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('') != oldObject.?spec.?nodeRegistration.?kubeconfigSecretRef.?key.orValue('')
   - name: profileParts
@@ -195,7 +195,7 @@ spec:
   - name: anyLabel
     expression: authorizer.group('reconciler.dev').resource('nodelabels').namespace(request.namespace).check('use').allowed()
   validations:
-  - expression: object.?spec.?platform.?aws.?instanceProfile.orValue('') == '' || !(variables.newControl || object.?spec.?platform.?aws.?instanceProfile.orValue('') != oldObject.?spec.?platform.?aws.?instanceProfile.orValue('')) || authorizer.group('reconciler.dev').resource('instanceprofiles').namespace(request.namespace).name(variables.profile).check('use').allowed() || variables.isOperator
+  - expression: object.?spec.?platform.?aws.?instanceProfile.orValue('') == '' || !(variables.newControl || object.?spec.?platform.?aws.?instanceProfile.orValue('') != oldObject.?spec.?platform.?aws.?instanceProfile.orValue('')) || object.?spec.?platform.?aws.?account.orValue('') != '' || authorizer.group('reconciler.dev').resource('instanceprofiles').namespace(request.namespace).name(variables.profile).check('use').allowed() || variables.isOperator
     messageExpression: '''spec.platform.aws.instanceProfile: to choose what runs under '' + variables.profile + '', you need the verb use on instanceprofiles.reconciler.dev of that name in this namespace'''
     reason: Forbidden
   - expression: object.?spec.?userDataSecretRef.?name.orValue('') == '' || !variables.newControl || authorizer.group('').resource('secrets').namespace(request.namespace).name(object.?spec.?userDataSecretRef.?name.orValue('')).check('get').allowed()
