@@ -55,7 +55,9 @@ test-aws: $(READY)
 	$(BIN)/pytest tests/aws -vv -ra --tb=short $(strip \
 		$(call aws_option,ACCOUNT,account) $(call aws_option,I_ACCEPT_THE_COST,i-accept-the-cost) \
 		$(call aws_option,REGION,region) $(call aws_option,AMI,ami) $(call aws_option,SUBNET,subnet) \
-		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag))
+		$(call aws_option,HOST_TYPE,host-type) $(call aws_option,READ_LAG,read-lag) \
+		$(call aws_option,RESERVATION,reservation) $(call aws_option,DEDICATED,dedicated) \
+		$(call aws_option,ROLE,role) $(call aws_option,EXTERNAL_ID,external-id))
 
 # examples/postgres is left out, since it needs a server.
 crashtest: $(READY)

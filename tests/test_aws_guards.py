@@ -32,6 +32,7 @@ def suite(tmp_path, arguments, environment):
     ("arguments", "environment", "message"),
     [
         ([ACCOUNT, *PLACE], {}, "I_ACCEPT_THE_COST (--aws-i-accept-the-cost) must be yes"),
+        ([*CONFIRMED, "--aws-role=arn:aws:iam::111122223333:role/a"], {}, "ROLE and EXTERNAL_ID go together"),
         ([], {"PYTEST_ADDOPTS": " ".join(CONFIRMED)}, "on the command line itself"),
     ],
 )

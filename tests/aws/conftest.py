@@ -17,11 +17,13 @@ import pytest
 
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.policy import iam_policy
+from adapters.aws.ec2.roles import EXTERNAL_ID, ROLE_ARN
 from reconciler import ReconcileError
 from tests.controllers.nodepool.commands import COMMAND
 from tests.controllers.nodepool.pools import AMI, SUBNETS
 from tests.world import ROOT
 
+PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 # By make's name for each: the pattern of its value, and the same in words.
 REQUIRED = {
     "ACCOUNT": (r"\d{12}", "the account's 12-digit id"),
@@ -32,6 +34,10 @@ REQUIRED = {
 }
 OPTIONAL = {
     "HOST_TYPE": (r"(?!mac)[\w-]+\.[\w-]+", "an instance type, and no Mac, whose host must be kept for a day"),
+    "RESERVATION": ("cr-[0-9a-f]+", "the id of a capacity reservation for one m5.large, in the subnet's zone"),
+    "DEDICATED": ("yes", "yes, to launch an instance with dedicated tenancy"),
+    "ROLE": (ROLE_ARN, "the ARN of a role to assume"),
+    "EXTERNAL_ID": (EXTERNAL_ID, "the external id that the role requires"),
     "READ_LAG": (r"\d+", "the seconds between the two clean-ups"),
 }
 
@@ -56,6 +62,8 @@ def pytest_configure(config):
         # Options can also come from PYTEST_ADDOPTS, which is not among these arguments.
         elif name in given and f"{flag(name)}={given[name]}" not in config.invocation_params.args:
             problems.append(f"{flag(name)}={given[name]} must be written so, on the command line itself")
+    if ("ROLE" in given) != ("EXTERNAL_ID" in given):
+        problems.append("ROLE and EXTERNAL_ID go together")
     if problems:
         raise pytest.UsageError("\n  ".join(["not running on AWS:", *problems]))
 
@@ -66,11 +74,18 @@ def target(request, cluster, own_aws_environment):
     option, cluster_id = request.config.getoption, f"test-aws-{secrets.token_hex(6)}"
     if real := bool(option("ACCOUNT", None)):
         region, ami, subnet, host_type = map(option, ("REGION", "AMI", "SUBNET", "HOST_TYPE"))
+        extras = {name: option(name) for name in ("RESERVATION", "DEDICATED", "ROLE", "EXTERNAL_ID")}
         credentials, environment = own_aws_environment(), {"AWS_REGION": region}
         loudly = request.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled
     else:
         region, ami, subnet, host_type = "us-east-1", AMI, SUBNETS[0], "m5.large"
-        account = cluster.services[0].tenant({"policy": iam_policy(dynamic_hosts=True)})
+        account, policy = cluster.services[0].account(), iam_policy(dynamic_hosts=True)
+        role = account.other("111122223333").put_role("nodes", external_id="agreed", policy=policy)
+        assuming = {"Effect": "Allow", "Action": "sts:AssumeRole", "Resource": role}
+        account.configure(policy=policy | {"Statement": [*policy["Statement"], assuming]})
+        account.put_parameter(PARAMETER, AMI)
+        extras = {"RESERVATION": account.add_reservation("m5.large", 1), "DEDICATED": "yes"}
+        extras |= {"ROLE": role, "EXTERNAL_ID": "agreed"}
         credentials, environment, loudly = nullcontext(), account.environment(), nullcontext
     destroy = ["destroy", "aws", f"--cluster-id={cluster_id}", f"--aws-region={region}", "--yes"]
     command = f"{Path(sys.executable).parent}/reconciler {' '.join(destroy)}"
@@ -81,7 +96,14 @@ def target(request, cluster, own_aws_environment):
         with loudly():
             print(f"\nIf this run is killed, remove what it made with:\n  {command}", flush=True)
         yield SimpleNamespace(
-            real=real, cluster_id=cluster_id, ami=ami, subnet=subnet, host_type=host_type, patience=900 if real else 40
+            real=real,
+            cluster_id=cluster_id,
+            ami=ami,
+            subnet=subnet,
+            host_type=host_type,
+            patience=900 if real else 40,
+            parameter=PARAMETER,
+            extras=extras,
         )
         interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         with loudly():
@@ -112,3 +134,9 @@ async def ec2(target):
 @pytest.fixture
 def host_type(target):
     return target.host_type or pytest.skip("Dedicated Hosts are allocated only if HOST_TYPE is given")
+
+
+@pytest.fixture
+def given(target):
+    """Gives an optional argument's value, and skips the test without one."""
+    return lambda name: target.extras[name] or pytest.skip(f"this runs only if {name} is given")

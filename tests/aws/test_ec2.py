@@ -8,8 +8,10 @@ import secrets
 import pytest
 
 from adapters.aws import tags
+from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import read_hosts, read_instances
+from adapters.aws.ec2.roles import Role
 from adapters.aws.pool.removability import NO_HOST, NO_INSTANCE
 from controllers.main import operator
 from tests.controllers.nodepool.commands import owner_tags
@@ -109,6 +111,69 @@ async def test_a_token_launches_once_and_a_terminated_instance_keeps_its_zone_an
         "zone": bool(ended["Placement"].get("AvailabilityZone")),
         "kept": [field for field in ("Tags", "SubnetId", "BlockDeviceMappings") if ended.get(field)],
     } == {"replay": "IdempotentInstanceTerminated", "zone": True, "kept": ["Tags"]}
+
+
+async def test_a_public_parameter_gives_an_ami_and_an_unknown_one_is_not_found(target, ec2):
+    [image] = await ec2.image(await ec2.parameter(target.parameter))
+    assert (image["Architecture"], image["PlatformDetails"]) == ("x86_64", "Linux/UNIX")
+    assert await answer(ec2.parameter(f"{target.parameter}-nonesuch")) == "ParameterNotFound"
+    assert await answer(ec2.parameter(f"{target.parameter}:999999")) == "ParameterVersionNotFound"
+    if (own := await answer(ec2.parameter(f"/{target.cluster_id}"))) == "ParameterNotFound":
+        pytest.skip("the codes match, but a denial shows only under the policy that `iam-policy` prints")
+    assert own == "AccessDeniedException"
+
+
+def into(reservation):
+    return {"CapacityReservationSpecification": {"CapacityReservationTarget": {"CapacityReservationId": reservation}}}
+
+
+async def test_an_unknown_reservation_is_not_found(ec2, launch):
+    calls = ec2.capacity_reservation(id := "cr-0123456789abcdef0"), ec2.dry_run_launch(launch | into(id))
+    assert [await answer(each) for each in calls] == ["InvalidCapacityReservationId.NotFound"] * 2
+
+
+async def test_a_reservation_takes_what_fits_and_has_the_slot_back_after_a_termination(target, ec2, launch, given):
+    id = given("RESERVATION")
+
+    async def free():
+        return (await ec2.capacity_reservation(id))[0]["AvailableInstanceCount"]
+
+    [found], [subnet] = await ec2.capacity_reservation(id), await ec2.subnets({"subnet-id": [target.subnet]})
+    fields = [found[name] for name in ("InstanceType", "Tenancy", "AvailabilityZoneId", "AvailableInstanceCount")]
+    assert fields == [TYPE, "default", subnet["AvailabilityZoneId"], 1], "RESERVATION is not as this test needs it"
+    request = launch | into(id)
+    [instance] = await ec2.launch(request | {"MaxCount": 2}, secrets.token_hex(16))
+    running = await reaches(target, ec2, instance, "running")
+    await until(target, free, 0)
+    seen = {
+        "in": running.get("CapacityReservationId"),
+        "dry run when full": await answer(ec2.dry_run_launch(request)),
+        "launch when full": await answer(ec2.launch(request, secrets.token_hex(16))),
+    }
+    await ec2.terminate([instance])
+    await until(target, free, 1)
+    assert seen == {"in": id, "dry run when full": None, "launch when full": "ReservationCapacityExceeded"}
+
+
+async def test_dedicated_tenancy_needs_no_host_and_no_further_permission(target, ec2, launch, given):
+    given("DEDICATED")
+    [id] = await ec2.launch(launch | {"Placement": {"Tenancy": "dedicated"}}, secrets.token_hex(16))
+    placement = (await reaches(target, ec2, id, "running"))["Placement"]
+    await ec2.terminate([id])
+    assert (placement["Tenancy"], placement.get("HostId")) == ("dedicated", None)
+
+
+async def test_a_role_is_assumed_only_with_its_external_id(target, given):
+    """This only reads, since the clean-up does not cover the role's account."""
+    role = Role(given("ROLE"), given("EXTERNAL_ID"))
+    async with Ec2.connect(role=role) as assumed:
+        assert await assumed.account_id() == role.account_id
+        assert await assumed.instance_type(TYPE)
+        assert await assumed.image(await assumed.parameter(target.parameter))
+    for external_id in ("", target.cluster_id):
+        async with Ec2.connect(role=Role(role.arn, external_id)) as refused:
+            with pytest.raises(Ec2Error, match="sts:AssumeRole failed with AccessDenied"):
+                await refused.instance_type(TYPE)
 
 
 async def test_a_host_from_allocation_to_a_replay_after_its_release(target, ec2, launch, host_type):
