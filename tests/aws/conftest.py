@@ -80,7 +80,9 @@ def target(request, cluster, own_aws_environment):
     else:
         region, ami, subnet, host_type = "us-east-1", AMI, SUBNETS[0], "m5.large"
         account, policy = cluster.services[0].account(), iam_policy(dynamic_hosts=True)
-        role = account.other("111122223333").put_role("nodes", external_id="agreed", policy=policy)
+        customer = account.other("111122223333")
+        customer.put_parameter(PARAMETER, AMI)
+        role = customer.put_role("nodes", external_id="agreed", policy=policy)
         assuming = {"Effect": "Allow", "Action": "sts:AssumeRole", "Resource": role}
         account.configure(policy=policy | {"Statement": [*policy["Statement"], assuming]})
         account.put_parameter(PARAMETER, AMI)

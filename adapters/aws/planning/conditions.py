@@ -67,14 +67,14 @@ def degraded(
             f"{held.no_room}, so instance {held.id} is not replaced, though {held.outdated or 'it ' + held.unhealthy}"
         )
         if held.no_room.startswith(reservations.FIELD):
-            return Verdict(True, "ReservationFull", message)
+            return Verdict(True, reservations.FULL, message)
         return Verdict(True, "HostsFull" if held.no_room.startswith(PATH) else "LimitReached", message)
     if creates.limit and not removals.steps and not removals.waits:
         advice = "raise it, shrink a pool, or allow maxUnavailable if this is a replacement"
         return Verdict(True, "LimitReached", f"{creates.limit} is reached by the pools together; {advice}")
     if creates.no_room and not removals.steps and not removals.waits:
         if pool.aws.capacity_reservation:
-            return Verdict(True, "ReservationFull", reservations.is_full(pool, creates.no_room))
+            return Verdict(True, reservations.FULL, reservations.is_full(pool, creates.no_room))
         advice = "add a host, or allow maxUnavailable if this is a replacement"
         message = f"{PATH}.hostPlacement.dedicatedHost: there is no room for {creates.no_room} more; {advice}"
         return Verdict(True, "HostsFull", message)

@@ -85,8 +85,8 @@ def plan_creates(
         placement = packing.onto_supplied(constraints, supplied, decision.launch)
     elif refs.reservation:
         count = min(decision.launch, reservations.free_slots(refs.reservation, pending))
-        # Launches in flight are subtracted twice once EC2 counts them, so a shortage shows only when there are none.
-        no_room = 0 if pending.launches else decision.launch - count
+        # EC2 may already count a launch that is in flight, so a shortage shows only when there is none.
+        no_room = 0 if pending.launches or count else decision.launch
         placement = replace(packing.spread(constraints, count), no_room=no_room)
     else:
         placement = packing.spread(constraints, decision.launch)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import conditions, images, notes, packing, requests, rollout
+from adapters.aws.planning import conditions, images, notes, packing, requests, reservations, rollout
 from adapters.aws.planning.breakers import Breakers
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
@@ -168,6 +168,8 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
         degraded = conditions.degraded(pool, observed, members, failures, creates, removals)
+        if degraded and degraded.reason == reservations.FULL and reservations.roll_goes_on(pool, members, in_flight):
+            degraded = None
         failing = any(each.until > now and not each.transient for each in refused)
         released = [step.target.data for step in removals.steps if step.verb == RELEASE and failing]
         wasted = [host for host in released if host.usable and host.fits(pool.aws.instance_type)]

@@ -8,6 +8,7 @@ from adapters.aws.planning.pending import PendingCreates
 from adapters.aws.spec import PATH
 from adapters.aws.state import Pool, Reservation
 
+FULL = "ReservationFull"
 FIELD = f"{PATH}.capacityReservation"
 
 
@@ -27,6 +28,12 @@ def with_room_checked(pool: Pool, reservation: Reservation, members: Sequence[Me
         checked.append(replace(each, no_room=f"{FIELD} has no room") if needs_a_slot and spare < 1 else each)
         spare -= needs_a_slot
     return checked
+
+
+def roll_goes_on(pool: Pool, members: Sequence[Member], in_flight: int) -> bool:
+    """Once a replacement is ready, an old instance goes. Only then does it show whether the next one has room."""
+    is_starting = in_flight or any(each.current and not (each.ready or each.unhealthy) for each in members)
+    return bool(pool.rolling and is_starting and any(each.outdated for each in members))
 
 
 def is_full(pool: Pool, short: int) -> str:
