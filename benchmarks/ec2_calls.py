@@ -35,7 +35,7 @@ class Scenario:
         items = [pool(f"pool-{number}", replicas) for number in range(pools)]
         self._kubectl("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
         ready = '--output=jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}'
-        self._wait(lambda: self._kubectl("get", "nodepools", ready).split() == ["True"] * pools)
+        self._wait(lambda: self._kubectl("get", "rnp", ready).split() == ["True"] * pools)
         print(f"{pools} x {replicas} instances: Ready in {time.monotonic() - started:.0f} s")
         print(f"  {_tally(self.account.calls())}", flush=True)
         if (launched := len(self.account.instances())) != pools * replicas:
@@ -57,7 +57,7 @@ class Scenario:
         while not done():
             self._check_operator()
             if time.monotonic() > deadline:
-                sys.exit(f"no convergence in {PATIENCE} s:\n{self._kubectl('get', 'nodepools')}")
+                sys.exit(f"no convergence in {PATIENCE} s:\n{self._kubectl('get', 'rnp')}")
             time.sleep(1)
 
     def _check_operator(self) -> None:

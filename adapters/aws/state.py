@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from adapters.aws import tags
 from adapters.aws.spec import AwsPlatform
@@ -12,6 +12,7 @@ from reconciler import Object, Observation, Verdict
 COMPONENT = "machines"
 RETIRING = "about to be retired"
 """A host's state that EC2 itself does not have."""
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def _tags(described: Object) -> dict[str, str]:
@@ -169,6 +170,10 @@ class Pod(NamedTuple):
     name: str
     uid: str
     terminating: bool
+    critical: bool = False
+    grace_period: float = 30
+    held_by: str = ""
+    """The annotation or label with which it asks not to be evicted."""
 
 
 class Taint(NamedTuple):
@@ -197,8 +202,17 @@ class Node:
     drain_started: datetime | None = None
     drained_for: str = ""
     """The digest of the owner that started the drain."""
-    uncordoned: bool = False
-    """Someone has made the Node schedulable again during its drain."""
+    reopened: bool = False
+    """The Node has lost the cordon, a label or the annotation of its drain."""
+    pods_unread: bool = False
+    """Only the journal knows of the drain, so its Pods were not looked up."""
+    cordoned: bool = False
+    scale_down_first: bool = False
+    do_not_disrupt: bool = False
+    spared: bool = False
+    """Other Nodes go first: it has a Pod that asks not to be evicted, or the cluster autoscaler's annotation."""
+    forwards_traffic: bool = False
+    """It has a Pod on the host's network, such as kube-proxy. Filled in only during a drain."""
     pods: tuple[Pod, ...] = ()
     """The Pods that a drain must wait for. Filled in only while the Node is being drained."""
     volumes: tuple[str, ...] = ()
@@ -310,6 +324,8 @@ class Pool:
 
     name: str
     replicas: int
+    replicas_from: Literal["spec", "status", "default"] = "spec"
+    """Unless it is the spec's, `replicas` is only the least that the pool is to have."""
     aws: AwsPlatform
     arch: str = "amd64"
     ami_source: str = ""

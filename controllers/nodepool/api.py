@@ -156,8 +156,8 @@ class NodePoolSpec(CelModel):
         }
     )
 
-    replicas: Annotated[int, Field(ge=0, le=10_000, json_schema_extra={"format": "int32"})]
-    """How many instances."""
+    replicas: Annotated[int, Field(ge=0, le=10_000, json_schema_extra={"format": "int32"})] | None = None
+    """How many instances. Leave it out for an autoscaler: the operator then sets the pool's present size, or 1."""
     arch: Literal["amd64", "arm64"] = "amd64"
     """The architecture that the instance type and the AMI must have."""
     user_data_secret_ref: UserDataSecretKey | None = None
@@ -196,6 +196,8 @@ class NodePoolStatus(Status):
 
     replicas: int | None = None
     """Instances that are not terminating."""
+    desired_replicas: int | None = None
+    """The last spec.replicas. It is put back if that field is removed."""
     ready_replicas: int | None = None
     """Instances that are ready, and not being drained."""
     updated_replicas: int | None = None
@@ -216,6 +218,7 @@ class NodePool(
     CustomResource,
     group="reconciler.dev",
     version="v1alpha1",
+    short_names=["rnp"],
     scale=True,
     user_roles=True,
     columns=[

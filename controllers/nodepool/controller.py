@@ -1,9 +1,10 @@
 """The NodePool controller."""
 
 import base64
+from typing import Literal
 
 from adapters.aws.planning.conditions import VALIDATION_FAILED
-from adapters.aws.planning.node_marks import pool_label
+from adapters.aws.planning.node_marks import pool_label, selector
 from adapters.aws.pool.adapter import Machines
 from adapters.aws.state import NodeMarks, ObserveOptions, Pool, Taint
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
@@ -33,10 +34,12 @@ async def machines(pool: NodePool, context: Context) -> Pool:
     spec, replace = pool.spec, pool.spec.management.replace
     source, taints = spec.user_data_secret_ref, (Taint(each.key, each.effect, each.value) for each in spec.taints)
     user_data = await _user_data(source, context)
-    surge, unavailable = replace.rolling_update.bounds(spec.replicas)
+    replicas, replicas_from = _size(pool)
+    surge, unavailable = replace.rolling_update.bounds(replicas)
     return Pool(
         name=pool.metadata.name,
-        replicas=spec.replicas,
+        replicas=replicas,
+        replicas_from=replicas_from,
         aws=spec.platform.aws,
         arch=spec.arch,
         user_data=user_data if isinstance(user_data, bytes) else b"",
@@ -47,9 +50,25 @@ async def machines(pool: NodePool, context: Context) -> Pool:
         max_surge=surge,
         max_unavailable=unavailable,
         auto_repair=spec.management.auto_repair,
-        max_unhealthy=spec.management.most_unhealthy(spec.replicas),
+        max_unhealthy=spec.management.most_unhealthy(replicas),
         registration_timeout=parse_duration(spec.node_registration.timeout) if spec.node_registration else None,
     )
+
+
+@node_pools.status
+async def scale(pool: NodePool) -> dict[str, object]:
+    """These come from the spec alone, so they are there even while EC2 or the Nodes cannot be read."""
+    size = {} if pool.spec.replicas is None else {"desired_replicas": pool.spec.replicas}
+    return {"selector": selector(pool.metadata.name), **size}
+
+
+def _size(pool: NodePool) -> tuple[int, Literal["spec", "status", "default"]]:
+    if pool.spec.replicas is not None:
+        return pool.spec.replicas, "spec"
+    if pool.status and pool.status.desired_replicas is not None:
+        return pool.status.desired_replicas, "status"
+    # A HorizontalPodAutoscaler leaves a target of 0 alone.
+    return 1, "default"
 
 
 async def _user_data(reference: SecretKey | None, context: Context) -> bytes | Verdict:

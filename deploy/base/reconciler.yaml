@@ -821,6 +821,8 @@ spec:
     kind: NodePool
     plural: nodepools
     singular: nodepool
+    shortNames:
+    - rnp
   scope: Namespaced
   versions:
   - name: v1alpha1
@@ -962,6 +964,9 @@ spec:
               replicas:
                 type: integer
                 description: Instances that are not terminating.
+              desiredReplicas:
+                type: integer
+                description: The last spec.replicas. It is put back if that field is removed.
               readyReplicas:
                 type: integer
                 description: Instances that are ready, and not being drained.
@@ -999,7 +1004,6 @@ spec:
           spec:
             description: The instances that are wanted.
             required:
-            - replicas
             - platform
             type: object
             x-kubernetes-validations:
@@ -1013,11 +1017,11 @@ spec:
               rule: '!has(self.taints) || self.taints.all(a, self.taints.exists_one(b, a.key == b.key && a.effect == b.effect))'
             properties:
               replicas:
-                description: How many instances.
                 format: int32
                 maximum: 10000
                 minimum: 0
                 type: integer
+                description: 'How many instances. Leave it out for an autoscaler: the operator then sets the pool''s present size, or 1.'
               arch:
                 default: amd64
                 description: The architecture that the instance type and the AMI must have.

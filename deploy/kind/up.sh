@@ -34,7 +34,7 @@ kubectl rollout status deployment reconciler --namespace reconciler-system --tim
 
 kubectl apply --server-side --force-conflicts --namespace default \
     --filename controllers/demo/shop.yaml --filename controllers/demo/virt.yaml
-kubectl wait --for condition=Ready --timeout 5m --namespace default controlplane/acme nodepool/virt
+kubectl wait --for condition=Ready --timeout 5m --namespace default controlplane/acme rnp/virt
 
 printf '\nTo look around:  export KUBECONFIG=%q\n' "$KUBECONFIG"
 printf 'To remove it:    kind delete cluster --name %s\n' "$cluster"

@@ -78,7 +78,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     reserved = pool.aws.reservation_id
     outside = {each.id for each in instances if reserved and each.reservation != reserved}
     outdated |= dict.fromkeys(outside, f"it is not in the capacity reservation {reserved}")
-    missed, members = notes.nodeless_since(observed), []
+    missed, members = notes.Nodeless.by_instance(observed), []
     for instance in instances:
         node = observed.nodes.get(instance.id)
         since = None if node or pool.registration_timeout is None else missed.get(instance.id, now)

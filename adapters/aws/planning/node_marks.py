@@ -43,9 +43,9 @@ def merged(node: Node, wanted: NodeMarks) -> NodeMarks:
     return NodeMarks({**labels, **wanted.labels}, wanted.taints | taints)
 
 
-def plan_marks(observed: ObservedPool, staying: Sequence[Member], wanted: NodeMarks) -> Iterator[Step]:
+def plan_marks(observed: ObservedPool, members: Sequence[Member], wanted: NodeMarks) -> Iterator[Step]:
     digest = requests.digest((wanted.labels, sorted(wanted.taints)))
-    for node in (each.node for each in staying if each.node):
+    for node in (each.node for each in members if each.node):
         if node.managed != managed_keys(node, wanted) or merged(node, wanted) != node.marks:
             target = Resource(
                 COMPONENT, "Node", node.name, journal_entry=observed.place, digest=digest, data=(node, wanted)

@@ -50,15 +50,45 @@ class _Dated(Note, frozen=True):
             raise ValueError("no deadline could be counted from this time")
 
 
-class Nodeless(_Dated, frozen=True):
-    """These instances, given by the ends of their ids, have had no Node since then."""
-
-    formats = ("nodeless {uid} {since} {instances}",)
+class _Since(_Dated, frozen=True):
+    """Something has been true of these instances, given by the ends of their ids, since then."""
 
     uid: str
     """The pool's. One that is restored from a backup has a new UID, and starts the count again."""
     since: _Time
     instances: tuple[str, ...]
+
+    @classmethod
+    def by_instance(cls, observed: ObservedPool) -> dict[str, datetime]:
+        """The earliest time counts."""
+        latest_first = (each for each in reversed(cls.read(observed.notes)) if each.uid == observed.uid)
+        since = {end: each.since for each in latest_first for end in each.instances}
+        return {each.id: since[each.id[-_ID_DIGITS:]] for each in observed.instances if each.id[-_ID_DIGITS:] in since}
+
+    @classmethod
+    def of(cls, observed: ObservedPool, since: Mapping[str, datetime]) -> list[Self]:
+        by_time: dict[datetime, list[str]] = {}
+        for id, time in sorted(since.items()):
+            by_time.setdefault(time, []).append(id[-_ID_DIGITS:])
+        return [cls(observed.uid, time, tuple(ends)) for time, ends in by_time.items()]
+
+
+class Nodeless(_Since, frozen=True):
+    """They should have a Node, and have none."""
+
+    formats = ("nodeless {uid} {since} {instances}",)
+
+
+class Draining(_Since, frozen=True):
+    """A copy of what their Nodes say, since those can lose it."""
+
+    formats = ("draining {uid} {since} {instances}",)
+
+
+class NodeDeleted(_Since, frozen=True):
+    """Their Nodes were deleted during their drains."""
+
+    formats = ("node-deleted {uid} {since} {instances}",)
 
 
 class Retiring(_Dated, frozen=True):
@@ -122,20 +152,6 @@ def matched_subnets(observed: ObservedPool, desired: ResolvedPool) -> set[Subnet
 def of_subnets(observed: ObservedPool, desired: ResolvedPool) -> list[Note]:
     known = [SubnetsKnown()] if desired.refs else SubnetsKnown.read(observed.notes)
     return [*known, *matched_subnets(observed, desired)]
-
-
-def nodeless_since(observed: ObservedPool) -> dict[str, datetime]:
-    """By instance id. The earliest time counts."""
-    latest_first = (each for each in reversed(Nodeless.read(observed.notes)) if each.uid == observed.uid)
-    since = {end: each.since for each in latest_first for end in each.instances}
-    return {each.id: since[each.id[-_ID_DIGITS:]] for each in observed.instances if each.id[-_ID_DIGITS:] in since}
-
-
-def of_nodeless(observed: ObservedPool, since: Mapping[str, datetime]) -> list[Nodeless]:
-    by_time: dict[datetime, list[str]] = {}
-    for id, time in sorted(since.items()):
-        by_time.setdefault(time, []).append(id[-_ID_DIGITS:])
-    return [Nodeless(observed.uid, time, tuple(ends)) for time, ends in by_time.items()]
 
 
 def without_nodeless(observed: ObservedPool) -> list[str]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import conditions, images, notes, packing, requests, reservations, rollout
+from adapters.aws.planning import conditions, drains, images, notes, packing, requests, reservations, rollout, sizing
 from adapters.aws.planning.breakers import Breakers
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
 from adapters.aws.planning.members import Member, assess_members, target_settings
-from adapters.aws.planning.node_marks import plan_marks, selector
+from adapters.aws.planning.node_marks import plan_marks
 from adapters.aws.planning.pending import PendingCreates, read_pending
 from adapters.aws.planning.removals import RELEASE, Removals, call_off_drain, plan_removals
 from adapters.aws.planning.retagging import plan_keeping, plan_retagging
@@ -42,7 +42,7 @@ def _plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequenc
             ),
             readiness={COMPONENT: Readiness(error=error)},
         )
-    pending = read_pending(intents, observed)
+    pending, observed = read_pending(intents, observed), drains.with_remembered(observed)
     if observed.keep:
         return _let_go(observed, pending)
     if observed.other_cluster:
@@ -112,7 +112,7 @@ def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -
         readiness={COMPONENT: Readiness(rolling_out="; ".join(removals.waits))},
         seen=pending.seen,
         recheck_after=_recheck(observed, removals, [], now),
-        notes=[notes.Account(observed.account)],
+        notes=[notes.Account(observed.account), *removals.notes],
         # A pool that is not being deleted comes here when its render fails, and the engine then withholds the steps.
         result=Result(
             conditions=conditions.stated(observed, "the spec could not be rendered"),
@@ -160,11 +160,13 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     in_use = {each.instance.host for each in staying} | creates.needed_hosts
     taggable: list[Instance | Host] = [each.instance for each in staying]
     taggable += (host for host in observed.hosts if host.id in in_use and host.id not in pool.aws.supplied_hosts)
+    marks = plan_marks(observed, members, pool.node_marks)
     retagging = plan_retagging(observed, taggable, pool)
 
     noted: list[Note] = [notes.Account(observed.account), *notes.of_subnets(observed, desired)]
     noted += (notes.Retiring(host, at) for host, at in retiring_hosts(desired, observed, now).items())
-    noted += notes.of_nodeless(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
+    noted += notes.Nodeless.of(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
+    noted += removals.notes
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
         degraded = conditions.degraded(pool, observed, members, failures, creates, removals)
@@ -192,12 +194,12 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     if any(each.no_room for each in members if each.outdated or each.unhealthy):
         waits.append(_REQUEUE_STUCK)
     return Plan(
-        [*uncordons, *plan_marks(observed, staying, pool.node_marks), *creates.steps, *retagging, *removals.steps],
+        [*sizing.plan_size(pool, observed), *uncordons, *marks, *creates.steps, *retagging, *removals.steps],
         readiness={COMPONENT: conditions.readiness(pool, members, validation, degraded, removals)},
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),
         notes=noted,
-        result=Result(conditions=verdicts, status=_counts(observed, members) | {"selector": selector(pool.name)}),
+        result=Result(conditions=verdicts, status=_counts(observed, members)),
     )
 
 

@@ -5,18 +5,20 @@ Each step is decided from what the previous step left in the cluster or in EC2, 
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from adapters.aws.planning import drains
+from adapters.aws.planning import drains, notes
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
-from adapters.aws.state import COMPONENT, Host, Node, ObservedPool
-from reconciler import Resource, Step
+from adapters.aws.state import COMPONENT, DO_NOT_DISRUPT, Host, Node, ObservedPool
+from reconciler import Note, Resource, Step
 
 CORDON, EVICT, TERMINATE, REMOVE, RELEASE = "cordon", "evict", "terminate", "remove", "release"
 UNCORDON = "uncordon"
 
 _MAX_BATCH = 200
+# After about this long, Kubernetes deletes the Pods of a missing Node, and there is nothing left to drain.
+_REGISTERS_AGAIN_WITHIN = timedelta(minutes=1)
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Removals:
     steps: list[Step] = field(default_factory=list)
     waits: list[str] = field(default_factory=list)
     draining: bool = False
+    notes: list[Note] = field(default_factory=list)
 
 
 def plan_removals(
@@ -41,20 +44,32 @@ def plan_removals(
         target = Resource(COMPONENT, kind, name, journal_entry=observed.place, data=data)
         removals.steps.append(Step(verb, target, reason, prunes=True, event=event))
 
-    for member in (each for each in members if each.draining or each.id in to_remove):
+    leaving = [each for each in members if each.draining or each.id in to_remove]
+    removals.notes, node_deleted = _drain_notes(observed, leaving, now)
+    for member in leaving:
         node = member.node
         if node and not member.draining:
-            add(CORDON, "Node", node.name, member, to_remove[member.id], "Draining")
+            if node.ready and drains.is_exempt(member, observed):
+                wait = f"waiting for Node {node.name} to lose the annotation {DO_NOT_DISRUPT}"
+                removals.waits.append(f"{wait}, since it is to go ({to_remove[member.id]})")
+            else:
+                add(CORDON, "Node", node.name, member, to_remove[member.id], "Draining")
             continue
-        obstacle = drains.obstacle(node) if node and not member.stopped else ""
-        if node and obstacle and not (limit := drains.limit_of(member, observed)).has_passed(now):
+        obstacle = drains.obstacle(member, observed, now)
+        if member.id in node_deleted and now - node_deleted[member.id] < _REGISTERS_AGAIN_WITHIN:
+            removals.draining = True
+            removals.waits.append(f"the Node of {member.id} was deleted during its drain, and has a minute to return")
+        elif node and obstacle and not (limit := drains.limit_of(member, observed)).has_passed(now):
             removals.draining = True
             removals.waits.append(f"{obstacle}, {limit}")
-            if node.uncordoned:
-                # The evicted Pods would come straight back.
-                add(CORDON, "Node", node.name, member, "it was uncordoned during its drain", "Draining")
+            if node.reopened:
+                # Evicted Pods would come straight back. With a digest, the engine notices if this keeps being undone.
+                target = Resource(
+                    COMPONENT, "Node", node.name, journal_entry=observed.place, digest=CORDON, data=member
+                )
+                removals.steps.append(Step(CORDON, target, "it lost a mark of its drain", event="Draining"))
                 continue
-            for pod in (each for each in node.pods if not each.terminating):
+            for pod in drains.to_evict(member, observed, limit, now):
                 add(EVICT, "Pod", f"{pod.namespace}/{pod.name}", pod, f"Node {node.name} is being drained")
         else:
             drained = "its Node's drain timed out" if obstacle else "its Node is drained"
@@ -76,6 +91,21 @@ def plan_removals(
         else:
             add(RELEASE, HOST, host.id, host, "it is empty and not needed", "HostReleased")
     return removals
+
+
+def _drain_notes(
+    observed: ObservedPool, leaving: Sequence[Member], now: datetime
+) -> tuple[list[Note], dict[str, datetime]]:
+    """Also returns when each Node that was deleted during its drain was first missed.
+
+    A drain is noted only once its Node shows it, because the engine may withhold the cordon.
+    """
+    remembered, missed = notes.Draining.by_instance(observed), notes.NodeDeleted.by_instance(observed)
+    nodeless = () if observed.nodes_error else (each.id for each in leaving if not (each.node or each.stopped))
+    deleted = {id: missed.get(id, now) for id in nodeless if id in remembered}
+    started = {each.id: each.node.drain_started for each in leaving if each.node and each.node.drain_started}
+    started |= {id: remembered[id] for id in deleted}
+    return [*notes.Draining.of(observed, started), *notes.NodeDeleted.of(observed, deleted)], deleted
 
 
 def call_off_drain(observed: ObservedPool, node: Node, reason: str) -> Step:

@@ -38,7 +38,9 @@ def decide(
     outdated = [each for each in staying if not each.current and pool.rolling]
     on_the_way = current_in_flight if pool.rolling else in_flight
 
-    surplus = in_removal_order(kept, staying)[: max(len(kept) - pool.replicas, 0)]
+    # A roll cannot put the annotation ahead of readiness as this does, or it would break its bound on unavailability.
+    surplus = sorted(in_removal_order(kept, staying), key=lambda each: not _is_chosen(each))
+    surplus = surplus[: max(len(kept) - pool.replicas, 0)]
     to_remove = {each.id: "there are more than spec.replicas" for each in surplus}
     kept = [each for each in kept if each.id not in to_remove]
     floor = max(pool.replicas - (pool.max_unavailable if can_launch else 0), 0)
@@ -53,6 +55,17 @@ def decide(
     missing -= len(to_keep)
     room = pool.replicas + pool.max_surge - len(members) - in_flight
     return RolloutDecision(to_remove, max(min(missing, room), 0), missing, to_keep)
+
+
+def _is_chosen(member: Member) -> bool:
+    return bool(member.node and member.node.scale_down_first and not member.node.do_not_disrupt)
+
+
+def _preference(member: Member) -> tuple[bool, ...]:
+    """What people have asked for. The lowest goes first."""
+    if not (node := member.node):
+        return False, True, False, True
+    return node.do_not_disrupt, not node.scale_down_first, node.spared, not node.cordoned
 
 
 def _is_held_up(member: Member) -> bool:
@@ -92,7 +105,7 @@ def _to_repair(pool: Pool, members: Sequence[Member], in_flight: int) -> list[Me
 
 
 def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) -> list[Member]:
-    """Unhealthy and unready instances, then outdated ones, then whichever frees a host or evens out the zones.
+    """By health, then by what people have asked for, then outdated ones, then whichever frees a host or evens zones.
 
     The order is the same after a restart, so a removal that EC2 does not show yet picks the same instance again.
     """
@@ -109,7 +122,7 @@ def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) ->
         # Replacements are packed beside up-to-date instances, so an outdated instance there frees a useful slot.
         beside_new = 0 if member.current else current_on_host[host]
         by_host = (-beside_new, on_host[host], host) if host else (0, 0, "")
-        state = (not member.unhealthy, member.ready, member.has_ready_node, member.current)
+        state = (not member.unhealthy, member.ready, member.has_ready_node, _preference(member), member.current)
         return (*state, *by_host, -rank[member.id], member.id)
 
     return sorted(candidates, key=key)

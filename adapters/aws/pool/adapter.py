@@ -14,12 +14,12 @@ from adapters.aws.cleanup.sweeper import Sweeper, key_of
 from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import Inventory, OwnedMachines, clusters_of
-from adapters.aws.planning import images, planner, preview
+from adapters.aws.planning import images, planner, preview, sizing
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import nodes, ownership
 from adapters.aws.pool.cache import PoolCache
 from adapters.aws.pool.clusters import Clusters, Unreadable, read_nodes
-from adapters.aws.pool.executor import Executor
+from adapters.aws.pool.executor import Executor, set_replicas
 from adapters.aws.pool.limits import Limits
 from adapters.aws.state import COMPONENT, Host, Instance, ObservedPool, ObserveOptions, Pool, ResolvedPool
 from adapters.kubernetes.objects.marks import is_kept
@@ -197,7 +197,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         if observed.unknown:
             raise ReconcileError(next(iter(observed.unknown.values())))
         ec2, _ = await self._connected()
-        cache = PoolCache.of(scope)
+        cache, rendered = PoolCache.of(scope), sizing.with_size(rendered, observed)
         resolved = await cache.validator.validate(ec2, rendered, observed, scope.intents, preview=self._runtime.preview)
         unanswered = resolved.validation.holds is None and not rendered.user_data_error
         return replace(resolved, ec2_outage=cache.record_outage(unanswered))
@@ -208,6 +208,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         return planner.plan(desired.get(COMPONENT), observed, intents, now)
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
+        if step.verb == sizing.SET:
+            return await set_replicas(self._runtime.client, scope.owner, step.target.data)
         ec2, inventory = await self._connected()
         return await Executor(ec2, inventory, self._limits, scope, PoolCache.of(scope)).execute(step, token)
 

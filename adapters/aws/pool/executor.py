@@ -12,12 +12,24 @@ from adapters.aws.pool import nodes, removability, replies
 from adapters.aws.pool.cache import Backoff, PoolCache
 from adapters.aws.pool.limits import Limits
 from adapters.aws.pool.validation import with_field_path
-from reconciler import ApiError, Done, Outcome, Refused, Scope, Step, Unknown
+from reconciler import ApiError, Client, Done, Outcome, Owner, Refused, Scope, Step, Unknown
 
 _THROTTLED = Backoff(1.0, 16.0, transient=True)
 _INVALID = Backoff(5.0, 60.0, invalid=True)
 _NO_CAPACITY = Backoff(5.0, 300.0)
 _RETRY_SOON, _RETRY_LATER = 3.0, 30.0
+
+
+async def set_replicas(client: Client, owner: Owner, replicas: int) -> Outcome:
+    """The precondition lets a size that someone has set meanwhile stand."""
+    unchanged = {"resourceVersion": owner.object["metadata"]["resourceVersion"]}
+    try:
+        await client.patch(
+            owner.kind, owner.key.name, owner.key.namespace, {"metadata": unchanged, "spec": {"replicas": replicas}}
+        )
+    except ApiError as error:
+        return Refused(str(error), retry_after=_RETRY_SOON if error.code in (404, 409) else None)
+    return Done()
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,9 @@ class Executor:
         client, data = cluster.client, step.target.data
         try:
             if step.verb == removals.CORDON:
+                is_a_choice = not (self.scope.owner.deleting or data.draining or data.node.spared)
+                if is_a_choice and await cluster.has_held_pods(data.node):
+                    return Refused(f"a Pod on Node {data.node.name} asks not to be evicted", replan=True)
                 await nodes.cordon(client, data.node, self.scope.owner.digest, self.scope.clock.now())
                 self._record_if_unhealthy(data)
             elif step.verb == removals.UNCORDON:
@@ -147,8 +162,8 @@ class Executor:
                 await client.delete(nodes.NODE, data.name, uid=data.uid)
         except ApiError as error:
             message = f"cannot {step}: {replies.in_own_words(error)}" if cluster.remote else str(error)
-            if budget := replies.blocking_budget(error):
-                message = f"cannot {step}: the disruption budget {budget} does not allow it"
+            if objection := replies.why_not_evicted(error):
+                return Refused(f"cannot {step}: {objection}", retry_after=_RETRY_SOON)
             # A disruption budget answers 429. 404 and 409 mean that the object has gone or changed.
             if error.code in (404, 409, 429):
                 return Refused(message, retry_after=_RETRY_SOON)

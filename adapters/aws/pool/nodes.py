@@ -1,7 +1,7 @@
 """One cluster's Nodes, by the instance that each runs on, and the writes that a pool makes to them."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import quote
@@ -9,13 +9,19 @@ from urllib.parse import quote
 import anyio
 
 from adapters.aws.planning import node_marks
-from adapters.aws.state import Node, NodeMarks, Pod, Taint
+from adapters.aws.pool import pods
+from adapters.aws.state import DO_NOT_DISRUPT, Node, NodeMarks, Pod, Taint
 from reconciler import ApiError, Client, Object, Rule, Runtime
 
 # The label finds a Node after EC2 has stopped listing its instance. The label and annotations are a stored format.
 DRAINED_FOR = "reconciler.dev/drained-for"
 DRAIN_STARTED = "reconciler.dev/drain-started"
 MANAGED = "reconciler.dev/managed-keys"
+SCALE_DOWN_FIRST = "reconciler.dev/scale-down-first"
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+_OURS = "reconciler"
+"""The value of that label when a drain has set it."""
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 RULES = (
     Rule("", "nodes", ("get", "list", "watch", "patch", "delete")),
@@ -26,7 +32,7 @@ RULES = (
 )
 NODE = "v1/Node"
 _JSON = {"Content-Type": "application/json"}
-_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+_HELD_PODS_MAX_AGE = 30.0
 
 
 class Nodes:
@@ -39,6 +45,8 @@ class Nodes:
         self._runtime = runtime
         self._changed = changed
         self._by_name: dict[str, Node] = {}
+        self._held_pods_seen: dict[str, float] = {}
+        """By Node UID, when it was last seen to have a Pod that asks not to be evicted."""
         self._starting = anyio.Lock()
         self._ready: Callable[[], Awaitable[None]] | None = None
 
@@ -72,18 +80,35 @@ class Nodes:
         ids, found = set(instances), {}
         ours = [each for each in self._by_name.values() if each.instance in ids or each.drained_for == owner_digest]
         # An instance that registered again under another name has two Nodes. The later one runs its Pods.
-        for node in sorted(ours, key=lambda each: (bool(each.drain_started), each.created, each.name)):
-            draining = node.drain_started and node.instance in ids
-            found[node.instance] = await self._with_drain_progress(node) if draining else node
+        for node in sorted(ours, key=lambda each: (each.created, bool(each.drain_started), each.name)):
+            if node.drain_started and node.instance in ids:
+                found[node.instance] = await self._with_drain_progress(node)
+            elif (seen := self._held_pods_seen.get(node.uid)) is not None:
+                is_recent = self._runtime.clock.monotonic() - seen < _HELD_PODS_MAX_AGE
+                found[node.instance] = replace(node, spared=node.spared or is_recent or await self.has_held_pods(node))
+            else:
+                found[node.instance] = node
         return found
 
+    async def has_held_pods(self, node: Node) -> bool:
+        """Pods are not watched, so this is asked just before a drain. If it is true, `of` shows the Node as spared."""
+        now = self._runtime.clock.now()
+        if any(pods.must_leave(pod, now) and pods.parse(pod, now).held_by for pod in await self._pods_on(node)):
+            self._held_pods_seen[node.uid] = self._runtime.clock.monotonic()
+            return True
+        self._held_pods_seen.pop(node.uid, None)
+        return False
+
+    async def _pods_on(self, node: Node) -> list[Object]:
+        return [*filter(pods.is_running, await self.client.list("v1/Pod", fields=f"spec.nodeName={node.name}"))]
+
     async def _with_drain_progress(self, node: Node) -> Node:
-        pods = await self._runtime.client.list("v1/Pod", fields=f"spec.nodeName={node.name}")
-        running = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
-        evictable = [pod for pod in running if _is_evictable(pod)]
-        leaving = [_pod(pod) for pod in evictable if not _tolerates_cordon(pod)]
+        running, now = await self._pods_on(node), self._runtime.clock.now()
+        node = replace(node, forwards_traffic=any(pod["spec"].get("hostNetwork") for pod in running))
+        parsed = [(pods.parse(pod, now), pods.tolerates_cordon(pod)) for pod in running if pods.must_leave(pod, now)]
+        leaving = [pod for pod, would_return in parsed if pod.held_by or not would_return]
         # A Pod that would come straight back ends with the instance, but not while its disruption budget forbids that.
-        leaving = leaving or [pod for pod in map(_pod, evictable) if await self._is_protected(pod)]
+        leaving = leaving or [pod for pod, _ in parsed if await self._is_protected(pod)]
         # With no kubelet to unmount them, volumes detach sooner if the instance is terminated.
         if leaving or not node.ready:
             return replace(node, pods=tuple(leaving))
@@ -91,7 +116,7 @@ class Nodes:
         sources = (each["spec"]["source"] for each in attachments if each["spec"]["nodeName"] == node.name)
         attached = {each.get("persistentVolumeName") for each in sources}
         # The volumes of the Pods that stay never detach.
-        for namespace, name in {claim for pod in running for claim in _claims(pod)} if attached else ():
+        for namespace, name in {claim for pod in running for claim in pods.claims(pod)} if attached else ():
             if claim := await self._runtime.client.get("v1/PersistentVolumeClaim", name, namespace):
                 attached.discard(claim["spec"].get("volumeName"))
         return replace(node, volumes=tuple(sorted(attached - {None})))
@@ -123,6 +148,8 @@ class Nodes:
         old = self._by_name.pop(name, None)
         if new:
             self._by_name[name] = new
+        else:
+            self._held_pods_seen.pop(obj["metadata"]["uid"], None)
         if new != old:
             for node in filter(None, (old, new)):
                 self._changed(node.instance)
@@ -131,7 +158,10 @@ class Nodes:
 async def cordon(client: Client, node: Node, owner_digest: str, now: datetime) -> None:
     """The same write records when the drain started, so that the drain timeout holds across restarts."""
     started = (node.drain_started or now).isoformat(timespec="seconds")
-    metadata = {"uid": node.uid, "labels": {DRAINED_FOR: owner_digest}, "annotations": {DRAIN_STARTED: started}}
+    labels = {DRAINED_FOR: owner_digest} | (
+        {} if NO_LOAD_BALANCERS in node.marks.labels else {NO_LOAD_BALANCERS: _OURS}
+    )
+    metadata = {"uid": node.uid, "labels": labels, "annotations": {DRAIN_STARTED: started}}
     await client.patch(NODE, node.name, "", {"metadata": metadata, "spec": {"unschedulable": True}})
 
 
@@ -142,9 +172,10 @@ async def uncordon(client: Client, node: Node) -> None:
         return
     others = (each for each in obj["metadata"].get("managedFields", ()) if each.get("manager") != client.field_manager)
     is_theirs = any("f:unschedulable" in each.get("fieldsV1", {}).get("f:spec", {}) for each in others)
+    excluded_by_us = obj["metadata"].get("labels", {}).get(NO_LOAD_BALANCERS) == _OURS
     metadata = {
         "resourceVersion": obj["metadata"]["resourceVersion"],
-        "labels": {DRAINED_FOR: None},
+        "labels": {DRAINED_FOR: None} | ({NO_LOAD_BALANCERS: None} if excluded_by_us else {}),
         "annotations": {DRAIN_STARTED: None},
     }
     await client.patch(
@@ -172,45 +203,15 @@ def _taint(taint: Object) -> Taint:
     return Taint(taint["key"], taint["effect"], taint.get("value", ""))
 
 
-def _pod(pod: Object) -> Pod:
-    metadata = pod["metadata"]
-    return Pod(metadata["namespace"], metadata["name"], metadata["uid"], "deletionTimestamp" in metadata)
-
-
-def _is_evictable(pod: Object) -> bool:
-    """A static Pod and a DaemonSet's Pod belong to their Node."""
-    metadata = pod["metadata"]
-    return not (
-        "kubernetes.io/config.mirror" in metadata.get("annotations", {})
-        or any(each["kind"] == "DaemonSet" and each.get("controller") for each in metadata.get("ownerReferences", ()))
-    )
-
-
-def _tolerates_cordon(pod: Object) -> bool:
-    return any(
-        each.get("key", _CORDON_TAINT) == _CORDON_TAINT
-        and not each.get("value")
-        and each.get("effect", "NoSchedule") == "NoSchedule"
-        for each in pod["spec"].get("tolerations", ())
-    )
-
-
-def _claims(pod: Object) -> Iterator[tuple[str, str]]:
-    metadata = pod["metadata"]
-    for volume in pod["spec"].get("volumes", ()):
-        if "persistentVolumeClaim" in volume:
-            yield metadata["namespace"], volume["persistentVolumeClaim"]["claimName"]
-        elif "ephemeral" in volume:
-            yield metadata["namespace"], f"{metadata['name']}-{volume['name']}"
-
-
 def _parse(obj: Object) -> Node | None:
     metadata, provider = obj["metadata"], obj.get("spec", {}).get("providerID", "")
     if not provider.startswith("aws://"):
         return None
     ready: Object = next((each for each in obj.get("status", {}).get("conditions", ()) if each["type"] == "Ready"), {})
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    cordoned = bool(obj["spec"].get("unschedulable"))
     try:
-        started = datetime.fromisoformat(metadata.get("annotations", {})[DRAIN_STARTED]).astimezone(UTC)
+        started = datetime.fromisoformat(annotations[DRAIN_STARTED]).astimezone(UTC)
     except (KeyError, ValueError):
         started = None
     return Node(
@@ -220,9 +221,13 @@ def _parse(obj: Object) -> Node | None:
         ready=ready.get("status") == "True",
         since=datetime.fromisoformat(ready.get("lastTransitionTime") or metadata["creationTimestamp"]),
         created=metadata["creationTimestamp"],
-        marks=NodeMarks(metadata.get("labels", {}), frozenset(map(_taint, obj["spec"].get("taints", ())))),
-        managed=metadata.get("annotations", {}).get(MANAGED, ""),
+        marks=NodeMarks(labels, frozenset(map(_taint, obj["spec"].get("taints", ())))),
+        managed=annotations.get(MANAGED, ""),
         drain_started=started,
-        drained_for=metadata.get("labels", {}).get(DRAINED_FOR, ""),
-        uncordoned=bool(started) and not obj["spec"].get("unschedulable"),
+        drained_for=labels.get(DRAINED_FOR, ""),
+        reopened=bool(started) and not (cordoned and DRAINED_FOR in labels and NO_LOAD_BALANCERS in labels),
+        cordoned=cordoned,
+        scale_down_first=annotations.get(SCALE_DOWN_FIRST, "false") != "false",
+        do_not_disrupt=annotations.get(DO_NOT_DISRUPT) == "true",
+        spared=annotations.get(_SCALE_DOWN_DISABLED) == "true",
     )

@@ -33,7 +33,10 @@ def in_own_words(error: Exception) -> str:
     return "no answer came, or none that an API server would give"
 
 
-def blocking_budget(error: ApiError) -> str:
-    """The name of the disruption budget that refused an eviction, if one did."""
+def why_not_evicted(error: ApiError) -> str:
+    """What disruption budgets have against an eviction, if it is they that refused it."""
+    if "more than one PodDisruptionBudget" in str(error):
+        return "several disruption budgets select it, and Kubernetes evicts no such Pod"
     messages = (str(each.get("message")) for each in error.causes if isinstance(each, dict))
-    return next((found[1] for found in map(_BUDGET.match, messages) if found), "")
+    budget = next((found[1] for found in map(_BUDGET.match, messages) if found), "")
+    return budget and f"the disruption budget {budget} does not allow it"

@@ -180,12 +180,13 @@ class Model:
         self.take_out(lambda: self.instances.update(ended), wanted)
 
     def cordon(self, step, wanted):
-        node = step.target.data.node
-        self.take_out(lambda: self.nodes.update({node.instance: replace(node, drain_started=self.now)}), wanted)
+        seen = step.target.data.node
+        node = replace(self.nodes[seen.instance], drain_started=seen.drain_started or self.now, reopened=False)
+        self.take_out(lambda: self.nodes.update({node.instance: node}), wanted)
 
     def uncordon(self, step, wanted):
         node = step.target.data
-        self.nodes[node.instance] = replace(node, drain_started=None)
+        self.nodes[node.instance] = replace(self.nodes[node.instance], drain_started=None, reopened=False)
 
     def evict(self, step, wanted):
         """A disruption budget refuses it."""

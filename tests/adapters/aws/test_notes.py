@@ -12,6 +12,8 @@ STORED = {
     "subnets known": notes.SubnetsKnown(),
     "subnet 00112233 subnet-1": notes.SubnetMatch("00112233", "subnet-1"),
     "nodeless u-1 2030-01-02T03:04:05+00:00 0123 4e56": notes.Nodeless("u-1", TIME, ("0123", "4e56")),
+    "draining u-1 2030-01-02T03:04:05+00:00 0123": notes.Draining("u-1", TIME, ("0123",)),
+    "node-deleted u-1 2030-01-02T03:04:05+00:00 0123": notes.NodeDeleted("u-1", TIME, ("0123",)),
     "retiring h-1 2030-01-02T03:04:05+00:00": notes.Retiring("h-1", TIME),
     "unjoined 2-ab 3 2030-01-02T03:04:05.000600+00:00": notes.Unjoined("2-ab", 3, TIME.replace(microsecond=600)),
     "unused 2-ab 10 2030-01-02T03:04:05+00:00": notes.Unused("2-ab", 10, TIME),

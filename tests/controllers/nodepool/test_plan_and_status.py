@@ -52,7 +52,7 @@ async def test_a_replacement_is_planned_to_its_end_and_nothing_is_written(world,
     assert "RequestLimitExceeded" in unsure.json["owners"][0]["errors"][0]
     cloud.clear_failures()
 
-    shown = (await commands.status("nodepool/w")).out
+    shown = (await commands.status("rnp/w")).out
     assert all(f"in {each['zone']}, {each['address']}" in shown for each in cloud.instances())
     report = (await commands.status("nodepool/w")).json
     hosts = report["components"][0]["resources"]

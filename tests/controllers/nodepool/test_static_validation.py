@@ -46,6 +46,7 @@ def tagged(*keys, value="v"):
 GOOD = {
     "only what is required": spec(1),
     "no replicas": spec(0),
+    "replicas left out": without("replicas"),
     "arm64": with_top(arch="arm64"),
     "type with dashes": with_aws(instanceType="c8i-flex.metal-48xl"),
     "filters": with_aws(subnets=[{"filters": [FILTER]}], securityGroups=[{"filters": [FILTER]}, {"id": GROUP}]),
@@ -77,7 +78,7 @@ GOOD = {
 
 # With a word that both refusals must hold.
 BAD = {
-    **{f"no {each}": (without(each), each) for each in ("replicas", "platform", "instanceType", "ami", "subnets")},
+    **{f"no {each}": (without(each), each) for each in ("platform", "instanceType", "ami", "subnets")},
     "negative replicas": (spec(-1), "replicas"),
     "too many replicas": (spec(10_001), "replicas"),
     "unknown arch": (with_top(arch="x86_64"), "arch"),
