@@ -1,6 +1,6 @@
 # A pool on dynamic hosts scales up, rolls, scales down and is deleted, while EC2's reads lag.
 command: [reconciler, run, --no-leader-elect, --controllers=nodepool, --settle-window=20s]
-preload: [aioboto3, controllers.main, kubernetes_asyncio]
+preload: [aioboto3, controllers.main, kubernetes_asyncio, reconciler.cli.app]
 setup:
   - run: [reconciler, install, --install-scope, crds]
 services:

@@ -1,6 +1,6 @@
 # A pool's Node is labelled, drained of a Pod and replaced, and then the pool is deleted.
 command: [reconciler, run, --no-leader-elect, --controllers=nodepool, --settle-window=20s]
-preload: [aioboto3, controllers.main, kubernetes_asyncio]
+preload: [aioboto3, controllers.main, kubernetes_asyncio, reconciler.cli.app]
 setup:
   - run: [reconciler, install, --install-scope, crds]
 services:

@@ -25,6 +25,8 @@ class OutsideResource:
     attributes: Mapping[str, object]
     named: bool = False
     """The client chose the id, so it is compared as any other text is."""
+    place: str = ""
+    """Where it is, if the tenant has more than its usual place: another account, say. Each is counted by itself."""
 
     @property
     def alive(self) -> bool:

@@ -46,7 +46,7 @@ class Account:
         """
         if account_id is not None and not (isinstance(account_id, str) and re.fullmatch("[0-9]{12}", account_id)):
             raise ValueError(f"the account id {account_id!r} is not a string of 12 digits")
-        name = self.name if account_id is None else f"{self._tenant}.{account_id}"
+        name = self.name if account_id is None else f"{self.name.partition('.')[0]}.{account_id}"
         return Account(self.url, name, region or self.region)
 
     def put_role(
@@ -239,16 +239,7 @@ class Account:
 
     def record(self) -> list[OutsideResource]:
         """The hosts and instances of all `other` accounts and regions too, as any outside service gives them."""
-        resources = []
-        for account_id, region in self._send("places"):
-            place, where = Account(self.url, self._tenant, region).other(account_id), {"account": account_id or "own"}
-            resources += [_outside_resource("host", each, where) for each in place.hosts()]
-            resources += [_outside_resource("instance", each, where) for each in place.instances()]
-        return resources
-
-    @property
-    def _tenant(self) -> str:
-        return self.name.partition(".")[0]
+        return [_outside_resource(each) for each in self._send("record")]
 
     def _send(self, command: str, **arguments: object) -> Any:
         body = json.dumps(arguments)
@@ -267,11 +258,19 @@ class Account:
         return json.loads(reply)["result"]
 
 
-def _outside_resource(kind: str, record: _Record, where: _Record) -> OutsideResource:
+def _outside_resource(record: _Record) -> OutsideResource:
     # Tokens, batch sizes and host ids differ between runs that have the same outcome.
     incidental = ("ClientToken", "MinCount", "MaxCount", "Quantity", "DryRun", "TagSpecifications")
     parameters = {name: value for name, value in record["parameters"].items() if name not in incidental}
     if "Placement" in parameters:
         parameters["Placement"] = {name: value for name, value in parameters["Placement"].items() if name != "HostId"}
     attributes = {name: record[name] for name in ("state", "zone", "type", "tags")} | {"parameters": parameters}
-    return OutsideResource(kind, record["id"], record["created"], record["ended"], where | attributes)
+    place = "/".join(filter(None, [record["account"], record["region"]]))
+    return OutsideResource(
+        record["kind"],
+        record["id"],
+        record["created"],
+        record["ended"],
+        attributes,
+        place="" if place == REGION else place,
+    )

@@ -66,13 +66,16 @@ class Control:
     def account_id(self) -> str:
         return self._account.owner.id
 
-    def places(self) -> list[tuple[str | None, str]]:
-        """The account id, or None for the tenant's own, and the name of every region that has been used."""
-        return [
-            (None if account is self._tenant.own else account.owner.id, name)
-            for account in self._tenant.accounts.values()
-            for name in account.regions
-        ]
+    def record(self) -> list[Document]:
+        """The hosts and instances of every account and region of the tenant. Its own account has no id here."""
+        records = []
+        for account in self._tenant.accounts.values():
+            for region in account.regions.values():
+                there = Control(Caller(self._tenant, account), region, has_cluster=self._has_cluster)
+                where = {"account": None if account is self._tenant.own else account.owner.id, "region": region.name}
+                records += [{"kind": "host", **where, **each} for each in there.hosts()]
+                records += [{"kind": "instance", **where, **each} for each in there.instances()]
+        return records
 
     def put_role(
         self,

@@ -5,11 +5,12 @@ import os
 import secrets
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import anyio
 import anyio.to_thread
@@ -24,7 +25,7 @@ from reconciler.testing.cluster.binaries import helm_folders
 from reconciler.testing.cluster.local import LocalCluster
 from reconciler.testing.crash.forkserver import Fork, ForkServers
 from reconciler.testing.crash.objects import CRD, LEASE, ClusterObjects, is_derived
-from reconciler.testing.crash.scenario import Scenario, ScenarioError, Step, WaitFor
+from reconciler.testing.crash.scenario import OutputOf, Scenario, ScenarioError, Step, WaitFor
 from reconciler.testing.crash.state import Key, Normalizer
 from reconciler.testing.errors import LocalClusterError
 from reconciler.testing.outside import OutsideService
@@ -51,6 +52,7 @@ class TrialCluster:
         self._binaries, self._run = binaries, secrets.token_hex(4)
         self.deleted_uid = ""
         """Of the object that the latest `delete` step named. The controller may make another of that name."""
+        self.service_settings: dict[str, dict[str, Any]] = {}
         self._before_setup: set[Key] = set()
         self._pristine: dict[Key, Object] = {}
         self._after_setup: dict[Key, Object] = {}
@@ -76,6 +78,7 @@ class TrialCluster:
             )
             stack.callback(cluster._fork_servers.close)
             await cluster._set_up()
+            cluster.service_settings = await cluster._with_outputs(scenario.services.settings)
             yield cluster
 
     def start(self, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Process:
@@ -120,6 +123,20 @@ class TrialCluster:
                 code = await anyio.to_thread.run_sync(process.wait, abandon_on_cancel=True)
             ending = f"did not end in {timeout:g}s" if code is None else f"exited with {code}"
             return "" if code == 0 else f"{shlex.join(command)} {ending}:\n{process.output()[-2000:]}".strip(":\n")
+
+    async def _with_outputs(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [await self._with_outputs(each) for each in value]
+        if isinstance(value, dict):
+            return {name: await self._with_outputs(each) for name, each in value.items()}
+        if not isinstance(value, OutputOf):
+            return value
+        argv, variables = self._prepare(value.output_of, {})
+        done = await anyio.run_process(argv, stdin=subprocess.DEVNULL, env=variables, cwd=self.folder, check=False)
+        if done.returncode:
+            complaint = done.stderr.decode(errors="replace")[-2000:].rstrip()
+            raise ScenarioError(f"outputOf: {shlex.join(value.output_of)} exited with {done.returncode}:\n{complaint}")
+        return done.stdout.decode(errors="replace").rstrip("\n")
 
     def objects(self) -> dict[Key, Object]:
         """What the scenario and the controller have made or changed."""

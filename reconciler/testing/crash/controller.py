@@ -92,7 +92,7 @@ class ControllerProcess:
             environment = {"KUBECONFIG": str(kubeconfig)}
             for service in cluster.local.services:
                 try:
-                    tenant = service.tenant(cluster.scenario.services.settings.get(service.name))
+                    tenant = service.tenant(cluster.service_settings.get(service.name))
                 except ValueError as error:
                     raise ScenarioError(f"services.{service.name}: {error}") from None
                 proxy = await stack.enter_async_context(
@@ -220,7 +220,7 @@ class ControllerProcess:
         )
 
     async def _read_outside(self) -> None:
-        """At once when a write has been answered, and otherwise now and then: each check takes two requests."""
+        """At once when a write has been answered, and otherwise now and then: each check takes a request."""
         answered, now = sum(not each.resource and bool(each.status) for each in self.writes), anyio.current_time()
         if answered == self._outside_read[0] and now - self._outside_read[1] < _OUTSIDE_POLL:
             return

@@ -26,14 +26,14 @@ def differences(expected: State, found: State) -> list[str]:
     return sorted(lines, key=lambda line: line.startswith("different"))
 
 
-def duplicates(most: Counter[str], snapshot: Snapshot) -> list[str]:
+def duplicates(most: Counter[tuple[str, str]], snapshot: Snapshot) -> list[str]:
     """Outside resources created more often than in the baseline. A duplicate costs money even if it was removed."""
     lines = []
-    for kind, count in sorted(snapshot.created.items()):
-        if count > most[kind]:
-            of_kind = (each for each in snapshot.outside if each.kind == kind)
+    for (kind, place), count in sorted(snapshot.created.items()):
+        if count > (usual := most[kind, place]):
+            of_kind = (each for each in snapshot.outside if (each.kind, each.place) == (kind, place))
             ids = ", ".join(each.id if each.alive else f"{each.id} (since removed)" for each in of_kind)
-            lines.append(f"duplicated: {count} of kind {kind} were created, and {most[kind]} undisturbed: {ids}")
+            lines.append(f"duplicated: {count} of kind {kind} were created{_in(place)}, and {usual} undisturbed: {ids}")
     return lines
 
 
@@ -41,7 +41,11 @@ def _name(key: Key, fields: Fields) -> str:
     if key.name != f"<{key.kind}>":
         return str(key)
     facts = ", ".join(f"{path} {value}" for path, value in fields.items() if path.isalpha())
-    return f"{'an' if key.kind[0] in 'aeio' else 'a'} {key.kind} ({facts[:200]})"
+    return f"{'an' if key.kind[0] in 'aeio' else 'a'} {key.kind}{_in(key.namespace)} ({facts[:200]})"
+
+
+def _in(place: str) -> str:
+    return f" in {place}" if place else ""
 
 
 def _extra(key: Key, fields: Fields) -> str:

@@ -174,11 +174,27 @@ class HttpService(_Strict):
         return self.env.lower().removesuffix("_url")
 
 
+class OutputOf(_Strict):
+    """Stands for what a command prints, anywhere in the settings of an installed service."""
+
+    output_of: Command
+
+
+def _with_commands(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_commands(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "outputOf" in value:
+        return OutputOf.model_validate(value)
+    return {name: _with_commands(each) for name, each in value.items()}
+
+
 class Services(Model):
     """Any key but `http` has the settings of an installed service."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, dict[str, Any]] = Field(init=False)
+    __pydantic_extra__: dict[str, Annotated[dict[str, Any], AfterValidator(_with_commands)]] = Field(init=False)
 
     http: list[HttpService] = Field(default_factory=list)
 

@@ -79,8 +79,9 @@ class Snapshot:
     """What Kubernetes made, such as a Deployment's Pods. Only a finalizer that holds one of these is compared."""
 
     @property
-    def created(self) -> Counter[str]:
-        return Counter(each.kind for each in self.outside)
+    def created(self) -> Counter[tuple[str, str]]:
+        """By kind and place."""
+        return Counter((each.kind, each.place) for each in self.outside)
 
 
 def with_ids_of(expected: State, its_own: Snapshot, found: State, snapshot: Snapshot) -> State:
@@ -193,7 +194,9 @@ class Normalizer:
         names, state = self.generated_names(snapshot), State()
         things: list[tuple[Key, Object]] = [*snapshot.objects.items()]
         things += (
-            (Key(each.kind, "", f"<{each.kind}>"), dict(each.attributes)) for each in snapshot.outside if each.alive
+            (Key(each.kind, each.place, f"<{each.kind}>"), dict(each.attributes))
+            for each in snapshot.outside
+            if each.alive
         )
         things += _held_by_finalizers(snapshot.derived)
         for found, obj in things:

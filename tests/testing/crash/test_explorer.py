@@ -121,8 +121,17 @@ def test_a_crash_point_that_is_never_reached_is_no_pass(explore, tmp_path):
             {"flaw": "correct", "steps": [{"delete": "site/typo"}]},
             "step 1 (delete site/typo): there is no Site default/typo",
         ),
+        (
+            {"flaw": "correct", "services": {"ec2": {"accounts": [{"region": {"outputOf": ["echo", "Ireland"]}}]}}},
+            "services.ec2: 'Ireland' is not a region",
+        ),
+        pytest.param(
+            {"flaw": "correct", "services": {"ec2": {"policy": {"outputOf": ["cat", "typo.json"]}}}},
+            "outputOf: cat typo.json exited with 1:",
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["cannot start", "cannot settle", "bad step"],
+    ids=["cannot start", "cannot settle", "bad step", "bad setting", "no output"],
 )
 def test_there_is_no_verdict_when_the_undisturbed_run_fails(explore, fields, message):
     code, output = explore(**fields)
@@ -141,6 +150,7 @@ def test_there_is_no_verdict_when_the_undisturbed_run_fails(explore, fields, mes
         ({"settle": {"quiet": "soon"}}, "settle.quiet: 'soon' is not a duration"),
         ({"services": {"s3": {}}}, "services.s3: there is no such service; choose from ec2, http"),
         ({"services": {"ec2": 5}}, "services.ec2: Input should be a valid dictionary"),
+        ({"services": {"ec2": {"policy": {"outputOf": "cat a"}}}}, "outputOf: Input should be a valid list"),
         ({"services": {"http": STAND_IN}}, "services.http: Input should be a valid list"),
         ({"services": {"http": [STAND_IN | {"command": ["serve"]}]}}, 'http[0].command: no argument has "{port}"'),
         ({"services": {"http": [STAND_IN | {"env": "A=B"}]}}, "http[0].env: 'A=B' is not the name of a variable"),

@@ -1,7 +1,6 @@
 """What the verdict ignores, and what it does not."""
 
 import random
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -111,8 +110,23 @@ def test_a_secrets_values_are_not_shown():
 def test_a_duplicate_counts_after_it_has_been_removed():
     found = snapshot(outside=[host("h-1"), host("h-2", ended=5)])
     assert compare(snapshot(outside=[host("h-0")]), found) == []
-    assert duplicates(Counter(host=1), found) == [
+    assert duplicates(snapshot(outside=[host("h-0")]).created, found) == [
         "duplicated: 2 of kind host were created, and 1 undisturbed: h-1, h-2 (since removed)"
+    ]
+
+
+def test_a_machine_in_another_account_or_zone_is_not_the_same_machine():
+    usual, place = snapshot(outside=[host("h-0")]), "111122223333/eu-west-1"
+    elsewhere = replace(host("h-1"), place=place)
+    assert compare(usual, snapshot(outside=[elsewhere])) == [
+        "missing: a host (zone a)",
+        f"leaked: a host in {place} (zone a)",
+    ]
+    assert duplicates(usual.created, snapshot(outside=[replace(elsewhere, ended=5)])) == [
+        f"duplicated: 1 of kind host were created in {place}, and 0 undisturbed: h-1 (since removed)"
+    ]
+    assert compare(usual, snapshot(outside=[replace(host("h-1"), attributes={"zone": "b"})])) == [
+        'different: a host (zone b): zone is "b", and "a" undisturbed'
     ]
 
 

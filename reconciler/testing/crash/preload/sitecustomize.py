@@ -3,6 +3,7 @@
 It uses the standard library alone, since the controller may have an interpreter of its own.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -44,6 +45,8 @@ def _serve(explorer: Connection) -> None:
     _step_aside()
     for name in modules:
         _import(name)
+    # Or each fork's collector would walk all that was imported, and so copy its pages.
+    gc.freeze()
     # Or each fork would write these again.
     sys.stdout.flush()
     sys.stderr.flush()

@@ -1,3 +1,4 @@
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,11 +18,11 @@ def allowing(action, resource="*"):
 
 @pytest.fixture
 def client(sdk_session, account):
-    def make(service, region="us-east-1", assumed=None, **changes):
+    def make(service, region="us-east-1", assumed=None, url=account.url, **changes):
         keys = (assumed["Credentials"] if assumed else {"AccessKeyId": account.name}) | changes
         return sdk_session.create_client(
             service,
-            endpoint_url=account.url,
+            endpoint_url=url,
             region_name=region,
             aws_access_key_id=keys["AccessKeyId"],
             aws_secret_access_key="simulated",
@@ -52,9 +53,9 @@ def test_a_session_acts_in_the_roles_account_and_the_signed_region(simulator, ac
     assert ec2.describe_instances()["Reservations"][0]["OwnerId"] == customer.id == CUSTOMER
     allocate(client("ec2", "ap-south-1"), AvailabilityZone="ap-south-1b")
 
-    assert [(each.kind, each.attributes["account"], each.attributes["zone"]) for each in account.record()] == [
-        ("host", "own", "ap-south-1b"),
-        ("instance", CUSTOMER, "eu-west-1a"),
+    assert [(each.kind, each.place, each.attributes["zone"]) for each in account.record()] == [
+        ("host", "ap-south-1", "ap-south-1b"),
+        ("instance", f"{CUSTOMER}/eu-west-1", "eu-west-1a"),
     ]
     assert account.instances() == account.calls() == simulator.account().other(CUSTOMER).record() == []
     assert len(customer.calls()) == 3
@@ -99,6 +100,13 @@ def test_a_session_outlives_the_trust_until_it_expires(account, client):
         run(ec2)
     with refused("ExpiredToken"):
         client("sts", assumed=assumed).get_caller_identity()
+
+
+async def test_assuming_a_role_is_not_a_write(account, client):
+    account.other(CUSTOMER).put_role("nodes")
+    async with account.behind_proxy() as (proxy, _):
+        await asyncio.to_thread(assume, client("sts", url=proxy.url))
+    assert [(each.verb, each.is_write, each.status) for each in proxy.requests] == [("AssumeRole", False, 200)]
 
 
 def test_settings_declare_accounts_and_a_slow_one_holds_up_no_other(simulator, sdk_session):
