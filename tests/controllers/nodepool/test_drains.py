@@ -119,3 +119,21 @@ async def test_a_roll_takes_the_other_nodes_first_and_a_deletion_ends_despite_do
         await world.remove()
         await world.removed()
     assert cloud.counts() == (0, 0)
+
+
+async def test_a_deletion_holds_its_drain_too_and_names_a_writer_that_keeps_undoing_it(world, cloud):
+    async def uncordon_until_reported():
+        await world.patch_as("kubectl", NODE, node, {"spec": {"unschedulable": None}})
+        return f"Node {node} is fought over" in condition(await world.owner())["message"]
+
+    async with cloud.operator():
+        await world.create(**spec(1), **REGISTERS)
+        await world.ready()
+        node = cloud.instances()[0]["node_name"]
+        await occupy(world, node, protected=True)
+        await world.remove()
+        await world.reports("Deleting", "disruption budget")
+        await eventually(uncordon_until_reported)
+        await world.exists(NODE, node, lambda found: all(marks(found)))
+        await world.delete(BUDGET, "b")
+        await world.removed()

@@ -65,6 +65,7 @@ async def test_git_leaves_the_size_alone_once_replicas_has_left_the_manifest(wor
     assert [each["state"] for each in cloud.instances()] == ["running"] * 4
 
 
+@pytest.mark.slow
 async def test_a_blueprint_leaves_the_size_alone_once_it_stops_rendering_replicas(world, cloud):
     async def render(fields, tier):
         await publish(world, part("pool", manifest(NODE_POOL, "w", spec=fields | {"nodeLabels": {"tier": tier}})))
