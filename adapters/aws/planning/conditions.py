@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from adapters.aws.planning import notes, reservations
 from adapters.aws.planning.creates import Creates
-from adapters.aws.planning.members import Member
+from adapters.aws.planning.members import Member, degraded_hosts
 from adapters.aws.planning.removals import Removals, name_of
 from adapters.aws.spec import PATH
 from adapters.aws.state import CreateFailure, ObservedPool, Pool, ResolvedPool
@@ -14,7 +14,15 @@ from reconciler import Readiness, Verdict
 VALIDATION_SUCCEEDED, DEGRADED = "ValidationSucceeded", "Degraded"
 VALIDATION_FAILED = "ValidationFailed"
 
-_NOTICES = ("RetirementScheduled", "ForeignInstances", "SubnetsUnmatched", "HealthUnknown", "HostsUnusable")
+_NOTICES = (
+    "RetirementScheduled",
+    "ForeignInstances",
+    "SubnetsUnmatched",
+    "HealthUnknown",
+    "HostsUnusable",
+    "HostsDegraded",
+    "ZoneFallback",
+)
 _OUTAGE_TOLERATED = 60.0
 
 
@@ -95,7 +103,7 @@ def while_short(observed: ObservedPool, validation: Verdict) -> Verdict | None:
     )
 
 
-def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member]) -> dict[str, str]:
+def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member], fallback: str) -> dict[str, str]:
     """The message of each that is true."""
     unmatched = sorted({each.instance.subnet for each in members if each.subnet_unmatched})
     supplied = desired.refs.supplied_hosts if desired.refs else ()
@@ -110,8 +118,23 @@ def notices(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Mem
         "HealthUnknown": observed.health_error
         and f"failed status checks and retirements are not repaired: {observed.health_error}",
         "HostsUnusable": unusable and f"{PATH}.hostPlacement.dedicatedHost: {', '.join(unusable[:5])}",
+        "HostsDegraded": _on_degraded_hosts(desired, observed, members),
+        "ZoneFallback": fallback,
     }
     return {name: str(message) for name, message in messages.items() if message}
+
+
+def _on_degraded_hosts(desired: ResolvedPool, observed: ObservedPool, members: Sequence[Member]) -> str:
+    states = degraded_hosts(desired, observed)
+    if not (affected := [each for each in members if each.instance.host in states]):
+        return ""
+    hosts = ", ".join(f"{id} is {states[id]}" for id in sorted({each.instance.host for each in affected})[:5])
+    ids = name_of([each.id for each in affected])
+    if not desired.pool.auto_repair:
+        return f"{hosts}; set management.autoRepair to move {ids} to another host"
+    if not desired.pool.rolling:
+        return f"{hosts}; under OnDelete, terminate {ids} to have it replaced on another host"
+    return f"{hosts}; moving {ids} to another host, within the rolling bounds"
 
 
 def in_other_cluster(observed: ObservedPool) -> str:

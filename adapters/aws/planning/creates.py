@@ -1,15 +1,16 @@
 """The launch and allocate steps of a plan, and the recent failures that hold them back."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import packing, requests, reservations
+from adapters.aws.planning import packing, requests, reservations, zones
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import RolloutDecision
-from adapters.aws.state import COMPONENT, CreateFailure, Launch, ObservedPool, Pool, ResolvedRefs
+from adapters.aws.state import COMPONENT, CreateFailure, Launch, ObservedPool, Pool, ResolvedPool, ResolvedRefs
 from reconciler import Resource, Step
 
 LAUNCH, ALLOCATE = "launch", "allocate"
@@ -26,6 +27,7 @@ class Creates:
     no_room: int = 0
     limit: str = ""
     """The limit that holds back a launch or an allocation."""
+    demand: zones.Demand | None = None
 
 
 def failure_after_launch(observed: ObservedPool, pool: Pool, settings: str) -> CreateFailure | None:
@@ -52,17 +54,19 @@ def failure_after_launch(observed: ObservedPool, pool: Pool, settings: str) -> C
 
 
 def plan_creates(
-    pool: Pool,
-    refs: ResolvedRefs,
+    desired: ResolvedPool,
     observed: ObservedPool,
     members: Sequence[Member],
     pending: PendingCreates,
+    layout: Counter[str],
     decision: RolloutDecision,
     failures: Sequence[CreateFailure],
     now: datetime,
     *,
     may_allocate: bool,
 ) -> Creates:
+    pool, refs = desired.pool, desired.refs
+    assert refs
     active = [each for each in failures if each.until > now]
     # Throttling is no reason to give up a host or to try another zone.
     unavailable = {each.location for each in active if not each.transient}
@@ -75,21 +79,26 @@ def plan_creates(
         # No host is bought or kept for instances that may not be launched.
         limit, decision = instances.limit, replace(decision, launch=left, missing=left)
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
+    vacant = zones.vacancies(pool, members, pending, requests.settings_digest(pool), layout, decision)
+    capacity = _capacity(desired, constraints, active, now, may_allocate=may_allocate)
+    demand = zones.demand(observed, layout, vacant, decision.missing, capacity, now)
+    wanted = demand.zones[: decision.launch]
     if pool.aws.dynamic_hosts:
         full_zones = unavailable if may_allocate else {each.zone for each in refs.subnets}
-        placement = packing.onto_dynamic(constraints, decision.launch, decision.missing, full_zones)
+        missing = [*demand.zones, *[zones.ANYWHERE] * demand.in_reserve]
+        placement = packing.onto_dynamic(constraints, wanted, missing, full_zones)
         if hosts and (left := max(hosts.left, 0)) < len(placement.allocate):
             limit, placement = hosts.limit, replace(placement, allocate=placement.allocate[:left])
     elif pool.aws.supplied_hosts:
         supplied = [host for host in refs.supplied_hosts if host.id not in unavailable]
-        placement = packing.onto_supplied(constraints, supplied, decision.launch)
+        placement = packing.onto_supplied(constraints, supplied, wanted)
     elif refs.reservation:
         count = min(decision.launch, reservations.free_slots(refs.reservation, pending))
         # EC2 may already count a launch that is in flight, so a shortage shows only when there is none.
         no_room = 0 if pending.launches or count else decision.launch
-        placement = replace(packing.spread(constraints, count), no_room=no_room)
+        placement = replace(packing.spread(constraints, wanted[:count]), no_room=no_room)
     else:
-        placement = packing.spread(constraints, decision.launch)
+        placement = packing.spread(constraints, wanted)
 
     builder = _Builder(pool, refs, observed, pending)
     allocations = (builder.allocate(each.zone, each.intent.name) for each in placement.replay)
@@ -106,7 +115,44 @@ def plan_creates(
     steps = [*replays, *itertools.islice(new, max(_MAX_PENDING - len(sent), 0))]
     throttled = any(each.transient for each in active)
     no_room = 0 if unavailable else placement.no_room
-    return Creates(() if throttled else steps, frozenset(placement.needed), no_room, limit)
+    return Creates(() if throttled else steps, frozenset(placement.needed), no_room, limit, demand)
+
+
+def _capacity(
+    desired: ResolvedPool,
+    constraints: packing.Constraints,
+    active: Sequence[CreateFailure],
+    now: datetime,
+    *,
+    may_allocate: bool,
+) -> zones.Capacity:
+    pool, refs, observed = desired.pool, desired.refs, constraints.observed
+    assert refs
+    retry_at = {each.location: each.until for each in active if not each.transient}
+    allowed, reachable = zones.in_spec(desired), {subnet.zone for subnet in constraints.subnets}
+    is_limited = not may_allocate or bool(observed.host_headroom and observed.host_headroom.left <= 0)
+    if pool.aws.dynamic_hosts:
+        on_hosts = packing.zones_with_slots(constraints, observed.hosts)
+        elsewhere = set() if is_limited else reachable - retry_at.keys()
+    elif pool.aws.supplied_hosts:
+        on_hosts = packing.zones_with_slots(constraints, [h for h in refs.supplied_hosts if h.id not in retry_at])
+        elsewhere = set()
+    else:
+        # EC2 picks the host, if there is one, so all that is known is which slots the pool itself is giving up.
+        on_hosts = {
+            on[0].zone for host, on in constraints.instances_on.items() if host and constraints.is_leaving(host)
+        }
+        elsewhere = reachable
+    # A failure that holds back every launch says nothing about a zone.
+    refusing = () if "" in retry_at else allowed - on_hosts - elsewhere
+    # With `maxUnavailable`, the old instance will give up its own slot. A limit is not the zone's doing.
+    frees_slots = bool(pool.aws.host_placement and pool.max_unavailable)
+    return zones.Capacity(
+        in_spec=allowed,
+        on_hosts=on_hosts,
+        refusing={zone: retry_at.get(zone, now) for zone in refusing},
+        wait_while_served=frees_slots or (pool.aws.dynamic_hosts and is_limited),
+    )
 
 
 def _launches_still_wanted(

@@ -58,8 +58,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     if desired is None:
         return [Member(each, observed.nodes.get(each.id)) for each in instances]
     pool, refs, settings = desired.pool, desired.refs, target_settings(observed, desired.pool)
-    hosts = (*observed.hosts, *(refs.supplied_hosts if refs else ()))
-    failed_hosts = {host.id for host in hosts if host.state == "permanent-failure"}
+    degraded = degraded_hosts(desired, observed) if pool.auto_repair else {}
     elsewhere = {each.subnet for each in instances} - {each.id for each in refs.subnets} if refs else set()
     unmatched = elsewhere & {each.subnet for each in notes.matched_subnets(observed, desired)}
     supplied, removed = pool.aws.supplied_hosts, elsewhere - unmatched
@@ -68,6 +67,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
     outdated = {
         each.id: "EC2 is about to retire it" for each in instances if pool.auto_repair and each.health.retires_at
     }
+    outdated |= {each.id: f"its host is {degraded[each.host]}" for each in instances if each.host in degraded}
     outdated |= {
         each.id: "its launch settings are out of date"
         for each in instances
@@ -83,7 +83,7 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
         node = observed.nodes.get(instance.id)
         since = None if node or pool.registration_timeout is None else missed.get(instance.id, now)
         running = instance.state == "running"
-        unhealthy, unhealthy_at = _health(instance, node, since, pool, now, host_failed=instance.host in failed_hosts)
+        unhealthy, unhealthy_at = _health(instance, node, since, pool, now)
         member = Member(
             instance,
             node,
@@ -98,6 +98,12 @@ def assess_members(observed: ObservedPool, desired: ResolvedPool | None, now: da
         )
         members.append(member)
     return node_for_node(pool, members)
+
+
+def degraded_hosts(desired: ResolvedPool, observed: ObservedPool) -> dict[str, str]:
+    """The state of each. Its instances may run on for weeks, so it does not say that they are unhealthy."""
+    hosts = (*observed.hosts, *(desired.refs.supplied_hosts if desired.refs else ()))
+    return {host.id: host.state for host in hosts if host.state in ("permanent-failure", "under-assessment")}
 
 
 def node_for_node(pool: Pool, members: Sequence[Member]) -> list[Member]:
@@ -117,19 +123,11 @@ def target_settings(observed: ObservedPool, pool: Pool) -> str:
 
 
 def _health(
-    instance: Instance,
-    node: Node | None,
-    nodeless_since: datetime | None,
-    pool: Pool,
-    now: datetime,
-    *,
-    host_failed: bool,
+    instance: Instance, node: Node | None, nodeless_since: datetime | None, pool: Pool, now: datetime
 ) -> tuple[str, datetime | None]:
     """Why the instance is unhealthy or, if it is not, when it will be."""
     if instance.state in ("stopping", "stopped"):
         return "is stopped", None
-    if host_failed:
-        return f"is on {instance.host}, which has failed", None
     deadlines = []
     if pool.auto_repair and (impaired_since := instance.health.impaired_since):
         deadlines.append((max(impaired_since, instance.launched) + _IMPAIRMENT_TOLERATED, "fails EC2's status checks"))

@@ -101,6 +101,38 @@ class Retiring(_Dated, frozen=True):
     at: _Time
 
 
+class InZone(Note, frozen=True):
+    """This many of the replicas belong in this zone, whether or not their instances exist at the moment."""
+
+    formats = ("zone {zone} {count}",)
+    identified_by = ("zone",)
+
+    zone: str
+    count: int
+
+
+class NoRoom(_Dated, frozen=True):
+    """This zone has had no room for a replacement since then."""
+
+    formats = ("no-room {zone} {filled} {since}",)
+
+    zone: str
+    filled: int
+    """How many of its instances needed no replacement. The note holds only while that stays so."""
+    since: _Time
+
+
+class ZoneLeft(Note, frozen=True):
+    """Under this generation of the spec, replacements left a zone that had this many instances."""
+
+    formats = ("left {zone} {generation} {had}",)
+    identified_by = ("zone",)
+
+    zone: str
+    generation: int
+    had: int
+
+
 class Streak(_Dated, frozen=True):
     """Attempts in a row that came to nothing. An edit to the spec or the launch settings ends it."""
 

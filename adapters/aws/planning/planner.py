@@ -4,7 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import conditions, drains, images, notes, packing, requests, reservations, rollout, sizing
+from adapters.aws.planning import (
+    conditions,
+    drains,
+    images,
+    notes,
+    packing,
+    requests,
+    reservations,
+    rollout,
+    sizing,
+    zones,
+)
 from adapters.aws.planning.breakers import Breakers
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.creates import Creates, failure_after_launch, plan_creates
@@ -20,6 +31,8 @@ from reconciler import Intent, Note, Plan, Readiness, Result, Verdict
 
 _REQUEUE_CHANGING = 2.0
 _REQUEUE_STUCK = 15.0
+# Supplied hosts do not carry our tags, so the shared poll would never show that one has failed or filled up.
+_REQUEUE_SUPPLIED = 300.0
 _SOONEST_RECHECK, _LATEST_RECHECK = 1.0, 5.0
 
 
@@ -134,16 +147,19 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     if refusal and validation.holds:
         validation = Verdict(False, VALIDATION_FAILED, refusal.message)
 
-    if validation.holds and all(each.transient for each in failures):
-        members = packing.consolidate(pool, observed, members, pending)
+    layout = zones.read_layout(desired, observed, members, pending, settings)
+    # A scale-down chooses its instances first, and then the hosts are packed.
+    is_shrinking = pool.aws.dynamic_hosts and zones.is_shrinking(pool, observed)
+    if validation.holds and all(each.transient for each in failures) and not is_shrinking:
+        members = packing.consolidate(pool, observed, members, pending, layout)
     members = with_room_checked(desired, observed, members)
     in_flight = sum(each.unseen for each in pending.launches)
     current_in_flight = sum(each.unseen for each in pending.launches if each.settings == settings)
-    decision = rollout.decide(pool, members, in_flight, current_in_flight, can_launch=bool(validation.holds))
+    decision = rollout.decide(pool, members, layout, in_flight, current_in_flight, can_launch=bool(validation.holds))
     creates = Creates()
     if validation.holds and desired.refs:
         creates = plan_creates(
-            pool, desired.refs, observed, members, pending, decision, failures, now, may_allocate=may_allocate
+            desired, observed, members, pending, layout, decision, failures, now, may_allocate=may_allocate
         )
     keep = {*creates.needed_hosts, *pool.aws.supplied_hosts}
     if validation.holds is None and decision.missing and pool.aws.dynamic_hosts:
@@ -167,6 +183,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     noted += (notes.Retiring(host, at) for host, at in retiring_hosts(desired, observed, now).items())
     noted += notes.Nodeless.of(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
     noted += removals.notes
+    noted += zones.to_note(observed, layout, creates.demand)
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
         degraded = conditions.degraded(pool, observed, members, failures, creates, removals)
@@ -181,12 +198,17 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
         validation.message,
         validation=None if validation.holds is None else validation,
         degraded=degraded or conditions.while_short(observed, validation),
-        notices=conditions.notices(desired, observed, members),
+        notices=conditions.notices(desired, observed, members, zones.notice(observed, layout, creates.demand)),
         ec2_outage=desired.ec2_outage,
     )
 
     times = [each.until for each in failures] + [each.unhealthy_at for each in members if each.unhealthy_at]
+    times += creates.demand.deadlines.values() if creates.demand else ()
     waits = [desired.revalidate_after, _recheck(observed, removals, times, now)]
+    if is_shrinking:
+        waits.append(_REQUEUE_CHANGING)
+    if pool.aws.supplied_hosts:
+        waits.append(_REQUEUE_SUPPLIED)
     if decision.launch and validation.holds and all(each.until <= now for each in failures):
         # Launches are due and no backoff holds them, so they are waiting for a slot on a host, or under a limit.
         slow = ((creates.no_room or creates.limit) and not removals.waits) or _is_mac(pool.aws.instance_type)

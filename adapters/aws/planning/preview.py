@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from adapters.aws.planning import packing, requests
+from adapters.aws.planning import packing, requests, zones
 from adapters.aws.planning.creates import LAUNCH
 from adapters.aws.planning.members import Member, assess_members
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
@@ -27,7 +27,8 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
         raise ReconcileError(observed.nodes_error.message)
     desired, observed = with_retirements(desired, observed, now)
     pool, members = desired.pool, assess_members(observed, desired, now)
-    members = packing.consolidate(pool, observed, members, PendingCreates())
+    layout = zones.read_layout(desired, observed, members, PendingCreates(), requests.settings_digest(pool))
+    members = packing.consolidate(pool, observed, members, PendingCreates(), layout)
     terminated = {each.id for step in plan.steps if step.verb == TERMINATE for each in step.target.data}
     drained = {step.target.data.id for step in plan.steps if step.verb == CORDON}
     drained |= {each.id for each in members if each.draining} - terminated

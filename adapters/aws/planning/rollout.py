@@ -2,6 +2,7 @@
 
 Guarantees: launches never take the pool past `replicas + max_surge`, counting pending and draining instances.
 A ready instance is removed for being outdated only while `replicas - max_unavailable` others are ready.
+The one to go is in a zone that has its replacement, unless `max_unavailable` lets it go ahead of that.
 While replacements fail, repair goes on replacing those, and takes no further instance.
 A drain that disruption budgets hold up stops no repair, and is called off if the pool needs that instance again.
 Assumptions: `max_surge + max_unavailable` is at least 1.
@@ -10,7 +11,7 @@ The same holds for each instance whose replacement would have no room.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -31,30 +32,59 @@ class RolloutDecision:
 
 
 def decide(
-    pool: Pool, members: Sequence[Member], in_flight: int, current_in_flight: int, *, can_launch: bool
+    pool: Pool,
+    members: Sequence[Member],
+    layout: Counter[str],
+    in_flight: int,
+    current_in_flight: int,
+    *,
+    can_launch: bool,
 ) -> RolloutDecision:
+    """`layout` says how many of the replicas belong in each zone."""
     staying = [each for each in members if not each.draining]
     kept = [each for each in staying if each.current or not pool.rolling]
     outdated = [each for each in staying if not each.current and pool.rolling]
     on_the_way = current_in_flight if pool.rolling else in_flight
 
-    # A roll cannot put the annotation ahead of readiness as this does, or it would break its bound on unavailability.
-    surplus = sorted(in_removal_order(kept, staying), key=lambda each: not _is_chosen(each))
-    surplus = surplus[: max(len(kept) - pool.replicas, 0)]
-    to_remove = {each.id: "there are more than spec.replicas" for each in surplus}
+    surplus = first_in_each_zone(in_scale_down_order(kept, staying), by_zone(kept) - layout)
+    to_remove = dict.fromkeys(surplus, "there are more than spec.replicas")
     kept = [each for each in kept if each.id not in to_remove]
     floor = max(pool.replicas - (pool.max_unavailable if can_launch else 0), 0)
-    to_remove |= {each.id: each.outdated for each in _replaceable(outdated, kept, staying, floor, pool.replicas)}
+    replaceable = _replaceable(outdated, kept, staying, layout, floor, pool.replicas)
+    to_remove |= {each.id: each.outdated for each in replaceable}
     if can_launch and (pool.max_unhealthy is None or sum(bool(e.unhealthy) for e in members) <= pool.max_unhealthy):
         rest = [each for each in members if each.id not in to_remove]
         to_remove |= {each.id: f"it {each.unhealthy}" for each in _to_repair(pool, rest, in_flight)}
 
     missing = max(pool.replicas - len(kept) - on_the_way, 0)
-    # While validation has no answer, it is not known which instances are up to date.
-    to_keep = [each for each in members if can_launch and _stands_by(pool, each)][:missing]
-    missing -= len(to_keep)
     room = pool.replicas + pool.max_surge - len(members) - in_flight
+    # While validation has no answer, it is not known which instances are up to date.
+    standing_by = [each for each in members if can_launch and _stands_by(pool, each)]
+    # One that is in another zone than the missing instance takes its place only if none could be launched.
+    in_place = first_in_each_zone(standing_by, layout - by_zone(kept))
+    elsewhere = pool.replicas - layout.total() if room > 0 else missing
+    to_keep = sorted(standing_by, key=lambda each: each.id not in in_place)[: min(len(in_place) + elsewhere, missing)]
+    missing -= len(to_keep)
     return RolloutDecision(to_remove, max(min(missing, room), 0), missing, to_keep)
+
+
+def by_zone(members: Iterable[Member]) -> Counter[str]:
+    return Counter(each.instance.zone for each in members)
+
+
+def first_in_each_zone(members: Iterable[Member], counts: Counter[str]) -> set[str]:
+    """The ids of as many of each zone's members as `counts` says."""
+    left, chosen = counts.copy(), set()
+    for each in members:
+        if left[each.instance.zone] > 0:
+            left[each.instance.zone] -= 1
+            chosen.add(each.id)
+    return chosen
+
+
+def in_scale_down_order(kept: Sequence[Member], staying: Sequence[Member]) -> list[Member]:
+    # A roll cannot put the annotation ahead of readiness as this does, or it would break its bound on unavailability.
+    return sorted(in_removal_order(kept, staying), key=lambda each: not _is_chosen(each))
 
 
 def _is_chosen(member: Member) -> bool:
@@ -77,13 +107,15 @@ def _stands_by(pool: Pool, member: Member) -> bool:
 
 
 def _replaceable(
-    outdated: list[Member], kept: list[Member], staying: list[Member], floor: int, replicas: int
+    outdated: list[Member], kept: list[Member], staying: list[Member], layout: Counter[str], floor: int, replicas: int
 ) -> list[Member]:
     # Even unready outdated instances wait for ready replacements, because in an outage every Node can look unready.
     serving = len(outdated) + sum(each.ready for each in kept)
     replaced, allowance = max(serving - replicas, 0), max(serving - floor, 0)
     # Unready instances sort first, so a ready instance is removed only if `floor` others are ready.
     ordered = in_removal_order(outdated, staying)
+    succeeded = first_in_each_zone(ordered, by_zone([*outdated, *(each for each in kept if each.ready)]) - layout)
+    ordered.sort(key=lambda each: (each.ready, each.id not in succeeded))
     ahead = list(takewhile(lambda each: each.ready or not each.no_room, ordered[replaced:]))
     return [*ordered[:replaced], *(each for each in ahead if not each.no_room)][:allowance]
 

@@ -1,6 +1,7 @@
 """A model of EC2 in which everything takes a random time to happen and to show."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -8,13 +9,25 @@ from random import Random
 
 from adapters.aws.planning import planner
 from adapters.aws.spec import AwsPlatform
-from adapters.aws.state import Host, Instance, Node, ObservedPool, Pool, ResolvedPool, ResolvedRefs, Slots, Subnet
+from adapters.aws.state import (
+    CreateFailure,
+    Host,
+    Instance,
+    Node,
+    ObservedPool,
+    Pool,
+    ResolvedPool,
+    ResolvedRefs,
+    Slots,
+    Subnet,
+)
 from reconciler import Intent, Verdict
 
 SUBNETS = [Subnet(f"subnet-0000000{n}", f"zone-{n}") for n in range(3)]
 SUPPLIED = [f"h-0000000{n}" for n in range(3)]
 PLACEMENTS = {
     "shared": None,
+    "any": {"affinity": "AnyAvailable"},
     "dynamic": {"affinity": "DedicatedHost", "allocationStrategy": "Dynamic"},
     "supplied": {"affinity": "DedicatedHost", "dedicatedHost": [{"id": id} for id in SUPPLIED]},
 }
@@ -49,6 +62,12 @@ class Model:
         self.notes, self.subnets, self.supplied_states = frozenset(), SUBNETS, {}
         self.observed = {}
         """Further fields of what the planner sees."""
+        self.homes = None
+        """If set, how many instances each zone must keep through every step, within the rolling bounds."""
+        self.full_zones, self.failures = set(), {}
+
+    def zones(self):
+        return Counter(each.zone for each in self.alive())
 
     def alive(self):
         return [each for each in self.instances.values() if not each.terminating]
@@ -78,7 +97,7 @@ class Model:
             instances=[each for each in self.instances.values() if each.id not in self.hidden],
             hosts=[self.show(each, self.per_host) for each in self.hosts.values() if each.id not in self.hidden],
             nodes={id: node for id, node in self.nodes.items() if id not in self.hidden},
-            **{"uid": UID} | self.observed,
+            **{"uid": UID, "failures": [*self.failures.values()]} | self.observed,
         )
         supplied = [
             self.show(Host(id=id, state=self.supplied_states.get(id, "available"), zone=subnet.zone, supports=TYPE), 8)
@@ -93,14 +112,19 @@ class Model:
 
     def reconcile(self, wanted, validation=True):
         """Run a random part of one plan, as if killed midway. Returns whether there was nothing to do."""
-        plan = self.plan(wanted, validation)
+        plan, before = self.plan(wanted, validation), self.notes
         self.notes = frozenset(map(str, plan.notes))
         for token in plan.seen:
             del self.intents[token]
         for step in plan.steps:
             if self.random.random() < 0.8:
                 getattr(self, step.verb)(step, wanted)
-        idle = not (plan.steps or self.intents or self.hidden)
+        if self.homes:
+            assert (self.zones() - self.homes).total() <= wanted.max_surge + wanted.max_unavailable
+            assert self.zones().keys() <= self.homes.keys()
+        is_waiting = self.full_zones and plan.readiness["machines"].rolling_out
+        self.now += timedelta(seconds=4 if is_waiting else 0)
+        idle = not (plan.steps or self.intents or self.hidden or is_waiting or self.notes != before)
         return not self.tick() and idle
 
     def converge(self, wanted, validation=True):
@@ -128,6 +152,9 @@ class Model:
             each for each in self.intents.values() if (each.name, each.parameters) == (step.target.name, step.intent)
         )
         intent = next(same, None)
+        if intent is None and (zone := step.intent["zone"]) in self.full_zones and not step.intent.get("host"):
+            self.failures[zone] = CreateFailure(zone, f"{zone}: no capacity", self.now + timedelta(seconds=20))
+            return
         if intent is None:
             intent = Intent(f"t{next(self.ids)}", "machines", step.target.kind, step.target.name, step.intent, self.now)
             self.hidden |= set(create(intent.token))
@@ -173,6 +200,8 @@ class Model:
         change()
         if wanted and len(self.ready()) < before:
             assert len(self.ready()) >= wanted.replicas - wanted.max_unavailable
+            if self.homes:
+                assert (self.homes - Counter(each.zone for each in self.ready())).total() <= wanted.max_unavailable
 
     def terminate(self, step, wanted):
         assert all(self.nodes[each.id].drain_started for each in step.target.data if each.id in self.nodes)

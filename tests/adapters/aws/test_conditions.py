@@ -9,7 +9,15 @@ from adapters.aws.state import Headroom
 from reconciler import Verdict
 from tests.adapters.aws.model import converged, pool
 
-NOTICES = ("RetirementScheduled", "ForeignInstances", "SubnetsUnmatched", "HealthUnknown", "HostsUnusable")
+NOTICES = (
+    "RetirementScheduled",
+    "ForeignInstances",
+    "SubnetsUnmatched",
+    "HealthUnknown",
+    "HostsUnusable",
+    "HostsDegraded",
+    "ZoneFallback",
+)
 FAULTS = {"ValidationSucceeded": Verdict(False, "ValidationFailed", "old")} | {
     name: Verdict(True, name, "old") for name in ("Degraded", *NOTICES)
 }

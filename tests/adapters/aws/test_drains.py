@@ -9,7 +9,7 @@ import pytest
 from adapters.aws import tags
 from adapters.aws.state import COMPONENT, DO_NOT_DISRUPT, Health, Pod
 from reconciler import Resource
-from tests.adapters.aws.model import converged, pool
+from tests.adapters.aws.model import SUBNETS, converged, pool
 
 TIMEOUT, WEEK = 600, 7 * 86400
 REPAIR = {"auto_repair": True, "registration_timeout": 900}
@@ -52,6 +52,8 @@ def retirement(model):
 
 def consolidation(model):
     model.per_host = 4
+    model.hosts = {id: replace(each, zone=SUBNETS[0].zone) for id, each in model.hosts.items()}
+    model.instances = {id: replace(each, zone=SUBNETS[0].zone) for id, each in model.instances.items()}
     return pool(4, "dynamic", **REPAIR)
 
 

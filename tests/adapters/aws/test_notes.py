@@ -15,6 +15,9 @@ STORED = {
     "draining u-1 2030-01-02T03:04:05+00:00 0123": notes.Draining("u-1", TIME, ("0123",)),
     "node-deleted u-1 2030-01-02T03:04:05+00:00 0123": notes.NodeDeleted("u-1", TIME, ("0123",)),
     "retiring h-1 2030-01-02T03:04:05+00:00": notes.Retiring("h-1", TIME),
+    "zone us-east-1a 2": notes.InZone("us-east-1a", 2),
+    "no-room us-east-1a 1 2030-01-02T03:04:05+00:00": notes.NoRoom("us-east-1a", 1, TIME),
+    "left us-east-1a 7 2": notes.ZoneLeft("us-east-1a", 7, 2),
     "unjoined 2-ab 3 2030-01-02T03:04:05.000600+00:00": notes.Unjoined("2-ab", 3, TIME.replace(microsecond=600)),
     "unused 2-ab 10 2030-01-02T03:04:05+00:00": notes.Unused("2-ab", 10, TIME),
 }

@@ -23,6 +23,11 @@ def pools(draw, **fixed):
 randoms, host_sizes = st.randoms(use_true_random=True), st.integers(1, 4)
 
 
+def fewest_hosts(model):
+    """No instance changes its zone to free a host."""
+    return sum(math.ceil(count / model.per_host) for count in model.zones().values())
+
+
 def plan_and_change_no_input(*arguments):
     before = pickle.dumps(arguments)
     made = planner.plan(*arguments)
@@ -42,7 +47,7 @@ def test_the_bounds_hold_through_any_edits_and_the_pool_converges_and_leaves_not
 
     assert len(model.alive()) == len(model.ready()) == wanted.replicas
     assert {each.settings for each in model.alive()} <= {settings_digest(wanted)}
-    assert len(model.held_hosts()) == (math.ceil(wanted.replicas / per_host) if wanted.aws.dynamic_hosts else 0)
+    assert len(model.held_hosts()) == (fewest_hosts(model) if wanted.aws.dynamic_hosts else 0)
 
     model.converge(None)
     assert (model.alive(), model.held_hosts(), model.nodes) == ([], [], {})
@@ -54,7 +59,7 @@ def test_dynamic_hosts_are_as_few_as_fit_after_each_scale_and_each_roll(random, 
     model = Model(random, per_host)
     for wanted in edits:
         model.converge(wanted)
-        assert len(model.held_hosts()) == math.ceil(wanted.replicas / per_host)
+        assert len(model.held_hosts()) == fewest_hosts(model)
 
 
 @given(randoms, host_sizes, st.integers(0, 12), st.integers(0, 9))

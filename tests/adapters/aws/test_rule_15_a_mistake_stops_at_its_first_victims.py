@@ -50,7 +50,7 @@ def test_launches_that_never_register_slow_down_until_one_does():
     model.with_nodes, model.observed = True, {"generation": 2}
     model.now += timedelta(seconds=TIMEOUT)
     model.converge(wanted)
-    assert (len(model.nodes), {note.split()[0] for note in model.notes}) == (1, {"account", "subnets"})
+    assert (len(model.nodes), {note.split()[0] for note in model.notes}) == (1, {"account", "subnets", "zone"})
 
 
 def test_past_max_unhealthy_nothing_is_repaired():

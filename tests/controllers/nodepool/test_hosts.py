@@ -9,6 +9,12 @@ from reconciler.testing import HoldReply
 from tests.controllers.nodepool.pools import DYNAMIC, MAC_AMI, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.world import condition, eventually
 
+RUN, TERMINATE = "RunInstances", "TerminateInstances"
+
+
+def zones(cloud):
+    return "".join(sorted(each["zone"][-1] for each in cloud.live_instances()))
+
 
 async def test_hosts_follow_scale_up_a_roll_scale_down_and_deletion_under_lagging_reads(world, cloud):
     cloud.configure(read_lag=0.4, occupancy_linger=0.5, host_pending_seconds=0.3, page_size=2, empty_pages=True)
@@ -143,12 +149,49 @@ async def test_any_available_asks_for_host_tenancy_with_no_id(world, cloud):
     ] * 2
 
 
-async def test_instances_leave_a_failed_host_and_it_is_released(world, cloud):
+async def test_instances_leave_a_degraded_host_replacement_first_and_it_is_released(world, cloud):
     async with cloud.operator():
-        await world.create(**spec(2, hostPlacement=DYNAMIC), management={"autoRepair": True})
+        await world.create(**spec(2, zones=2, hostPlacement=DYNAMIC))
         await world.ready()
         failed = cloud.hosts()[0]["id"]
         cloud.set_host_state(failed, "permanent-failure")
+        owner = await world.reports("HostsDegraded", "set management.autoRepair", type="HostsDegraded")
+        assert (condition(owner)["status"], owner["status"]["readyReplicas"]) == ("True", 2)
+
+        before = len(cloud.calls())
+        await world.edit(management={"autoRepair": True})
         await eventually(lambda: failed not in [each["id"] for each in cloud.live_hosts()])
         await world.ready()
-    assert cloud.counts() == (2, 1)
+    sent = [each["action"] for each in cloud.calls()[before:] if not each["dry_run"]]
+    assert [each for each in sent if each in (RUN, TERMINATE)] == [RUN, TERMINATE] * 2
+    assert (cloud.counts(), zones(cloud)) == ((2, 1), "aa")
+
+
+async def test_a_roll_and_a_termination_keep_the_zones_across_a_kill(world, cloud):
+    replacing = {"replace": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
+    process = cloud.process()
+    await world.create(**spec(4, zones=3, hostPlacement=DYNAMIC))
+    await world.ready()
+    await world.edit(**aws(cpuOptions={"nestedVirtualization": "enabled"}))
+    await world.ready()
+    assert (zones(cloud), cloud.counts(), len(cloud.instances())) == ("aabb", (4, 2), 8)
+
+    terminated = cloud.proxy.inject(lambda r: r.verb == TERMINATE, HoldReply(), times=1)
+    await world.edit(management=replacing, **aws(hostPlacement=None))
+    await terminated.reached()
+    process.kill()
+    terminated.release()
+    async with cloud.operator():
+        await world.ready()
+        assert (zones(cloud), cloud.counts()) == ("aabb", (4, 0))
+
+        cloud.fail(RUN, "InsufficientInstanceCapacity", times=1)
+        cloud.set_instance_state(cloud.live_instances()[0]["id"], "terminated")
+        await eventually(lambda: len(cloud.instances()) == 13)
+        assert zones(cloud) == "aabb"
+
+        cloud.configure(instance_capacity={"us-east-1b/*": 0})
+        cloud.set_instance_state(next(e["id"] for e in cloud.live_instances() if e["zone"] == ZONES[1]), "terminated")
+        await world.reports("ZoneFallback", "us-east-1b had no room for replacements", type="ZoneFallback")
+        await world.ready()
+    assert zones(cloud) == "aabc"
