@@ -13,6 +13,7 @@ from controllers.controlplane.rollout.controller import blueprints
 from controllers.controlplane.schema_command import schema
 from controllers.crashtest import crashtest
 from controllers.demo.command import demo
+from controllers.nodepool.account_controller import aws_accounts
 from controllers.nodepool.admission import admission_policy
 from controllers.nodepool.controller import node_pools
 from controllers.nodepool.create import create_node_pool
@@ -23,7 +24,7 @@ from controllers.nodepool.stranding import stranding_checks
 from controllers.scaffold.command import init
 from reconciler import Operator
 
-operator = Operator("reconciler", control_planes, blueprints, node_pools)
+operator = Operator("reconciler", control_planes, blueprints, node_pools, aws_accounts)
 operator.run_options(run_flags)
 operator.install_options(install_flags)
 operator.install_options(stranding_checks)

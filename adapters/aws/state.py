@@ -9,7 +9,7 @@ from adapters.aws import tags
 from adapters.aws.spec import AwsPlatform
 from reconciler import Object, Observation, Verdict
 
-COMPONENT = "machines"
+ADAPTER, COMPONENT = "aws", "machines"
 RETIRING = "about to be retired"
 """A host's state that EC2 itself does not have."""
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -278,6 +278,8 @@ class ObservedPool(Observation):
     owner_tags: Mapping[str, str] = field(default_factory=dict)
     account: str = ""
     """Where the machines were looked for, as `ACCOUNT/CLUSTER-ID`."""
+    account_name: str = ""
+    """That of the pool's AWSAccount, if it names one."""
     uid: str = ""
     generation: int = 0
     notes: frozenset[str] = frozenset()
@@ -315,7 +317,7 @@ class ObservedPool(Observation):
     ec2_outage: float | None = None
     """For how many seconds EC2 has answered the pool only with throttling and server errors, if it does so now."""
     denied: str = ""
-    """Why EC2 refuses to list the machines, unless the error is transient."""
+    """Why EC2 or the AWSAccount refuses a look at the machines, unless the error is transient."""
 
 
 @dataclass(frozen=True, kw_only=True)

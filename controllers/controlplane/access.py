@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from controllers.controlplane import revisions, served
-from controllers.controlplane.api import ControlPlane, ControlPlaneStatus, LabelSelector
+from controllers.controlplane.api import ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.served import Record
+from controllers.selectors import LabelSelector
 from reconciler import Context, Invalid, TerminalError
 
 

@@ -1,11 +1,11 @@
 """The Blueprint, BlueprintRevision and ControlPlane kinds."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from controllers.selectors import LabelSelector
 from reconciler import CelRule, Column, CustomResource, Immutable, Model, PausedUntil, Status, parse_duration
 
 COMPONENT_NAME = r"^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$"
@@ -84,33 +84,6 @@ class BlueprintComponent(Model):
     """The component's objects."""
     chart: BlueprintChart | None = None
     """A chart that gives the component's objects, in place of resources."""
-
-
-class LabelRequirement(Model):
-    """A condition on one label."""
-
-    key: str
-    """The label."""
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    """How it relates to the values."""
-    values: list[str] = Field(default_factory=list)
-    """For In and NotIn."""
-
-    def holds(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
-
-
-class LabelSelector(Model):
-    """Every part must hold."""
-
-    match_labels: dict[str, str] = Field(default_factory=dict)
-    """Labels and their values."""
-    match_expressions: list[LabelRequirement] = Field(default_factory=list)
-    """Further conditions."""
-
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(r.holds(labels) for r in self.match_expressions)
 
 
 class Wave(Model):

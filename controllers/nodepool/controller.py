@@ -7,6 +7,7 @@ from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.node_marks import pool_label, selector
 from adapters.aws.pool.adapter import Machines
 from adapters.aws.state import NodeMarks, ObserveOptions, Pool, Taint
+from controllers.nodepool.account_api import ACCOUNTS
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
 from reconciler import Context, Controller, KubeError, Object, Rule, Verdict, parse_duration
 
@@ -23,7 +24,7 @@ def observe_options(pool: Object) -> ObserveOptions:
     )
 
 
-ec2 = Machines(NodePool.definition.kind, observe_options)
+ec2 = Machines(NodePool.definition.kind, observe_options, ACCOUNTS)
 node_pools = Controller(
     NodePool, adapter=ec2, rules=[Rule.for_kind("v1/Secret")], paused_until=lambda pool: pool.spec.paused_until
 )

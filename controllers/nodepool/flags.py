@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from adapters.aws import tags
-from adapters.aws.pool.adapter import AwsSettings
+from adapters.aws.pool.settings import AwsSettings
 from controllers.nodepool.controller import ec2
 from reconciler import InstallOptions, duration_option
 

@@ -28,7 +28,14 @@ class ErrorKind(enum.Enum):
 _CODES = {
     ErrorKind.DRY_RUN_PASSED: ("DryRunOperation",),
     ErrorKind.PERMISSION: ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"),
-    ErrorKind.CREDENTIALS: ("AuthFailure", "InvalidClientTokenId", "RequestExpired", "OptInRequired", "Blocked"),
+    ErrorKind.CREDENTIALS: (
+        "AuthFailure",
+        "InvalidClientTokenId",
+        "RequestExpired",
+        "OptInRequired",
+        "Blocked",
+        "ExpiredToken",
+    ),
     ErrorKind.CAPACITY: (
         "InsufficientInstanceCapacity",
         "InsufficientHostCapacity",
@@ -53,7 +60,7 @@ _CODES = {
 }
 _DENIERS = {
     "service control policy": "by a service control policy, which only the AWS organization can change",
-    "permissions boundary": "by the permissions boundary of the operator's role",
+    "permissions boundary": "by the permissions boundary of the role",
     "VPC endpoint policy": "by the policy of the VPC endpoint",
     "explicit deny": "by a Deny statement, which no Allow overrides",
 }
@@ -71,7 +78,7 @@ class Ec2Error(ReconcileError):
         if kind is ErrorKind.PERMISSION:
             # The rest of EC2's message differs on every call, and would make every reconcile rewrite status.
             deniers = (f" {text}" for sign, text in _DENIERS.items() if sign in message)
-            super().__init__(f"{self.action} is denied" + next(deniers, "; allow it in the operator's IAM policy"))
+            super().__init__(f"{self.action} is denied" + next(deniers, "; allow it in the IAM policy"))
         else:
             super().__init__(f"{action} failed with {code}: {message}")
 

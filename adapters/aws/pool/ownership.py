@@ -5,6 +5,7 @@ from dataclasses import replace
 from adapters.aws.ec2.inventory import OwnedMachines
 from adapters.aws.planning import notes
 from adapters.aws.planning.notes import HAND_OVER
+from adapters.aws.pool.accounts import FIELD, sealed
 from adapters.aws.state import COMPONENT
 from reconciler import Client, ReconcileError, Resource, Scope
 
@@ -22,10 +23,18 @@ def last_reported(scope: Scope) -> list[Resource]:
     return [replace(each, journal_entry=min(scope.kinds)) for each in listed]
 
 
-def check_region(scope: Scope, place: str) -> None:
+def check_region(scope: Scope, place: str, account_name: str) -> None:
     for entry in sorted(scope.kinds - {place}):
         there, here = entry.removeprefix("ec2/"), place.removeprefix("ec2/")
-        raise ReconcileError(f"this pool has machines in {there}, and the operator runs in {here}")
+        who = f"the AWSAccount {account_name} is" if account_name else "the operator runs"
+        remedy = _going_back(scope, account_name)
+        raise ReconcileError(f"this pool has machines in {there}, and {who} in {here}{remedy and '; '}{remedy}")
+
+
+def _going_back(scope: Scope, account_name: str) -> str:
+    if earlier := sorted(sealed(scope.seals) - {account_name}):
+        return f"set {FIELD} back to {' or '.join(earlier)}"
+    return f"put {FIELD}, or that AWSAccount, back as it was" if account_name else ""
 
 
 def has_started(scope: Scope, account: str, found: OwnedMachines) -> bool:
@@ -34,7 +43,7 @@ def has_started(scope: Scope, account: str, found: OwnedMachines) -> bool:
     return named or bool(scope.kinds or scope.intents or found.instances or found.hosts)
 
 
-def check_account(scope: Scope, account: str, found: OwnedMachines) -> None:
+def check_account(scope: Scope, account: str, found: OwnedMachines, account_name: str) -> None:
     """`account` is this process's `ACCOUNT/CLUSTER-ID`. A journal that has no place has no machines to strand."""
     recorded, status = notes.accounts(scope.notes), scope.last_result.status
     if not scope.kinds or account in (*recorded, scope.owner.annotations.get(HAND_OVER)):
@@ -46,7 +55,9 @@ def check_account(scope: Scope, account: str, found: OwnedMachines) -> None:
         return
     else:
         cause = "this pool has had machines, none of which can be found"
+    who = f"the AWSAccount {account_name} leads to" if account_name else "the operator runs as"
+    remedy = _going_back(scope, account_name) or "give it the right credentials and --cluster-id"
     raise ReconcileError(
-        f"{cause}, and the operator runs as {account}; give it the right credentials and --cluster-id or, "
+        f"{cause}, and {who} {account}; {remedy} or, "
         f"to leave those machines behind, annotate the pool with {HAND_OVER}={account}"
     )

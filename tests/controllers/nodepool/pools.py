@@ -2,7 +2,7 @@
 
 from contextlib import asynccontextmanager
 
-from adapters.aws.pool.adapter import AwsSettings
+from adapters.aws.pool.settings import AwsSettings
 from controllers.nodepool import controller
 from reconciler import Settings
 from tests.world import FastClock, eventually

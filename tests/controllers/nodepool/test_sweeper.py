@@ -11,7 +11,6 @@ from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.inventory import Inventory
 from controllers.nodepool.api import NodePool
 from reconciler import Client, Settings
-from reconciler.runtime.metrics import Metrics
 from reconciler.testing import Respond
 from tests.controllers.nodepool.commands import ids, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST, spec
@@ -24,9 +23,8 @@ class Stepper:
     """A sweeper on the real API server and the simulator, which sweeps at the times that the test names."""
 
     def __init__(self, client, ec2):
-        metrics = Metrics()
-        self.now, self.registry, self._ec2 = 0.0, metrics.registry, ec2
-        self.runtime = SimpleNamespace(client=client, settings=Settings(), metrics=metrics, clock=self)
+        self.now, self._ec2 = 0.0, ec2
+        self.runtime = SimpleNamespace(client=client, settings=Settings(), clock=self)
         self.sweeper = sweeper.Sweeper(self.runtime, ec2, NodePool.definition.kind, GRACE, delete=True)
 
     def monotonic(self):
@@ -35,7 +33,8 @@ class Stepper:
     async def at(self, *times):
         for time in times:
             self.now = time
-            await self.sweeper.sweep(await Inventory(self._ec2, self, CLUSTER, 0, lambda owner: None).as_of(0))
+            by_owner = await Inventory(self._ec2, self, CLUSTER, 0, lambda owner: None).as_of(0)
+            await self.sweeper.sweep(by_owner, await self._ec2.account_id())
 
 
 @pytest.fixture
@@ -78,9 +77,9 @@ async def test_nothing_is_deleted_before_the_grace_period_ends(world, cloud, swe
     orphaned = owner_tags(world.namespace)
     await leave_behind(orphaned, size=2, host=cloud.add_host(TWO_TO_A_HOST, tags=orphaned))
     await sweeps.at(0, GRACE - 1)
-    assert (cloud.counts(), sweeps.registry.get_sample_value("reconciler_aws_orphans")) == ((2, 1), 3)
+    assert (cloud.counts(), sweeps.sweeper.orphans) == ((2, 1), 3)
     await sweeps.at(GRACE, GRACE + 1, GRACE + 2)
-    assert (cloud.counts(), sweeps.registry.get_sample_value("reconciler_aws_orphans")) == ((0, 0), 0)
+    assert (cloud.counts(), sweeps.sweeper.orphans) == ((0, 0), 0)
     assert [len(cloud.calls(action)) for action in ("TerminateInstances", "ReleaseHosts")] == [1, 1]
 
 
