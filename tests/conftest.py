@@ -119,7 +119,7 @@ def make_world(cluster, namespace, tmp_path):
         ):
             shipped = [
                 f"reconciler.dev/v1alpha1/{kind}"
-                for kind in ("ControlPlane", "NodePool", "Blueprint", "BlueprintRevision")
+                for kind in ("ControlPlane", "NodePool", "AWSAccount", "Blueprint", "BlueprintRevision")
             ]
             await remove_owners(client, shipped if owner_kind in shipped else [owner_kind])
             with closing(World(cluster, namespace, client, proxy, owner_kind, tmp_path)) as world:

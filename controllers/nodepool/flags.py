@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from adapters.aws import tags
+from adapters.aws.ec2.roles import ROLE_ARN
 from adapters.aws.pool.settings import AwsSettings
+from controllers.nodepool.account_api import REGION
 from controllers.nodepool.controller import ec2
 from reconciler import InstallOptions, duration_option
 
@@ -37,10 +39,11 @@ _ClusterId = Annotated[
     typer.Option(callback=checked_cluster_id, help="Tags this cluster's machines. Default: the UID of kube-system."),
 ]
 _MaxInstances = Annotated[
-    int | None, typer.Option(min=0, help="The most instances of all NodePools together. Default: no limit.")
+    int | None, typer.Option(min=0, help="The most instances in each AWS account and region. Default: no limit.")
 ]
 _MaxHosts = Annotated[
-    int | None, typer.Option(min=0, help="The most Dedicated Hosts that NodePools may allocate. Default: no limit.")
+    int | None,
+    typer.Option(min=0, help="The most Dedicated Hosts to allocate in each account and region. Default: no limit."),
 ]
 _AllowedAddresses = Annotated[
     list[str] | None,
@@ -92,9 +95,9 @@ def install_flags(
     max_hosts: _MaxHosts = None,
     allow_kubeconfig_address: _AllowedAddresses = None,
 ) -> InstallOptions:
-    if aws_region is not None and not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", aws_region):
+    if aws_region is not None and not re.fullmatch(REGION, aws_region):
         raise typer.BadParameter(f"{aws_region!r} is not a region such as us-east-1", param_hint="'--aws-region'")
-    if aws_role_arn is not None and not re.fullmatch(r"arn:aws[a-z-]*:iam::[0-9]{12}:role/[!-~]+", aws_role_arn):
+    if aws_role_arn is not None and not re.fullmatch(ROLE_ARN, aws_role_arn):
         raise typer.BadParameter(
             f"{aws_role_arn!r} is not a role such as arn:aws:iam::123456789012:role/reconciler",
             param_hint="'--aws-role-arn'",

@@ -7,7 +7,7 @@ from typing import Annotated
 import anyio
 import typer
 
-from adapters.aws.ec2.policy import iam_policy
+from adapters.aws.ec2.policy import assuming, iam_policy
 from adapters.aws.pool.ownership import default_cluster_id
 from controllers.nodepool.flags import checked_cluster_id
 from reconciler import Client, KubeError, ReconcileError
@@ -38,16 +38,27 @@ def print_iam_policy(
         list[str] | None,
         typer.Option(metavar="ARN", help="An SSM parameter of your own for amiParameter, or a pattern. Repeatable."),
     ] = None,
+    assume_role: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARN", help="The roleARN of an AWSAccount, which may have a *. Repeat it for more."),
+    ] = None,
+    own_machines: Annotated[
+        bool, typer.Option(help="Whether pools may launch in this policy's own account, and not only assume roles.")
+    ] = True,
     kubeconfig: Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG.")] = None,
     context: Annotated[str | None, typer.Option(help="Context in the kubeconfig.")] = None,
 ) -> None:
-    """Print the least IAM policy for the operator and for `destroy aws`.
+    """Print the least IAM policy for the operator, for the role of an AWSAccount, and for `destroy aws`.
 
     Example: iam-policy --cluster-id prod --instance-role arn:aws:iam::123456789012:role/workers
     """
-    for role in instance_role or ():
-        if not role.startswith("arn:") or ":role/" not in role:
-            raise typer.BadParameter(f"{role!r} is not the ARN of a role", param_hint="--instance-role")
+    for flag, roles in (("--instance-role", instance_role), ("--assume-role", assume_role)):
+        for role in roles or ():
+            if not role.startswith("arn:") or ":role/" not in role:
+                raise typer.BadParameter(f"{role!r} is not the ARN of a role", param_hint=flag)
+    if not own_machines and (not assume_role or dynamic_hosts or instance_role or kms_key or ami_parameter):
+        advice = "give it with --assume-role, and put the flags about machines in the policy of that role"
+        raise typer.BadParameter(advice, param_hint="--no-own-machines")
     for key in kms_key or ():
         # IAM does not match a key by its alias.
         if not key.startswith("arn:") or ":key/" not in key:
@@ -70,6 +81,9 @@ def print_iam_policy(
         kms_keys=kms_key or (),
         ami_parameters=ami_parameter or (),
     )
+    # The operator polls its own account whether or not it may launch there.
+    statements = [each for each in policy["Statement"] if own_machines or each["Sid"] == "Read"]
+    policy["Statement"] = [*statements, *([assuming(assume_role)] if assume_role else [])]
     typer.echo(json.dumps(policy, indent=2))
 
 

@@ -2,7 +2,9 @@
 
 from adapters.aws.planning import notes
 from adapters.aws.pool.ownership import default_cluster_id
+from adapters.aws.state import ADAPTER
 from controllers.nodepool.api import NodePool
+from controllers.nodepool.controller import observe_options
 from reconciler import InstallOptions, Object, journal_of
 
 _UNSEEN = "may be getting its machines just now"
@@ -18,10 +20,10 @@ def stranding_checks() -> InstallOptions:
 def _by_cluster_id(owner: Object, running: str, wanted: str) -> str:
     if owner["kind"] != NodePool.definition.kind.name.kind:
         return ""
-    if not journal_of(owner, "aws").kinds:
+    if not journal_of(owner, ADAPTER).kinds:
         # A pool that the operator has seen and holds back may be waiting for exactly this change.
         return _UNSEEN if running != wanted and not owner.get("status") else ""
-    recorded = [each.partition("/")[2] for each in notes.accounts(journal_of(owner, "aws").notes)]
+    recorded = [each.partition("/")[2] for each in notes.accounts(journal_of(owner, ADAPTER).notes)]
     handed_to = owner["metadata"].get("annotations", {}).get(notes.HAND_OVER, "").partition("/")[2]
     if (wanted and wanted in (*recorded, handed_to)) or not (running or wanted):
         return ""
@@ -34,6 +36,8 @@ def _by_region(owner: Object, running: str, wanted: str) -> str:
     # With no flag the region is the Pod's $AWS_REGION, which cannot be known here.
     if owner["kind"] != NodePool.definition.kind.name.kind or not (running or wanted):
         return ""
-    if others := sorted({each.removeprefix("ec2/") for each in journal_of(owner, "aws").kinds} - {wanted}):
+    if observe_options(owner).account:
+        return ""
+    if others := sorted({each.removeprefix("ec2/") for each in journal_of(owner, ADAPTER).kinds} - {wanted}):
         return f"has machines in {others[0]}"
     return _UNSEEN if running and running != wanted and not owner.get("status") else ""

@@ -1571,6 +1571,290 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: awsaccounts.reconciler.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    reconciler.dev/guarded-by: reconciler
+spec:
+  group: reconciler.dev
+  names:
+    kind: AWSAccount
+    plural: awsaccounts
+    singular: awsaccount
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        description: One region of an AWS account, in which the NodePools of some namespaces may launch.
+        required:
+        - spec
+        type: object
+        properties:
+          metadata:
+            type: object
+          status:
+            description: What the operator last saw in the account and region.
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status describes.
+              conditions:
+                description: Ready, and any others that the controller reports.
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  description: One aspect of the current state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  type: object
+                  properties:
+                    type:
+                      description: What the condition is about, such as Ready.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one CamelCase word for programs.
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this was judged against.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+              components:
+                description: The enabled components, and those still being pruned.
+                type: array
+                items:
+                  description: The state of one component.
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    name:
+                      description: The component's name.
+                      type: string
+                    conditions:
+                      description: Available and RolloutComplete.
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - type
+                      x-kubernetes-list-type: map
+                      items:
+                        description: One aspect of the current state.
+                        required:
+                        - type
+                        - status
+                        - reason
+                        type: object
+                        properties:
+                          type:
+                            description: What the condition is about, such as Ready.
+                            type: string
+                          status:
+                            description: Whether it holds.
+                            enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                            type: string
+                          reason:
+                            description: Why, as one CamelCase word for programs.
+                            type: string
+                          message:
+                            default: ""
+                            description: Why, for people.
+                            type: string
+                          observedGeneration:
+                            type: integer
+                            description: The generation of the spec that this was judged against.
+                          lastTransitionTime:
+                            format: date-time
+                            type: string
+                            description: When the status last changed.
+                    resources:
+                      description: What exists for this component now.
+                      type: array
+                      items:
+                        description: A live resource.
+                        required:
+                        - kind
+                        - name
+                        type: object
+                        properties:
+                          apiVersion:
+                            type: string
+                            description: The API version, for a Kubernetes object.
+                          kind:
+                            description: The kind of resource.
+                            type: string
+                          name:
+                            description: Its name or id.
+                            type: string
+                          namespace:
+                            type: string
+                            description: Its namespace, if it has one.
+                    omittedResources:
+                      type: integer
+                      description: How many more resources exist than are listed.
+              journal:
+                type: object
+                description: Where the operator looks for its resources, and its creates in flight. Do not edit.
+                x-kubernetes-preserve-unknown-fields: true
+              accountID:
+                type: string
+                description: The AWS account's twelve digits.
+              instances:
+                type: integer
+                description: This cluster's instances.
+              hosts:
+                type: integer
+                description: The Dedicated Hosts that this cluster has allocated.
+              orphans:
+                type: integer
+                description: Those of the instances and hosts whose NodePool has gone.
+          spec:
+            description: Where the machines are, and who may have some.
+            required:
+            - region
+            type: object
+            x-kubernetes-validations:
+            - message: externalID needs roleARN
+              rule: has(self.roleARN) || !has(self.externalID)
+            - message: the AWS account of roleARN cannot be changed, since machines may be there; create another AWSAccount, or delete this one first
+              rule: '(has(self.roleARN) ? self.roleARN.split('':'')[4] : '''') == (has(oldSelf.roleARN) ? oldSelf.roleARN.split('':'')[4] : '''')'
+            properties:
+              roleARN:
+                maxLength: 2048
+                pattern: ^arn:aws[a-z-]*:iam::[0-9]{12}:role/[!-~]+$
+                type: string
+                description: The role that the operator assumes. By default it uses its own credentials.
+              externalID:
+                maxLength: 1224
+                pattern: ^[A-Za-z0-9_+=,.@:/-]{2,}$
+                type: string
+                description: What the role's trust policy asks for in sts:ExternalId.
+              region:
+                description: Such as eu-west-1.
+                maxLength: 40
+                pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed, since machines may be there; create another AWSAccount, or delete this one first
+                  rule: self == oldSelf
+              namespaceSelector:
+                description: The namespaces whose pools may use the account. By default none may, and with {} all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels and their values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Further conditions.
+                    type: array
+                    items:
+                      description: A condition on one label.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How it relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          type: array
+                          items:
+                            type: string
+              instanceProfiles:
+                description: The names of the instance profiles that those pools may use.
+                maxItems: 100
+                type: array
+                items:
+                  maxLength: 128
+                  pattern: ^[A-Za-z0-9_+=,.@-]+$
+                  type: string
+              limits:
+                description: What each namespace may have.
+                type: object
+                properties:
+                  instances:
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                    description: By default, no limit.
+                  hosts:
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                    description: Dedicated Hosts that its pools allocate. By default, no limit.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Account
+      type: string
+      jsonPath: .status.accountID
+    - name: Region
+      type: string
+      jsonPath: .spec.region
+    - name: Instances
+      type: integer
+      jsonPath: .status.instances
+    - name: Hosts
+      type: integer
+      jsonPath: .status.hosts
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: blueprintrevisions.reconciler.dev
   annotations:
     helm.sh/resource-policy: keep
@@ -1705,7 +1989,7 @@ spec:
       scope: '*'
   matchConditions:
   - name: guarded
-    expression: 'oldObject.metadata.name in (request.kind.kind == ''Namespace'' ? ["reconciler-system"] : ["blueprintrevisions.reconciler.dev", "blueprints.reconciler.dev", "controlplanes.reconciler.dev", "nodepools.reconciler.dev"]) || oldObject.metadata.?annotations[?''reconciler.dev/guarded-by''].orValue('''') == ''reconciler'''
+    expression: 'oldObject.metadata.name in (request.kind.kind == ''Namespace'' ? ["reconciler-system"] : ["awsaccounts.reconciler.dev", "blueprintrevisions.reconciler.dev", "blueprints.reconciler.dev", "controlplanes.reconciler.dev", "nodepools.reconciler.dev"]) || oldObject.metadata.?annotations[?''reconciler.dev/guarded-by''].orValue('''') == ''reconciler'''
   validations:
   - expression: has(oldObject.metadata.deletionTimestamp) || oldObject.metadata.?annotations[?'reconciler.dev/allow-deletion'].orValue('') == 'true'
     reason: Forbidden
@@ -1750,6 +2034,7 @@ spec:
       - key: reconciler.dev/owner-kind
         operator: In
         values:
+        - AWSAccount.reconciler.dev
         - Blueprint.reconciler.dev
         - ControlPlane.reconciler.dev
         - NodePool.reconciler.dev
@@ -1769,7 +2054,7 @@ spec:
   - name: marked
     expression: oldObject.metadata.?labels[?'reconciler.dev/prune'].orValue('enabled') != 'enabled' || oldObject.metadata.?annotations[?'reconciler.dev/prune'].orValue('enabled') != 'enabled'
   - name: not-yet-released
-    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"] || each.name.startsWith(''teardown-anchor-''))'
+    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["AWSAccount.reconciler.dev", "Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"] || each.name.startsWith(''teardown-anchor-''))'
   validations:
   - expression: has(oldObject.metadata.deletionTimestamp) || (namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp))
     reason: Forbidden
@@ -2015,18 +2300,7 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
-  - blueprintrevisions
-  - nodepools
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
-  - reconciler.dev
-  resources:
+  - awsaccounts
   - blueprints
   - controlplanes
   verbs:
@@ -2037,6 +2311,7 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
+  - awsaccounts/finalizers
   - blueprints/finalizers
   - controlplanes/finalizers
   - nodepools/finalizers
@@ -2045,11 +2320,24 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
+  - awsaccounts/status
   - blueprints/status
   - controlplanes/status
   - nodepools/status
   verbs:
   - patch
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - blueprintrevisions
+  - nodepools
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 - apiGroups:
   - storage.k8s.io
   resources:

@@ -29,7 +29,7 @@ if [[ -n $running ]]; then
     # The tag is the same as before, so only new Pods get the new image.
     kubectl rollout restart deployment reconciler --namespace reconciler-system
 fi
-kubectl wait --for condition=Established --timeout 1m crd/{blueprints,blueprintrevisions,controlplanes,nodepools}.reconciler.dev
+kubectl wait --for condition=Established --timeout 1m crd/{awsaccounts,blueprints,blueprintrevisions,controlplanes,nodepools}.reconciler.dev
 kubectl rollout status deployment reconciler --namespace reconciler-system --timeout 5m
 
 kubectl apply --server-side --force-conflicts --namespace default \

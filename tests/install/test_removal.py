@@ -20,7 +20,8 @@ def test_helm_argo_cd_and_flux_are_told_to_leave_whatever_holds_owners(path):
     ]
     # Were a CRD to leave the base, a tool that prunes would delete it at the upgrade.
     assert {
-        f"{each}.reconciler.dev" for each in ("blueprints", "blueprintrevisions", "controlplanes", "nodepools")
+        f"{each}.reconciler.dev"
+        for each in ("awsaccounts", "blueprints", "blueprintrevisions", "controlplanes", "nodepools")
     } <= {each["metadata"]["name"] for each in holders}
     for annotations in (each["metadata"]["annotations"] for each in holders):
         assert annotations["helm.sh/resource-policy"] == "keep"

@@ -111,7 +111,7 @@ def test_the_installer_role_writes_only_to_named_objects(render):
         ["clusterrolebindings"],
     ]
     assert (listed["resources"], listed["verbs"]) == (
-        ["blueprintrevisions", "blueprints", "controlplanes", "nodepools"],
+        ["awsaccounts", "blueprintrevisions", "blueprints", "controlplanes", "nodepools"],
         ["list"],
     )
 

@@ -60,7 +60,7 @@ def system(node):
     """The shipped operator's namespace, at the restricted level. What a file's tests install is removed after them."""
     yield node.restricted_namespace(SYSTEM)
     served = node.run("kubectl", "api-resources", "--api-group=reconciler.dev", "--output=name").split()
-    for kind_ in ("controlplanes", "nodepools", "blueprints", "blueprintrevisions"):
+    for kind_ in ("controlplanes", "nodepools", "awsaccounts", "blueprints", "blueprintrevisions"):
         if f"{kind_}.reconciler.dev" in served:
             node.run("kubectl", "delete", kind_, "--all", "--all-namespaces", TIMEOUT)
     node.run("reconciler", "uninstall")

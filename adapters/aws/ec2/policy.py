@@ -66,6 +66,11 @@ def _ec2_principals(roles: Sequence[str]) -> list[str]:
     return sorted({"ec2.amazonaws.com", *(f"ec2.{each['outputs']['dnsSuffix']}" for each in used)})
 
 
+def assuming(roles: Sequence[str]) -> Object:
+    """The statement that lets the operator reach the accounts of these roles."""
+    return _allow("AssumeAccountRoles", ["sts:AssumeRole"], list(roles))
+
+
 def _arns(*kinds: str) -> list[str]:
     return [f"arn:*:ec2:*:*:{kind}/*" for kind in kinds]
 

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 from adapters.aws.pool.settings import AwsSettings
 from controllers.nodepool import controller
+from controllers.nodepool.account_controller import aws_accounts
 from reconciler import Settings
 from tests.world import FastClock, eventually
 
@@ -49,7 +50,8 @@ class Cloud:
         controller.ec2.settings = AwsSettings(**defaults | (aws_settings or {}))
         # The servers are no faster, so a reconcile gets as much real time as ever.
         settings = {"pass_timeout": Settings().pass_timeout * speed} | settings
-        async with self.world.operator(controller.node_pools, name="reconciler", clock=FastClock(speed), **settings):
+        controllers = controller.node_pools, aws_accounts
+        async with self.world.operator(*controllers, name="reconciler", clock=FastClock(speed), **settings):
             yield
 
     def process(self, *flags):

@@ -53,7 +53,7 @@ spec:
       scope: '*'
   matchConditions:
   - name: guarded
-    expression: 'oldObject.metadata.name in (request.kind.kind == ''Namespace'' ? ["{{ .Release.Namespace }}"] : ["blueprintrevisions.reconciler.dev", "blueprints.reconciler.dev", "controlplanes.reconciler.dev", "nodepools.reconciler.dev"]) || oldObject.metadata.?annotations[?''reconciler.dev/guarded-by''].orValue('''') == ''reconciler'''
+    expression: 'oldObject.metadata.name in (request.kind.kind == ''Namespace'' ? ["{{ .Release.Namespace }}"] : ["awsaccounts.reconciler.dev", "blueprintrevisions.reconciler.dev", "blueprints.reconciler.dev", "controlplanes.reconciler.dev", "nodepools.reconciler.dev"]) || oldObject.metadata.?annotations[?''reconciler.dev/guarded-by''].orValue('''') == ''reconciler'''
   validations:
   - expression: has(oldObject.metadata.deletionTimestamp) || oldObject.metadata.?annotations[?'reconciler.dev/allow-deletion'].orValue('') == 'true'
     reason: Forbidden
@@ -108,6 +108,7 @@ spec:
       - key: reconciler.dev/owner-kind
         operator: In
         values:
+        - AWSAccount.reconciler.dev
         - Blueprint.reconciler.dev
         - ControlPlane.reconciler.dev
         - NodePool.reconciler.dev
@@ -127,7 +128,7 @@ spec:
   - name: marked
     expression: oldObject.metadata.?labels[?'reconciler.dev/prune'].orValue('enabled') != 'enabled' || oldObject.metadata.?annotations[?'reconciler.dev/prune'].orValue('enabled') != 'enabled'
   - name: not-yet-released
-    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"] || each.name.startsWith(''teardown-anchor-''))'
+    expression: 'oldObject.metadata.?ownerReferences.orValue([]).exists(each, (each.apiVersion.contains(''/'') ? each.kind + ''.'' + each.apiVersion.split(''/'')[0] : each.kind) in ["AWSAccount.reconciler.dev", "Blueprint.reconciler.dev", "ControlPlane.reconciler.dev", "NodePool.reconciler.dev"] || each.name.startsWith(''teardown-anchor-''))'
   validations:
   - expression: has(oldObject.metadata.deletionTimestamp) || (namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp))
     reason: Forbidden
@@ -379,18 +380,7 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
-  - blueprintrevisions
-  - nodepools
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
-  - reconciler.dev
-  resources:
+  - awsaccounts
   - blueprints
   - controlplanes
   verbs:
@@ -401,6 +391,7 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
+  - awsaccounts/finalizers
   - blueprints/finalizers
   - controlplanes/finalizers
   - nodepools/finalizers
@@ -409,11 +400,24 @@ rules:
 - apiGroups:
   - reconciler.dev
   resources:
+  - awsaccounts/status
   - blueprints/status
   - controlplanes/status
   - nodepools/status
   verbs:
   - patch
+- apiGroups:
+  - reconciler.dev
+  resources:
+  - blueprintrevisions
+  - nodepools
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 - apiGroups:
   - storage.k8s.io
   resources:
