@@ -155,7 +155,8 @@ async def test_an_account_that_is_slow_or_denied_holds_up_no_other(world, cloud,
     async with cloud.operator(workers=6):
         await world.create(**small(1, "blue"))
         await world.ready()
-        assert not all(map(condition, await world.client.list(NODE_POOL, world.namespace))), "no pool still waits"
+        # No call to the slow one has timed out yet.
+        assert await world.metric("reconciler_aws_calls_total", account=RED) == 0
 
         blue.trust(False)
         blue.aws.expire_sessions()
