@@ -59,12 +59,18 @@ def shard_named(
 
 
 def choices_of(controllers: Sequence[str]) -> Iterable[tuple[str, ...]]:
-    """What `--controllers` can select, or could in a release that had fewer of those named `a.b`, which run with `a`."""
-    subsets = (
-        each for size in range(len(controllers) + 1) for each in itertools.combinations(sorted(controllers), size)
-    )
-    whole = (each for each in subsets if {name.partition(".")[0] for name in each} & {*controllers} <= {*each})
-    return itertools.islice(whole, _MOST_COMBINATIONS)
+    """What `--controllers` can select, fewest first. A controller named `a.b` runs with `a`.
+
+    Then come the same without one such companion, as a release that lacked it would have selected them.
+    """
+    names = sorted({each.partition(".")[0] for each in controllers})
+    subsets = (subset for size in range(len(names) + 1) for subset in itertools.combinations(names, size))
+    choices = [
+        tuple(sorted(each for each in controllers if each.partition(".")[0] in subset))
+        for subset in itertools.islice(subsets, _MOST_COMBINATIONS)
+    ]
+    earlier = (tuple(n for n in choice if n != each) for choice in choices for each in choice if "." in each)
+    return dict.fromkeys([*choices, *earlier])
 
 
 def workload_of(host: str) -> str:

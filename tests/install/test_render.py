@@ -139,7 +139,7 @@ def test_further_crds_are_read_from_files_and_folders_as_people_save_them(render
     )
     (folder / "b.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [exported]}))
     (tmp_path / "again.yaml").write_text(to_yaml([THINGS, *render("--outputs=crds")]))
-    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[4:] == [
+    assert render("--outputs=crds", "--crds", folder, "--crds", tmp_path / "again.yaml")[5:] == [
         guarded(each, "reconciler") for each in (*others, THINGS)
     ]
 
