@@ -27,6 +27,8 @@ CLASHING = [
     (Shard(), Shard(selector="x=y")),
 ]
 CLASHING_IF_LISTED = [
+    # The later release has added a companion to the controller.
+    (Shard(controllers=("a",)), Shard(controllers=A)),
     (Shard(("one",)), Shard()),
     (Shard(selector="x=y"), Shard()),
     (Shard(("one",)), Shard(("one", "two"))),
