@@ -204,6 +204,10 @@ class NodePoolStatus(Status):
     """Instances with the current launch settings."""
     hosts: int | None = None
     """Dedicated Hosts that the pool has allocated."""
+    slots_used: int | None = None
+    """Slots that are taken on the pool's allocated or supplied hosts, by anyone's instances."""
+    slots_free: int | None = None
+    """How many more of the pool's instances those hosts could take. A host is billed whole."""
     ami: str | None = None
     """With amiParameter, the AMI that the pool launches."""
     latest_ami: str | None = None
@@ -227,6 +231,8 @@ class NodePool(
         Column("Available", ".status.readyReplicas", "integer"),
         Column("Up-to-date", ".status.updatedReplicas", "integer"),
         Column("Hosts", ".status.hosts", "integer"),
+        Column("Slots-used", ".status.slotsUsed", "integer"),
+        Column("Slots-free", ".status.slotsFree", "integer"),
     ],
 ):
     """A set of like EC2 instances, on Dedicated Hosts if asked."""

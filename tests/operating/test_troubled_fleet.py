@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from controllers.main import operator
 from tests.controllers.controlplane.planes import BLUEPRINT, NAME, page, part
-from tests.controllers.nodepool.pools import NODE_POOL, spec
+from tests.controllers.nodepool.pools import DYNAMIC, NODE_POOL, spec
 from tests.fixtures.widgets import manifest, secret
 from tests.operating.programs import QUERIES, RULES, firing, gives, series
 from tests.world import ROOT, condition, eventually
@@ -62,6 +62,7 @@ async def samples(fleet, ec2_account, argo_cd):
     await apply(CONTROL_PLANE, "typo", blueprint="sound")
     await apply(CONTROL_PLANE, "leaving", blueprint="sound")
     await apply(NODE_POOL, "pool", **spec(0))
+    await apply(NODE_POOL, "on-hosts", **spec(0, hostPlacement=DYNAMIC))
     environment = ec2_account.environment() | {"KUBECONFIG": str(fleet.cluster.kubeconfig)}
     process = fleet.process(
         "-m", "controllers.main", flags=["--leader-elect", f"--leader-election-namespace={here}"], env=environment
@@ -69,7 +70,8 @@ async def samples(fleet, ec2_account, argo_cd):
 
     for name in ("halted", "guarded", "typo", "leaving"):
         await has(CONTROL_PLANE, name, "AsExpected", "Healthy")
-    await has(NODE_POOL, "pool", "AsExpected", "Healthy")
+    for name in ("pool", "on-hosts"):
+        await has(NODE_POOL, name, "AsExpected", "Healthy")
     await has(CONTROL_PLANE, "paused", "Paused", "Suspended", type="Paused")
     await fleet.exists(BLUEPRINT, "halted", lambda obj: obj.get("status", {}).get("lastGoodRevision"))
     await has(BLUEPRINT, "halted", "AsExpected", "Healthy")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import packing, requests, reservations, zones
+from adapters.aws.planning import packing, requests, reservations, slots, zones
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import RolloutDecision
@@ -101,7 +101,7 @@ def plan_creates(
         placement = packing.spread(constraints, wanted)
 
     builder = _Builder(pool, refs, observed, pending)
-    allocations = (builder.allocate(each.zone, each.intent.name) for each in placement.replay)
+    allocations = (builder.allocate(each.zone, count, each.intent.name) for each, count in placement.replay)
     still_wanted = _launches_still_wanted(constraints, pool, unavailable)
     launches = (
         builder.launch(each.launch, each.intent.name, secure_defaults=secure_defaults)
@@ -111,7 +111,9 @@ def plan_creates(
     # A pending create is sent again only if the request is identical, since EC2 ties a token to its parameters.
     sent = [(each.intent.name, each.intent.parameters) for each in (*pending.launches, *pending.allocations)]
     replays = [step for step in (*launches, *allocations) if (step.target.name, step.intent) in sent]
-    new = itertools.chain(map(builder.launch, placement.launches), map(builder.allocate, placement.allocate))
+    new = itertools.chain(
+        map(builder.launch, placement.launches), itertools.starmap(builder.allocate, placement.allocate)
+    )
     steps = [*replays, *itertools.islice(new, max(_MAX_PENDING - len(sent), 0))]
     throttled = any(each.transient for each in active)
     no_room = 0 if unavailable else placement.no_room
@@ -172,6 +174,7 @@ def _launches_still_wanted(
 class _Builder:
     def __init__(self, pool: Pool, refs: ResolvedRefs, observed: ObservedPool, pending: PendingCreates) -> None:
         self._pool, self._refs, self._observed = pool, refs, observed
+        self._hosts = {host.id: host for host in (*observed.hosts, *refs.supplied_hosts)}
         # A step that takes an open intent's name replays that intent, so new steps skip those numbers. Counting from
         # the number of machines also keeps the successive plans of one reconcile from reusing a name.
         taken = {each.intent.name.rpartition("#")[2] for each in (*pending.launches, *pending.allocations)}
@@ -183,13 +186,19 @@ class _Builder:
         request = requests.launch_request(self._pool, self._refs, owner_tags, launch, secure_defaults=secure_defaults)
         name = name or f"{launch.host or launch.subnet.id}#{next(self._numbers)}"
         target = Resource(COMPONENT, INSTANCES, name, journal_entry=self._observed.place, data=request)
-        reason = f"the pool needs {launch.size} more"
-        return Step(LAUNCH, target, reason, intent=requests.launch_parameters(self._pool, launch, request))
+        reason, event = f"the pool needs {launch.size} more", ""
+        if host := self._hosts.get(launch.host):
+            used, free = slots.of_host(host, self._pool.aws.instance_type)
+            reason += f", which leaves {max(free - launch.size, 0)} of the host's {used + free} slots free"
+            # HostAllocated cannot say how many slots the first host has, so this Event does.
+            event = "" if used else "FirstOnHost"
+        return Step(LAUNCH, target, reason, intent=requests.launch_parameters(self._pool, launch, request), event=event)
 
-    def allocate(self, zone: str, name: str = "") -> Step:
+    def allocate(self, zone: str, instances: int, name: str = "") -> Step:
         request = requests.allocate_request(self._pool, self._observed.owner_tags, zone)
         name = name or f"{zone}#{next(self._numbers)}"
         target = Resource(COMPONENT, HOST, name, journal_entry=self._observed.place, data=request)
         # Stage 1 runs after launches, so that a failing launch is noticed before more hosts are bought.
         parameters = requests.allocate_parameters(request)
-        return Step(ALLOCATE, target, "no host has room", stage=1, intent=parameters, event="HostAllocated")
+        reason = slots.billing(self._observed.hosts, self._pool.aws.instance_type, instances)
+        return Step(ALLOCATE, target, reason, stage=1, intent=parameters, event="HostAllocated")

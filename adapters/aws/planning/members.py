@@ -48,6 +48,11 @@ class Member:
         return bool(self.node and self.node.ready)
 
     @property
+    def protected(self) -> bool:
+        """Whether its Node, or a Pod on it, asks not to be disrupted."""
+        return bool(self.node and (self.node.do_not_disrupt or self.node.spared))
+
+    @property
     def stopped(self) -> bool:
         return self.instance.state in ("stopping", "stopped")
 

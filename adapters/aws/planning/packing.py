@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from adapters.aws.planning import slots
 from adapters.aws.planning.members import Member, node_for_node
 from adapters.aws.planning.pending import PendingCreate, PendingCreates
 from adapters.aws.planning.zones import ANYWHERE
@@ -44,12 +45,12 @@ class Constraints:
 @dataclass(frozen=True)
 class Placement:
     launches: Sequence[Launch] = ()
-    allocate: Sequence[str] = ()
-    """A zone for each new host."""
+    allocate: Sequence[tuple[str, int]] = ()
+    """For each new host, its zone and how many instances it is for."""
     needed: Collection[str] = frozenset()
     """The dynamic hosts to keep for launches that are still to come."""
-    replay: Sequence[PendingCreate] = ()
-    """The pending allocations that are still wanted."""
+    replay: Sequence[tuple[PendingCreate, int]] = ()
+    """The pending allocations that are still wanted, and for how many instances."""
     no_room: int = 0
 
 
@@ -91,7 +92,7 @@ def onto_dynamic(
     """
     fitting = [host for host in constraints.observed.hosts if not host.gone and host.fits(constraints.instance_type)]
     # EC2 tells how many instances fit on a host only once one exists. Until then, one is taken to hold them all.
-    per_host = slots_per_host(fitting, constraints.instance_type) or len(missing)
+    per_host = slots.per_host(fitting, constraints.instance_type) or len(missing)
     usable = [host for host in fitting if host.usable and _subnet_for(constraints, host)]
     current = Counter(each.instance.host for each in constraints.staying if each.current)
     for create in constraints.pending.launches:
@@ -112,18 +113,14 @@ def onto_dynamic(
     open_zones = list(dict.fromkeys(subnet.zone for subnet in constraints.subnets if subnet.zone not in full_zones))
     coming = [each for each in _allocations(constraints) if each.zone in open_zones]
     coming.sort(key=lambda each: each.intent.result is None)
-    replay = [each for each in coming if _take(wanted, each.zone, per_host)]
+    replay = [(each, _take(wanted_later, each.zone, per_host)) for each in coming if _take(wanted, each.zone, per_host)]
     in_zone, allocate = Counter([*(host.zone for host in usable), *(each.zone for each in coming)]), []
     while choices := [zone for zone in open_zones if wanted[zone]] or (open_zones if wanted[ANYWHERE] else []):
-        allocate.append(zone := min(choices, key=in_zone.__getitem__))
+        zone = min(choices, key=in_zone.__getitem__)
+        allocate.append((zone, _take(wanted_later, zone, per_host)))
         in_zone[zone] += 1
         _take(wanted, zone, per_host)
     return Placement(launches, allocate, needed, replay)
-
-
-def slots_per_host(hosts: Sequence[Host], instance_type: str) -> int:
-    """0 if none of these hosts tells."""
-    return max((host.slots[instance_type].total for host in hosts if instance_type in host.slots), default=0)
 
 
 def zones_with_slots(constraints: Constraints, hosts: Sequence[Host]) -> set[str]:
@@ -155,12 +152,14 @@ def consolidate(
     for create in pending.launches:
         load[create.launch.host] += create.unseen
     ours, fullest, room, closed = {each.id for each in observed.instances}, set(), Counter[str](), set()
-    for host in sorted(observed.hosts, key=lambda host: (-load[host.id], host.id)):
-        slots = host.slots.get(pool.aws.instance_type)
-        if slots and load[host.id] and host.state == "available":
-            if room[host.zone] < layout[host.zone] and host.zone not in closed:
+    # These could not be emptied, so they stay however few instances they have.
+    pinned = {each.instance.host for each in members if each.protected and each.current and not each.draining}
+    for host in sorted(observed.hosts, key=lambda host: (host.id not in pinned, -load[host.id], host.id)):
+        capacity = host.slots.get(pool.aws.instance_type)
+        if capacity and load[host.id] and host.state == "available":
+            if host.id in pinned or (room[host.zone] < layout[host.zone] and host.zone not in closed):
                 fullest.add(host.id)
-                room[host.zone] += slots.total - len(host.occupants - ours)
+                room[host.zone] += capacity.total - len(host.occupants - ours)
         else:
             closed.add(host.zone)
     packed = {zone for zone, count in layout.items() if room[zone] >= count}

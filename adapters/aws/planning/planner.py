@@ -14,6 +14,7 @@ from adapters.aws.planning import (
     reservations,
     rollout,
     sizing,
+    slots,
     zones,
 )
 from adapters.aws.planning.breakers import Breakers
@@ -129,7 +130,9 @@ def _tear_down(observed: ObservedPool, pending: PendingCreates, now: datetime) -
         # A pool that is not being deleted comes here when its render fails, and the engine then withholds the steps.
         result=Result(
             conditions=conditions.stated(observed, "the spec could not be rendered"),
-            status=_counts(observed, members) if observed.deleted else _machine_counts(observed),
+            status={**_counts(observed, members), **slots.status(None, observed)}
+            if observed.deleted
+            else _machine_counts(observed),
         ),
     )
 
@@ -221,7 +224,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
         seen=pending.seen,
         recheck_after=min((each for each in waits if each is not None), default=None),
         notes=noted,
-        result=Result(conditions=verdicts, status=_counts(observed, members)),
+        result=Result(conditions=verdicts, status={**_counts(observed, members), **slots.status(desired, observed)}),
     )
 
 

@@ -1,13 +1,15 @@
 """A pool as the `plan`, `render` and `status` commands show it. The running operator uses none of this."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
-from adapters.aws.planning import packing, requests, zones
-from adapters.aws.planning.creates import LAUNCH
+from adapters.aws.planning import packing, requests, slots, zones
+from adapters.aws.planning.creates import ALLOCATE, LAUNCH
 from adapters.aws.planning.members import Member, assess_members
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
 from adapters.aws.planning.removals import CORDON, RELEASE, TERMINATE, UNCORDON
 from adapters.aws.planning.retirement import with_retirements
+from adapters.aws.planning.rollout import by_zone
 from adapters.aws.state import COMPONENT, Host, ObservedPool, Pool, ResolvedPool
 from reconciler import Description, Object, Plan, ReconcileError, Resource, Step
 
@@ -45,6 +47,9 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
         pace = f"at most {pool.max_surge} extra and {pool.max_unavailable} unavailable at a time"
         steps.append(_step(LAUNCH, INSTANCES, f"({missing} more)", pace if outdated else "once there is room"))
 
+    if pool.aws.dynamic_hosts:
+        steps += _later_hosts(desired, observed, outdated, plan)
+
     in_use = {each.instance.host for each in staying if each not in outdated}
     emptied = {each.instance.host for each in members} - in_use
     reusable = pool.aws.dynamic_hosts and (missing > 0 or launching > 0)
@@ -55,19 +60,43 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     return steps
 
 
+def _later_hosts(desired: ResolvedPool, observed: ObservedPool, outdated: Sequence[Member], plan: Plan) -> list[Step]:
+    """The hosts that are not allocated at once: for a roll in other zones, or because no host has told its size."""
+    pool, instance_type = desired.pool, desired.pool.aws.instance_type
+    allocating = {step.intent["zone"] for step in plan.steps if step.verb == ALLOCATE and step.intent}
+    usable = [host for host in observed.hosts if host.usable and host.fits(instance_type)]
+    with_room = {host.zone for host in usable if not pool.max_surge or slots.of_host(host, instance_type).free}
+    replacing = by_zone(outdated)
+    steps = [
+        _step(ALLOCATE, HOST, f"(in {zone})", f"for replacements: {slots.billing(usable, instance_type, count)}")
+        for zone in sorted(replacing.keys() & zones.in_spec(desired) - with_room - allocating)
+        for count in [min(replacing[zone], slots.per_host(usable, instance_type) or replacing[zone])]
+    ]
+    if (allocating or steps) and pool.replicas > 1 and not slots.per_host(usable, instance_type):
+        steps.append(_step(ALLOCATE, HOST, "(any more)", "only if those are too small, and each is billed whole"))
+    return steps
+
+
 def describe(desired: ResolvedPool | None, observed: ObservedPool, now: datetime) -> dict[Resource, Description]:
     if desired:
         desired, observed = with_retirements(desired, observed, now)
     members = {each.id: each for each in assess_members(observed, desired, now)}
     by_id = {resource.name: resource for resource in observed.resources}
     described = {by_id[host.id]: _host(host) for host in observed.hosts if host.id in by_id}
+    supplied = {}
+    if desired and desired.refs:
+        supplied = {
+            host.id: f" ({_slots(host, desired.pool.aws.instance_type)})" for host in desired.refs.supplied_hosts
+        }
     for instance in observed.instances:
         if instance.id in by_id:
             node, member = observed.nodes.get(instance.id), members.get(instance.id)
             details = [
                 f"{instance.state} in {instance.zone}",
                 instance.address,
-                f"on {instance.host}" if instance.host and instance.host not in by_id else "",
+                f"on {instance.host}{supplied.get(instance.host, '')}"
+                if instance.host and instance.host not in by_id
+                else "",
                 f"Node {node.name}" if node else "",
                 "outdated" if member and member.outdated else "",
             ]
@@ -111,13 +140,17 @@ def _waiting(member: Member | None, desired: ResolvedPool | None) -> str:
 
 
 def _host(host: Host) -> Description:
-    slots = host.slots.get(host.supports)
-    used = f"{slots.total - slots.available} of {slots.total} slots used" if slots else f"{len(host.occupants)} on it"
     waiting = "waiting for EC2 to provide it" if host.usable else "takes no instances"
     return Description(
-        summary=f"{host.state} in {host.zone}, for {host.supports}, {used}",
+        summary=f"{host.state} in {host.zone}, for {host.supports}, {_slots(host, host.supports)}",
         waiting="" if host.state == "available" else waiting,
     )
+
+
+def _slots(host: Host, instance_type: str) -> str:
+    used, free = slots.of_host(host, instance_type)
+    total = slots.per_host([host], instance_type)
+    return f"{used} of {total} slots used, {free} free" if total else f"{used} on it"
 
 
 def _step(verb: str, kind: str, name: str, reason: str) -> Step:

@@ -38,6 +38,8 @@ class Vacancy(NamedTuple):
     zone: str
     is_served: bool
     """The instance that it replaces still works."""
+    is_protected: bool = False
+    """That instance is not to be disrupted, so a replacement might use up the surge for long."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +125,7 @@ def vacancies(
     outdated = [each for each in staying if each.outdated and pool.rolling and each.id not in decision.to_remove]
     ordered = in_removal_order(outdated, staying)
     unreplaced = first_in_each_zone(ordered[::-1], vacant)
-    occupied = [Vacancy(each.instance.zone, each.ready) for each in ordered if each.id in unreplaced]
+    occupied = [Vacancy(each.instance.zone, each.ready, each.protected) for each in ordered if each.id in unreplaced]
     empty = vacant - Counter(each.zone for each in occupied)
     return [*(Vacancy(zone, False) for zone in sorted(empty.elements())), *occupied]
 
@@ -141,7 +143,7 @@ def demand(
     earlier = {(each.zone, each.filled): each for each in notes.NoRoom.read(observed.notes)}
     shortages, deadlines, in_reserve = dict[str, notes.NoRoom](), dict[str, datetime](), 0
     ranked = [(3, ANYWHERE)] * (missing - len(vacant))
-    for zone, is_served in vacant:
+    for zone, is_served, is_protected in vacant:
         goes_to, is_refusing = zone if zone in capacity.in_spec else ANYWHERE, zone in capacity.refusing
         may_move = goes_to and len(capacity.in_spec) > 1 and not (is_served and capacity.wait_while_served)
         # A launch that works in the zone changes `filled`, which starts the wait again.
@@ -160,6 +162,8 @@ def demand(
                 in_reserve += 1
         if not is_served:
             rank = 0
+        elif is_protected:
+            rank = 5
         elif goes_to == ANYWHERE:
             rank = 3
         else:

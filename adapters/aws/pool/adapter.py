@@ -24,6 +24,7 @@ from adapters.aws.pool.limits import Limits
 from adapters.aws.pool.settings import AwsSettings
 from adapters.aws.pool.site import Site
 from adapters.aws.pool.sites import Sites
+from adapters.aws.pool.slot_metrics import SlotMetrics
 from adapters.aws.state import ADAPTER, COMPONENT, ObservedPool, ObserveOptions, Pool, ResolvedPool
 from adapters.kubernetes.objects.marks import is_kept
 from reconciler import (
@@ -89,7 +90,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             )
             self._is_connected.set()
             try:
-                yield
+                with SlotMetrics.served_by(runtime) as self._slots:
+                    yield
             finally:
                 self._is_connected = anyio.Event()
             tasks.cancel_scope.cancel()
@@ -118,7 +120,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     async def observe(self, scope: Scope) -> ObservedPool:
         try:
-            return await self._observe(scope)
+            observed = await self._observe(scope)
         except (ReconcileError, KubeError) as error:
             place = min(scope.kinds, default="ec2")
             transient = isinstance(error, Ec2Error) and error.transient
@@ -134,6 +136,9 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                 reported=scope.last_result.conditions,
                 ec2_outage=PoolCache.of(scope).record_outage(transient),
             )
+        if observed.deleted:
+            self._slots.record(scope, None, observed)
+        return observed
 
     async def _observe(self, scope: Scope) -> ObservedPool:
         owner, options, cache = scope.owner, self._options(scope.owner.object), PoolCache.of(scope)
@@ -205,6 +210,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         if grant and (objection := grant.objection(rendered.aws)):
             return ResolvedPool(rendered, None, Verdict(False, VALIDATION_FAILED, objection))
         resolved = await cache.validator.validate(ec2, rendered, observed, scope.intents, preview=self._runtime.preview)
+        self._slots.record(scope, resolved, observed)
         unanswered = resolved.validation.holds is None and not rendered.user_data_error
         return replace(resolved, ec2_outage=cache.record_outage(unanswered))
 

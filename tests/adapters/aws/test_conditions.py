@@ -95,4 +95,5 @@ def test_the_counts_follow_a_deletion_and_an_outage_of_the_nodes_cluster():
     model.observed = BLIND["the Nodes cannot be read"]
     assert model.plan(pool(3)).result.status == {"replicas": 2, "hosts": 0}
     model.observed = {"deleted": model.now}
-    assert model.plan(None).result.status == {"replicas": 2, "readyReplicas": 0, "updatedReplicas": 0, "hosts": 0}
+    counts = {"replicas": 2, "readyReplicas": 0, "updatedReplicas": 0, "hosts": 0}
+    assert model.plan(None).result.status == counts | {"slotsUsed": None, "slotsFree": None}

@@ -237,3 +237,18 @@ def test_on_a_degraded_host_only_an_instance_that_is_unhealthy_goes_ahead_of_its
     change(model, [broken], health=Health(impaired_since=model.now))
     model.now += timedelta(minutes=6)
     assert [step.target.name for step in model.plan(wanted).steps if step.verb == "terminate"] == [broken.id]
+
+
+def test_a_node_that_is_not_to_be_disrupted_is_replaced_last_and_its_host_is_not_one_to_free():
+    model = converged(pool(3, "dynamic"))
+    [alone] = [each for each in model.alive() if each.zone == B]
+    model.nodes[alone.id] = replace(model.nodes[alone.id], do_not_disrupt=True)
+    for _ in range(100):
+        model.reconcile(pool(3, "dynamic", ami=1))
+    assert sorted(each.zone for each in model.instances.values() if each.gone) == [A, A]
+
+    model = uneven(Random(0), 2, "dynamic", (3, 0, 0))
+    model.per_host, last = 3, model.alive()[-1]
+    model.nodes[last.id] = replace(model.nodes[last.id], do_not_disrupt=True)
+    model.converge(pool(3, "dynamic"))
+    assert [host.id for host in model.held_hosts()] == [last.host]

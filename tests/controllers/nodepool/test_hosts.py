@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from reconciler.testing import HoldReply
-from tests.controllers.nodepool.pools import DYNAMIC, MAC_AMI, TWO_TO_A_HOST, ZONES, aws, spec, supplied
+from tests.controllers.nodepool.commands import enforce
+from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, MAC_AMI, TWO_TO_A_HOST, ZONES, aws, spec, supplied
 from tests.world import condition, eventually
 
 RUN, TERMINATE = "RunInstances", "TerminateInstances"
@@ -150,6 +151,7 @@ async def test_any_available_asks_for_host_tenancy_with_no_id(world, cloud):
 
 
 async def test_instances_leave_a_degraded_host_replacement_first_and_it_is_released(world, cloud):
+    enforce(cloud, "--dynamic-hosts", f"--cluster-id={CLUSTER}")
     async with cloud.operator():
         await world.create(**spec(2, zones=2, hostPlacement=DYNAMIC))
         await world.ready()
@@ -169,15 +171,17 @@ async def test_instances_leave_a_degraded_host_replacement_first_and_it_is_relea
 
 async def test_a_roll_and_a_termination_keep_the_zones_across_a_kill(world, cloud):
     replacing = {"replace": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
-    process = cloud.process()
-    await world.create(**spec(4, zones=3, hostPlacement=DYNAMIC))
-    await world.ready()
-    await world.edit(**aws(cpuOptions={"nestedVirtualization": "enabled"}))
-    await world.ready()
+    enforce(cloud, "--dynamic-hosts", f"--cluster-id={CLUSTER}")
+    async with cloud.operator():
+        await world.create(**spec(4, zones=3, hostPlacement=DYNAMIC))
+        await world.ready()
+        await world.edit(**aws(cpuOptions={"nestedVirtualization": "enabled"}))
+        await world.ready()
     assert (zones(cloud), cloud.counts(), len(cloud.instances())) == ("aabb", (4, 2), 8)
 
     terminated = cloud.proxy.inject(lambda r: r.verb == TERMINATE, HoldReply(), times=1)
     await world.edit(management=replacing, **aws(hostPlacement=None))
+    process = cloud.process()
     await terminated.reached()
     process.kill()
     terminated.release()

@@ -3,10 +3,13 @@ import pytest
 from controllers.main import operator
 from reconciler import read_manifests
 from tests.cli.invoking import Commands, nodes, steps
-from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, NODE_POOL, spec
+from tests.controllers.nodepool.commands import enforce
+from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, NODE_POOL, aws, spec, supplied
 from tests.fixtures.widgets import manifest
 from tests.tenants import NODE_POOL_EDITOR, tenant_kubeconfig
 from tests.world import ROOT
+
+SLOTS = "reconciler_aws_host_slots"
 
 
 @pytest.fixture
@@ -64,6 +67,45 @@ async def test_a_replacement_is_planned_to_its_end_and_nothing_is_written(world,
 
     assert writes(cloud) == before
     assert world.writes() == []
+
+
+async def test_plan_status_events_and_metrics_say_what_a_host_means(world, cloud, commands):
+    enforce(cloud, "--dynamic-hosts")
+    theirs, small = cloud.add_host("m5.xlarge"), {"instanceType": "m5.large", "hostPlacement": DYNAMIC}
+
+    async def allocations(replicas, **fields):
+        planned = steps(await commands.plan(manifest(NODE_POOL, "w", spec=spec(replicas, **small, **fields))))
+        return [step["reason"] for step in planned.values() if step["verb"] == "allocate"]
+
+    async def slots(name):
+        status = (await world.ready(name))["status"]
+        for state in ("used", "free"):
+            await world.measures(status[f"slots{state.title()}"], SLOTS, owner_name=name, state=state)
+        return status["slotsUsed"], status["slotsFree"]
+
+    first, more = await allocations(3)
+    assert "a whole host is billed, for up to 3 m5.large; EC2 tells" in first
+    assert "only if those are too small" in more
+    async with cloud.operator():
+        await world.create(**spec(3, **small))
+        await world.create("supplied", **spec(0, instanceType="m5.xlarge", hostPlacement=supplied(theirs)))
+        assert (await slots("w"), await slots("supplied")) == ((3, 45), (0, 24))
+        await world.edit("supplied", replicas=2)
+        assert await slots("supplied") == (2, 22)
+    assert "3 of 48 slots used, 45 free" in (await commands.status("nodepool/w")).out
+    assert f"on {theirs} (2 of 24 slots used, 22 free)" in (await commands.status("nodepool/supplied")).out
+    assert await allocations(50) == ["a whole host is billed, for 2 of its 48 m5.large slots"]
+    said = " ".join(each["message"] for each in await world.events())
+    assert "a whole host is billed" in said
+    assert "leaves 45 of the host's 48 slots free" in said
+
+    async with cloud.operator():
+        await world.measures(48 + 24, SLOTS)
+        await world.remove("supplied")
+        await world.removed("supplied")
+        await world.measures(48, SLOTS)
+        await world.edit(**aws(hostPlacement=None))
+        assert "slotsFree" not in (await world.ready())["status"]
 
 
 async def test_without_the_operators_rights_in_aws_status_is_its_report(world, cloud, commands, tmp_path, monkeypatch):

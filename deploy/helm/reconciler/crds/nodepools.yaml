@@ -169,6 +169,12 @@ spec:
               hosts:
                 type: integer
                 description: Dedicated Hosts that the pool has allocated.
+              slotsUsed:
+                type: integer
+                description: Slots that are taken on the pool's allocated or supplied hosts, by anyone's instances.
+              slotsFree:
+                type: integer
+                description: How many more of the pool's instances those hosts could take. A host is billed whole.
               ami:
                 type: string
                 description: With amiParameter, the AMI that the pool launches.
@@ -747,6 +753,12 @@ spec:
     - name: Hosts
       type: integer
       jsonPath: .status.hosts
+    - name: Slots-used
+      type: integer
+      jsonPath: .status.slotsUsed
+    - name: Slots-free
+      type: integer
+      jsonPath: .status.slotsFree
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
