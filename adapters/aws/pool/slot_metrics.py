@@ -1,8 +1,8 @@
 """Each pool's used and free slots as Prometheus series.
 
 Guarantees: two series for a pool that has hosts, for a bounded number of pools.
-Caveats: nothing tells an adapter that an owner has gone. A pool's figures are therefore held by its hints alone, and end
-when the engine drops those: with the pool, or with the Lease.
+Caveats: nothing tells an adapter that an owner has gone. A pool's figures are therefore held by its hints alone, and
+end when the engine drops those: with the pool, or with the Lease.
 """
 
 from collections.abc import Iterator
