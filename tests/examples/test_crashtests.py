@@ -6,6 +6,7 @@ from tests.world import ROOT
 
 # The tests of rules 1 and 6 kill a real operator at the writes of the others too.
 LONG = (
+    "accounts",
     "predicate",
     "component-removed",
     "dependency-chain",
