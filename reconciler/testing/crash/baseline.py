@@ -9,7 +9,16 @@ from reconciler.testing.crash import diff
 from reconciler.testing.crash.history import History
 from reconciler.testing.crash.recording import Recording
 from reconciler.testing.crash.scenario import Scenario, ScenarioError
-from reconciler.testing.crash.state import Key, Noise, Snapshot, State, learn_normalizer, noise_between, with_ids_of
+from reconciler.testing.crash.state import (
+    Key,
+    Noise,
+    Normalizer,
+    Snapshot,
+    State,
+    learn_normalizer,
+    noise_between,
+    with_ids_of,
+)
 from reconciler.testing.crash.writes import (
     Records,
     Write,
@@ -17,6 +26,7 @@ from reconciler.testing.crash.writes import (
     creates_or_deletes,
     has_precondition,
     identify,
+    reported_paths,
     what_is_recorded,
 )
 from reconciler.testing.proxy.requests import Request, may_be_old
@@ -153,8 +163,17 @@ class Baseline:
             action = point.write.action
             is_new = action not in self._varying_actions and (action, content(request, names)) not in self._said
             if is_new or point.write not in usual or (point.vital and point.occurrence > left[point.write]):
-                found += [point] if (request.status or 0) < 400 else []
+                found += [point] if (request.status or 0) < 400 and not self._is_ignored(request, snapshots) else []
         return found
+
+    def _is_ignored(self, request: Request, snapshots: Sequence[Snapshot]) -> bool:
+        """Whether it only reports what the scenario ignores, such as a count that every restart brings up to date."""
+        target = (request.group, request.namespace, request.name)
+        keys = {key for each in snapshots for key in each.objects if (key.kind.partition(".")[2], *key[1:]) == target}
+        fields = [(key, path) for key in keys for path in reported_paths(request)]
+        # A framework's records are left out of every verdict, but a recovery depends on them.
+        always = Normalizer()
+        return bool(fields) and all(self.normalizer.ignores(*each) and not always.ignores(*each) for each in fields)
 
     def _state(self, step: int, snapshot: Snapshot) -> State:
         return with_ids_of(self.states[step], self._snapshots[step], self.normalizer.state(snapshot), snapshot)

@@ -101,6 +101,13 @@ def what_is_recorded(requests: Sequence[Request]) -> Iterator[Records]:
         follows_a_create = not request.resource and request.verb != "DELETE" and creates_or_deletes(request)
 
 
+def reported_paths(request: Request) -> list[str]:
+    """The fields that a merge patch of a status sets. Empty for any other write, and for one that records an id."""
+    body = bodies.parse(request.body) if (request.verb, request.subresource) == ("patch", "status") else None
+    fields = dict(flatten(body.get("status"), "status")) if isinstance(body, dict) else {}
+    return [] if any(_looks_like_an_id(*each) for each in fields.items()) else list(fields)
+
+
 def _written_fields(request: Request) -> Iterator[tuple[str, Any]]:
     if not isinstance(body := bodies.parse(request.body), list):
         yield from flatten(body)

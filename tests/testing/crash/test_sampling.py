@@ -11,7 +11,7 @@ from reconciler.testing.crash.baseline import Baseline, Point
 from reconciler.testing.crash.recording import RecordedStep, Recording
 from reconciler.testing.crash.sampling import in_shard, sample
 from reconciler.testing.crash.scenario import Scenario
-from reconciler.testing.crash.state import Snapshot
+from reconciler.testing.crash.state import Key, Snapshot
 from reconciler.testing.crash.trials import FAULTS, Answer, Error, Kill, Moment, Stale, plan_trials
 from reconciler.testing.crash.writes import Write
 from reconciler.testing.proxy.requests import describe_kubernetes
@@ -33,8 +33,8 @@ def status(**fields):
     return write("PATCH", f"{SITE}/status", {"status": fields})
 
 
-def baseline(first, second=None):
-    scenario = Scenario(command=["x"], steps=[{"delete": "site/blog"}] * len(first))
+def baseline(first, second=None, ignore=()):
+    scenario = Scenario(command=["x"], steps=[{"delete": "site/blog"}] * len(first), ignore=list(ignore))
     runs = (
         Recording([RecordedStep(Snapshot({}, []), writes, [], [], "") for writes in [[], *run]], [], "")
         for run in (first, second or first)
@@ -108,6 +108,21 @@ def test_the_writes_that_only_one_recording_made_are_kept_count_of():
         (1, "patch-status-sites-ns-blog.2"),
         (1, "create-configmaps-ns-b.1"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "killed_again"),
+    [
+        ({"count": 3}, False),
+        ({"count": 3, "phase": "Ready"}, True),
+        ({"monitorId": 7}, True),
+        ({"journal": {"version": 1}}, True),
+    ],
+)
+def test_a_recovery_that_only_reports_an_ignored_field_gets_no_second_kill(fields, killed_again):
+    usual = baseline([[create("a")]], ignore=["Site:status.count", "status.monitorId"])
+    at_the_kill = Snapshot({Key("Site.example.com", "ns", "blog"): {"metadata": {}}}, [])
+    assert bool(usual.recovery_points([], [status(**fields)], range(1, 2), [at_the_kill])) == killed_again
 
 
 def test_every_form_of_the_report_says_what_was_left_out():
