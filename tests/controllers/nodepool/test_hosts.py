@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+import anyio
 import pytest
 
 from reconciler.testing import HoldReply
@@ -192,10 +193,20 @@ async def test_a_roll_and_a_termination_keep_the_zones_across_a_kill(world, clou
         cloud.fail(RUN, "InsufficientInstanceCapacity", times=1)
         cloud.set_instance_state(cloud.live_instances()[0]["id"], "terminated")
         await eventually(lambda: len(cloud.instances()) == 13)
-        assert zones(cloud) == "aabb"
+    assert zones(cloud) == "aabb"
 
+
+@pytest.mark.slow
+async def test_a_replacement_waits_for_a_zone_with_no_capacity_and_then_leaves_it_and_says_so(world, cloud):
+    enforce(cloud)
+    async with cloud.operator():
+        await world.create(**spec(2, zones=3))
+        await world.ready()
         cloud.configure(instance_capacity={"us-east-1b/*": 0})
         cloud.set_instance_state(next(e["id"] for e in cloud.live_instances() if e["zone"] == ZONES[1]), "terminated")
+        await world.reports("ZoneFallback", "us-east-1b has no room for a replacement", type="ZoneFallback")
+        # The wait is counted by the time of day, which the operator's clock does not speed up.
+        await anyio.sleep(20)
         await world.reports("ZoneFallback", "us-east-1b had no room for replacements", type="ZoneFallback")
         await world.ready()
-    assert zones(cloud) == "aabc"
+    assert zones(cloud) == "ac"
