@@ -9,6 +9,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No replica holds the Lease, so nothing is being reconciled."}
+      - alert: ReconcilerShardHasNoHolder
+        expr: max by (shard) (reconciler_shard_held{job="reconciler"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No replica holds shard {{ $labels.shard }}, so its owners are not being reconciled."}
       - alert: ReconcilerWatchIsDead
         expr: reconciler_dead_watches{job="reconciler"} > 0
         for: 5m
@@ -18,7 +23,7 @@ groups:
         expr: workqueue_depth{job="reconciler"} > 100
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "Owners of {{ $labels.name }} are waiting for a worker; raise --workers, or shard."}
+        annotations: {summary: "Owners of {{ $labels.name }} are waiting for a worker; raise --workers, or use --shards."}
       - alert: ReconcilerKeepsFailing
         expr: rate(controller_runtime_reconcile_errors_total{job="reconciler"}[10m]) > 0
         for: 30m

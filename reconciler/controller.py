@@ -36,6 +36,7 @@ class Controller(Generic[OwnerT]):
     status is written; deletion goes ahead regardless. With a label `selector`, only the owners that match
     are served, and one that stops matching is torn down. `crds` are further kinds to install, which nothing reconciles.
     With `run_once`, an owner that has been Ready is `Complete`: nothing is rendered, healed or run for it again.
+    With `sharded=False`, all its owners go with shard 0, for code that must see them all in one process.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Controller(Generic[OwnerT]):
         selector: str = "",
         crds: Sequence[type[CustomResource]] = (),
         run_once: bool = False,
+        sharded: bool = True,
     ) -> None:
         Selector.parse(selector)
         if not hasattr(owner, "definition"):
@@ -58,7 +60,7 @@ class Controller(Generic[OwnerT]):
             raise TypeError(f"run_once needs a kind of your own: the status of {owner.__name__} is not ours to write")
         self.owner = owner
         self.name = name or owner.definition.kind.name.kind.lower()
-        self._program = Program(self.name, owner, selector, adapter, list(rules), paused_until, run_once)
+        self._program = Program(self.name, owner, selector, adapter, list(rules), paused_until, run_once, sharded)
         self._hooks, self._crds = Hooks(owner, selector, versions=self._program.versions), crds
         for each in (adapter, *adapters):
             self._program.add_adapter(each)

@@ -140,7 +140,7 @@ async def _apply(scope: Scope, body: Object, conditions: Object) -> Object:
 
 
 def _may_have_left(owner: Marks, body: Object, live: Object) -> bool:
-    """An orphaning delete strips the reference, and a move to another shard changes the label.
+    """An orphaning delete strips the reference, and a move to another slice changes the label.
 
     The object's event for either can arrive ahead of the owner's.
     """

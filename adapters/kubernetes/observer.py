@@ -97,8 +97,8 @@ async def find(scope: Scope, owner: Marks, entry: str) -> list[Object]:
     try:
         # A fresh lookup reads the cache too, so that a change to what it finds wakes the owner.
         shared = f"{marks.SHARD}={owner.shard}" if owner.shard else f"{marks.OWNER_KIND}={owner.kind_label}"
-        cached = await scope.reader.labelled(kind, shared, marks.OWNER, owner.digest, anywhere=anywhere)
-        # What is still labelled for another shard is not in our cache.
+        cached = await scope.reader.labelled(kind, shared, marks.OWNER, owner.digest, anywhere=anywhere, by_shard=True)
+        # What is still labelled for another slice is not in our cache.
         if not scope.fresh and owner.shard in ("", shard):
             return cached
         namespace = "" if anywhere else owner.namespace

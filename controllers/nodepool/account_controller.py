@@ -10,7 +10,7 @@ from reconciler import Controller, ReconcileError, Result, Waiting
 
 _RECHECK_SECONDS = 5.0
 
-aws_accounts = Controller(AWSAccount, name="nodepool.awsaccount")
+aws_accounts = Controller(AWSAccount, name="nodepool.awsaccount", sharded=False)
 
 
 @aws_accounts.reconcile

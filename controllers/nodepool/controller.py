@@ -26,7 +26,12 @@ def observe_options(pool: Object) -> ObserveOptions:
 
 ec2 = Machines(NodePool.definition.kind, observe_options, ACCOUNTS)
 node_pools = Controller(
-    NodePool, adapter=ec2, rules=[Rule.for_kind("v1/Secret")], paused_until=lambda pool: pool.spec.paused_until
+    NodePool,
+    adapter=ec2,
+    rules=[Rule.for_kind("v1/Secret")],
+    paused_until=lambda pool: pool.spec.paused_until,
+    # The pools of an account share its poll, its rate limit and its limits on machines.
+    sharded=False,
 )
 
 

@@ -15,6 +15,7 @@ class Settings:
     """One, or several separated by commas. Empty for all."""
     selector: str = ""
     controllers: Sequence[str] = ()
+    shards: int = 1
     workers: int = 16
     leader_elect: bool = True
     leader_election_namespace: str = ""

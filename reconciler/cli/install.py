@@ -26,6 +26,7 @@ from reconciler.kube.files import to_yaml
 from reconciler.kube.kinds import DNS_LABEL
 from reconciler.operator import Operator
 from reconciler.process.leases import installed_namespace
+from reconciler.process.shard_leases import MOST_SHARDS
 
 _TIMEOUT = 300.0
 
@@ -48,15 +49,29 @@ def _namespace_option(help: str) -> Any:
 _Timeout = Annotated[float, duration_option("How long all the waits may take together.")]
 
 
+def _sharding(
+    shards: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MOST_SHARDS, help="Hash the owners into shards, which the replicas divide. Default: 1."
+        ),
+    ] = None,
+) -> InstallOptions:
+    return InstallOptions(args=[f"--shards={shards}"] if shards else [])
+
+
 def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[Hook]) -> None:
     home, local_image = f"{operator.name}-system", f"{operator.name}:dev"
+    hooks = [_sharding, *hooks]
 
     def describe(
         namespace: Annotated[str, _namespace_option("Where the operator runs. It serves every namespace.")] = home,
         image: Annotated[
             str, _text_option(r"[!-~]+", "an image", "IMAGE", "An image whose entry point is this command.")
         ] = local_image,
-        replicas: Annotated[int, typer.Option(min=1, help="Pods. One leads, and the others stand by.")] = 2,
+        replicas: Annotated[
+            int, typer.Option(min=1, help="Pods. With one shard, one leads and the others stand by.")
+        ] = 2,
         crds: Annotated[
             list[str] | None, _text_option(r"(?s).+", "a path", "PATH", "A file or folder of further CRDs. Repeatable.")
         ] = None,

@@ -11,6 +11,7 @@ from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
 from reconciler.operator import Operator, own_code
 from reconciler.process.logs import LogFormat, LogLevel, configure_logs
+from reconciler.process.shard_leases import MOST_SHARDS
 
 
 def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None]:
@@ -25,6 +26,9 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
         ] = None,
         selector: Annotated[str, typer.Option(help="Serve only the owners whose labels match.")] = "",
         controllers: Annotated[str, typer.Option(help="Run only these controllers, separated by commas.")] = "",
+        shards: Annotated[
+            int, typer.Option(min=1, max=MOST_SHARDS, help="Hash the owners into shards, which the replicas divide.")
+        ] = Settings.shards,
         workers: Annotated[
             int, typer.Option(min=1, help="Owners of one namespace that a controller reconciles at once.")
         ] = Settings.workers,
@@ -68,6 +72,7 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             namespace=",".join(namespace or ()),
             selector=selector,
             controllers=[name.strip() for name in controllers.split(",") if name.strip()],
+            shards=shards,
             workers=workers,
             leader_elect=leader_elect,
             leader_election_namespace=leader_election_namespace,

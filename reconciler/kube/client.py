@@ -91,11 +91,27 @@ class Client:
         return [notice(decode(bytes(raw), kind)) async for page in pages for raw in page.items or ()]
 
     async def pages(
-        self, kind: Kind, namespace: str, query: Mapping[str, str], headers: Mapping[str, str] | None = None
+        self,
+        kind: Kind,
+        namespace: str,
+        query: Mapping[str, str],
+        headers: Mapping[str, str] | None = None,
+        *,
+        keeps: Callable[[bytes], bool] | None = None,
     ) -> AsyncGenerator[Page]:
-        """The pages of one consistent list, or only the first if `query` has a `limit`."""
+        """The pages of one consistent list, or only the first if `query` has a `limit`.
+
+        All are fetched before the first is given, so `keeps` saves memory that a later filter would not.
+        """
+
+        def parse(raw: bytes) -> Page:
+            page = _decode_page(raw)
+            if keeps:
+                page.items = [each.copy() for each in page.items or () if keeps(bytes(each))]
+            return page
+
         given = {name: value for name, value in query.items() if value}
-        fetch = partial(self._request, _decode_page, "list", "GET", kind, kind.key(namespace, ""), headers=headers)
+        fetch = partial(self._request, parse, "list", "GET", kind, kind.key(namespace, ""), headers=headers)
         paged = {"limit": str(self._page_size), **given}
         pages = [await fetch(query=paged)]
         try:

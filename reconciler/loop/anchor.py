@@ -13,6 +13,7 @@ owner reference at all.
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from reconciler.kube.cache.partition import by_label
 from reconciler.kube.cache.store import Change
 from reconciler.kube.errors import KubeError
 from reconciler.kube.items import decode
@@ -70,9 +71,15 @@ class StrayMarkers:
         """`wake` is called for the owner of each marker that there is, that comes or that goes."""
         self._loop, self._wake, runtime = loop, wake, loop.runtime
         namespaces = runtime.settings.namespaces if loop.program.has_resources else ()
-        self._informers = [runtime.cache.informer(KIND, each, LABEL, LABEL) for each in namespaces]
+        self._informers = [runtime.cache.informer(KIND, each, LABEL, LABEL, by_label) for each in namespaces]
         for informer in self._informers:
             informer.listen(self._changed, essential=False)
+
+    async def wake_owners(self, shard: int) -> None:
+        """For a shard that has just been taken over."""
+        for informer in self._informers:
+            await informer.cover(shard)
+            informer.replay(self._changed)
 
     async def sweep(self, key: ObjectKey) -> None:
         """For an owner that is not in the cache. It may be another shard's, or have been made again just now."""

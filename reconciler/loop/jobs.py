@@ -207,7 +207,6 @@ class Jobs:
             access.reader.close()
 
     async def _call(self, timer: Timer, access: Access) -> Result:
-        self._loop.runtime.check_leadership()
         with Boundary(access.redactor):
             owner: OwnerModel = self._loop.program.parse(access.owner.object)
         return await results.call(access, self._memory, timer.function, owner, ReconcileContext[Any](access, View()))

@@ -44,7 +44,8 @@ class Marker:
 
     async def read_cached(self) -> None:
         self.found, owner = None, self._owner
-        for each in await self._reader.labelled(KIND, LABEL, LABEL, owner.digest, anywhere=not owner.key.namespace):
+        anywhere = not owner.key.namespace
+        for each in await self._reader.labelled(KIND, LABEL, LABEL, owner.digest, anywhere=anywhere, by_shard=True):
             if (each["metadata"]["namespace"], each["metadata"]["name"]) == self.key:
                 self.found = each
 

@@ -56,7 +56,7 @@ class Memory:
     is_writer: bool = False
     """Whether this process has written for the owner."""
     unanswered: tuple[str, float] = ("", 0.0)
-    """The owner's resource version, and since when it has stood there with another shard as its writer."""
+    """The owner's resource version, and since when it has stood there with another slice as its writer."""
     warning: str = ""
     """The last one that lasts from reconcile to reconcile, so that it is recorded once."""
 

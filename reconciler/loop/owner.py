@@ -40,6 +40,12 @@ class Serving(NamedTuple):
     def name(self, shared: str) -> str:
         return f"{self.operator}.{shared}" if self.existing else shared
 
+    def identity(self, kind: Kind, key: ObjectKey) -> str:
+        return f"{f'{self.operator}:' if self.existing else ''}{kind.name.unversioned}/{key.namespace}/{key.name}"
+
+    def digest(self, kind: Kind, key: ObjectKey) -> str:
+        return hashlib.sha256(self.identity(kind, key).encode()).hexdigest()[:32]
+
     def selects(self, obj: Object) -> bool:
         return self.selector.matches(obj["metadata"].get("labels") or {})
 
@@ -83,10 +89,9 @@ class Owner:
         """Whether it is to be torn down: it is being deleted, or has stopped matching its controller's selector."""
         self.may_stop_matching = bool(serving.selector)
         """It can be torn down and live on, and then the garbage collector takes nothing."""
-        operator = f"{serving.operator}:" if serving.existing else ""
-        self.identity = f"{operator}{kind.name.unversioned}/{self.key.namespace}/{self.key.name}"
+        self.identity = serving.identity(kind, self.key)
         """Kind, namespace and name. Unlike the UID, these survive a restore from backup."""
-        self.digest = hashlib.sha256(self.identity.encode()).hexdigest()[:32]
+        self.digest = serving.digest(kind, self.key)
         """The identity in 32 hex digits, for labels and tags."""
         self.shard = shard
         """A digest of the owner's kind and this process's `--selector`, or empty if it has none."""

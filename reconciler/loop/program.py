@@ -55,6 +55,7 @@ class Program:
     rules: Sequence[Rule] = ()
     paused_until: Callable[[Any], str | None] | None = None
     run_once: bool = False
+    sharded: bool = True
     adapters: dict[str, Adapter[Any, Any]] = field(default_factory=dict)
     components: list[Component] = field(default_factory=list)
     timers: list[Timer] = field(default_factory=list)

@@ -49,6 +49,9 @@ async def call_for_anything(
     access: Access, memory: Memory, function: Function, owner: OwnerModel, context: ReconcileContext, late: list[Any]
 ) -> object:
     """`late` is given what a thread returns, even after the call has been cancelled."""
+    await function.idle(memory.uid)
+    # The waits before this may have outlasted the Lease.
+    access.loop.runtime.check_leadership()
     memory.late[function] = Late(late, access.owner.generation, access.redactor)
     try:
         returned = await access.call(function, owner, context, late)

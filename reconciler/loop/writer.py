@@ -1,9 +1,9 @@
-"""One writer for each owner: which operator, and which of its shards.
+"""One writer for each owner: which operator, and which of its slices.
 
 Guarantees: an operator never writes for an owner whose journal names another, unless the owner is handed over to it.
-Of shards that overlap, the one that has an owner keeps it while its Lease is in use, and no longer.
+Of slices that overlap, the one that has an owner keeps it while its Lease is in use, and no longer.
 Assumptions: a writer's name is written under the owner's resource version, so one of two that race loses.
-Caveats: without Leases to read, nothing tells a shard that is running from one that was removed. The shard that came
+Caveats: without Leases to read, nothing tells a slice that is running from one that was removed. The slice that came
 last then takes the owner, and the one that lost it takes it back only if it is neglected.
 """
 
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class ServedElsewhere(ReconcileError):
-    """Another operator, or another shard of this one, writes for the owner. Not even its status may be changed."""
+    """Another operator, or another slice of this one, writes for the owner. Not even its status may be changed."""
 
 
 async def become_writer(reconcile: "Reconcile") -> None:
@@ -41,7 +41,7 @@ async def become_writer(reconcile: "Reconcile") -> None:
     shard = f"{namespace};{settings.selector}" if namespace or settings.selector else ""
     await check_operator(reconcile)
     if journal.operator and journal.shard != shard and _covers(journal.shard, owner):
-        await _check_shard(reconcile, shard)
+        await _check_slice(reconcile, shard)
     if (journal.operator, journal.shard) != (name, shard):
         had_a_writer = bool(journal.operator)
         journal.operator, journal.shard = name, shard
@@ -80,8 +80,8 @@ async def stand_aside(reconcile: "Reconcile", refusal: ServedElsewhere) -> None:
     reconcile.requeue(NEGLECT_SECONDS if _is_waiting(reconcile.owner) else math.inf)
 
 
-async def _check_shard(reconcile: "Reconcile", shard: str) -> None:
-    theirs, ask = reconcile.journal.shard, reconcile.loop.runtime.is_shard_running
+async def _check_slice(reconcile: "Reconcile", shard: str) -> None:
+    theirs, ask = reconcile.journal.shard, reconcile.loop.runtime.is_slice_running
     namespace, _, selector = theirs.partition(";")
     is_running = await ask(namespace, selector, reconcile.loop.program.name) if ask else None
     if is_running:
@@ -89,7 +89,7 @@ async def _check_shard(reconcile: "Reconcile", shard: str) -> None:
         reconcile.requeue(_RECHECK_SECONDS)
         raise ServedElsewhere(
             f"a process with {_flags(theirs)} serves this owner, so the one with {_flags(shard)} waits until that has "
-            "stopped; shards must not overlap, except during an upgrade"
+            "stopped; their flags must not overlap, except during an upgrade"
         )
     if is_running is None and reconcile.memory.is_writer:
         _check_neglected(reconcile, shard)
@@ -102,7 +102,7 @@ def _check_neglected(reconcile: "Reconcile", shard: str) -> None:
     if not _is_waiting(owner) or now - memory.unanswered[1] < NEGLECT_SECONDS:
         raise ServedElsewhere(
             f"a process with {_flags(reconcile.journal.shard)} has taken this owner from the one with {_flags(shard)}; "
-            "shards must not overlap, so stop one of them and restart the other"
+            "their flags must not overlap, so stop one of them and restart the other"
         )
 
 

@@ -78,7 +78,9 @@ class DirectReader(Reader):
         self._overlay = overlay
         self.used_overlay = False
 
-    async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
+    async def labelled(
+        self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool, by_shard: bool = False
+    ) -> list[Object]:
         return await self.client.list(kind, "" if anywhere else self._namespace, selector=f"{shared},{label}={value}")
 
     async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:

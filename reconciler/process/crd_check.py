@@ -5,6 +5,7 @@ publishes none, nothing is checked here, and the loop still notices a result tha
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import anyio
 import structlog
@@ -13,8 +14,8 @@ from reconciler.api.conversion import FIELD
 from reconciler.api.resource import OwnerModel
 from reconciler.api.structural import FREE_FORM, structural
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ConfigurationError, KubeError
-from reconciler.kube.kinds import Object
+from reconciler.kube.errors import ApiError, ConfigurationError, KubeError, Unreachable
+from reconciler.kube.kinds import Kind, Object
 from reconciler.kube.openapi import Served, read_schema
 
 _CHECK_SECONDS = 10.0
@@ -39,6 +40,23 @@ async def await_crd(client: Client, model: type[OwnerModel], *, with_every_field
                 log.warning("cannot start yet", error=(reported := str(error)))
         await anyio.sleep(_POLL_SECONDS)
     return None
+
+
+async def check_served(client: Client, model: type[OwnerModel]) -> None:
+    """For a controller that may start only later, so that a wrong set-up still ends the process now."""
+    with suppress(ApiError, Unreachable):
+        await served_kind(client, model)
+    await check_crd(client, model)
+
+
+async def served_kind(client: Client, model: type[OwnerModel]) -> Kind:
+    name = model.definition.kind.name
+    if served := await client.discovery.find(name):
+        return served
+    advice = (
+        "install the project that defines it" if model.definition.existing else "run `install --install-scope crds`"
+    )
+    raise ConfigurationError(f"this cluster does not serve {name}; {advice}")
 
 
 async def check_crd(client: Client, model: type[OwnerModel]) -> None:

@@ -10,6 +10,7 @@ Caveats: the clock does not count time for which the whole machine was suspended
 import random
 import secrets
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -35,6 +36,10 @@ class LeadershipLost(KubeError):
         super().__init__(f"this process no longer holds the Lease {lease}")
 
 
+def new_identity() -> str:
+    return f"{socket.gethostname()}_{secrets.token_hex(4)}"
+
+
 class Election:
     def __init__(
         self,
@@ -52,11 +57,19 @@ class Election:
         self.lease = lease
         self._client, self._finder, self._sleep = client, finder, (clock or Clock()).sleep
         self._metadata = {"annotations": finder.annotations} if finder else {}
-        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._identity = new_identity()
+        self._is_used_by_others: Callable[[], Awaitable[bool]] | None = None
         self._renewed_at = float("-inf")
         self._seen: tuple[Object | None, float] = (None, 0.0)
         self._free_at = 0.0
         self._may_hold = self._tried = False
+
+    def share(self, identity: str, is_used_by_others: Callable[[], Awaitable[bool]]) -> None:
+        """Hold the Lease together with every process that has this identity. Each renews it for itself."""
+        self._identity, self._is_used_by_others = identity, is_used_by_others
+
+    async def renew(self) -> bool:
+        return self.is_held() and await self._try()
 
     def is_held(self) -> bool:
         return monotonic() < self._renewed_at + RENEW_DEADLINE
@@ -80,7 +93,7 @@ class Election:
         log.info("standing by", lease=str(self.lease))
         while not await self.try_to_acquire():
             left = self._free_at - monotonic()
-            # Two clashing shards that have backed off from each other must not try again in step.
+            # Two clashing slices that have backed off from each other must not try again in step.
             await self._sleep(left if 0 < left < RETRY_PERIOD else RETRY_PERIOD * random.uniform(0.8, 1))
 
     async def hold(self) -> None:
@@ -98,12 +111,13 @@ class Election:
             return
         with anyio.move_on_after(RETRY_PERIOD, shield=True), suppress(KubeError):
             lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
-            if lease and lease["spec"].get("holderIdentity") == self._identity:
+            is_ours = lease and lease["spec"].get("holderIdentity") == self._identity
+            if lease and is_ours and not (self._is_used_by_others and await self._is_used_by_others()):
                 await self._patch(lease, {"holderIdentity": None})
                 if self._finder:
                     await self._finder.supersede(leaving=True)
 
-    async def _try(self, *, strict: bool = False) -> bool:
+    async def _try(self, *, strict: bool = False, retries: int = 3) -> bool:
         started = monotonic()
         try:
             # A request that hangs must leave time for another.
@@ -111,21 +125,22 @@ class Election:
                 was_held = self.is_held()
                 if not await self._write():
                     return False
-                # A clashing shard may have taken its own Lease at the same time.
+                # A clashing slice may have taken its own Lease at the same time.
                 if not was_held and (not await self._is_unopposed() or self._stop.is_set()):
                     await self.release()
                     return False
                 if self._finder:
                     await self._finder.supersede()
         except Conflict:
-            return False
+            # Those who share a Lease get in each other's way, and none has lost it by that.
+            return bool(self._is_used_by_others and retries) and await self._try(retries=retries - 1)
         except (KubeError, TimeoutError) as error:
             if strict and isinstance(error, Forbidden | NotFound):
                 remedy = "allow get, create and patch on Leases there, or pass --leader-election-namespace"
                 raise ConfigurationError(f"{error}; {remedy}") from None
             log.warning("cannot update the Lease", error=str(error) or "timed out")
             return False
-        self._renewed_at = started
+        self._renewed_at = max(started, self._renewed_at)
         return True
 
     async def _is_unopposed(self) -> bool:

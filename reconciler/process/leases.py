@@ -1,8 +1,8 @@
 """Which Lease a process contends for, and when it must not.
 
-Processes that were given the same shard contend for one Lease. One with another shard has a Lease of its own, and so
-must stay out of the way by itself: it stands by while the Lease of a shard that clashes with its own is in use. One
-that was started by hand also stands by for any of the installed operator's shards that may have some of its owners.
+Processes that were given the same slice contend for one Lease. One with another slice has a Lease of its own, and so
+must stay out of the way by itself: it stands by while the Lease of a slice that clashes with its own is in use. One
+that was started by hand also stands by for any of the installed operator's slices that may have some of its owners.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ import structlog
 from reconciler.api.settings import Settings
 from reconciler.kube.client import Client
 from reconciler.kube.kinds import Kind, KindName, ObjectKey
-from reconciler.process.peers import LEASES, SHARD, Activity, Peers
-from reconciler.process.shards import Shard
+from reconciler.process.peers import LEASES, SLICE, Activity, Peers
+from reconciler.process.slices import Slice
 
 NAME_LABEL = "app.kubernetes.io/name"
 
@@ -38,15 +38,15 @@ class LeaseFinder:
         self, client: Client, operator: str, controllers: Sequence[str], settings: Settings, known: Sequence[str] = ()
     ) -> None:
         """`controllers` is empty if all of the `known` ones run."""
-        self._shard = Shard(tuple(filter(None, settings.namespaces)), settings.selector, tuple(sorted(controllers)))
-        self.peers = Peers(client, operator, self._shard, known)
+        self._slice = Slice(tuple(filter(None, settings.namespaces)), settings.selector, tuple(sorted(controllers)))
+        self.peers = Peers(client, operator, self._slice, known)
         self._pod_namespace = client.connection.namespace if client.connection.in_cluster else ""
         # Two people's contexts may name different namespaces, and their processes must still meet at one Lease.
         usual = settings.leader_election_namespace or settings.namespaces[0] or self._pod_namespace or "default"
-        self.usual = ObjectKey(usual, self._shard.lease_name(operator))
+        self.usual = ObjectKey(usual, self._slice.lease_name(operator))
         """The Lease, unless the operator is installed."""
-        self.annotations = {SHARD: msgspec.json.encode(self._shard).decode()}
-        """For the Lease, so that processes with other shards can tell whether they overlap."""
+        self.annotations = {SLICE: msgspec.json.encode(self._slice).decode()}
+        """For the Lease, so that processes with other slices can tell whether they overlap."""
         self._client, self._operator = client, operator
         self._is_fixed = bool(settings.leader_election_namespace)
         self._rights: dict[tuple[str, Kind, str], bool] = {}
@@ -90,7 +90,7 @@ class LeaseFinder:
         if await self._may("get", _BINDING, name=self._operator):
             home = await installed_namespace(self._client, self._operator)
             self._is_installed = bool(home) and home == self._pod_namespace
-            # An unsharded process that may not use the installed Lease is told so. A shard may have no use for it.
+            # A process for all owners that may not use the installed Lease is told so. A slice may have no use for it.
             is_usable = not home or self.usual.name == self._operator or await self._may("get", LEASES, home)
             return home if is_usable else ""
         guess, names = f"{self._operator}-system", dict.fromkeys([self.usual.name, self._operator])
@@ -109,16 +109,16 @@ class LeaseFinder:
         return self.usual
 
     async def _places(self, lease: ObjectKey, home: str) -> dict[str, bool]:
-        """Where the Leases of other shards may be, and whether they may be listed there."""
+        """Where the Leases of other slices may be, and whether they may be listed there."""
         if self._is_fixed:
             return {lease.namespace: await self._may("list", LEASES, lease.namespace)}
         # The installed operator does not look for processes that were started by hand: they look for it.
         if lease.namespace != home and not self._pod_namespace and await self._may("list", LEASES):
             return {"": True}
         places = {lease.namespace: await self._may("list", LEASES, lease.namespace)}
-        if await self._may("get", LEASES, unsharded := home or self._pod_namespace or "default"):
-            places[unsharded] = await self._may("list", LEASES, unsharded)
-        return places | {each: True for each in self._shard.namespaces if await self._may("list", LEASES, each)}
+        if await self._may("get", LEASES, whole := home or self._pod_namespace or "default"):
+            places[whole] = await self._may("list", LEASES, whole)
+        return places | {each: True for each in self._slice.namespaces if await self._may("list", LEASES, each)}
 
     async def _may(self, verb: str, kind: Kind, namespace: str = "", name: str = "") -> bool:
         """Asked first, since a 403 at every start would look like a fault to whoever watches for them."""

@@ -21,6 +21,8 @@ from reconciler.process import health
 from reconciler.process.endpoints import serve
 from reconciler.process.leader import Election, LeadershipLost
 from reconciler.process.leases import LeaseFinder
+from reconciler.process.shard_leases import MOST_SHARDS, ShardLeases
+from reconciler.process.tenure import check_tenure
 from reconciler.process.term import Lifespan, Term
 from reconciler.process.traces import tracing_if_asked
 from reconciler.runtime.boundary import contain_child_tasks
@@ -53,7 +55,7 @@ async def run_process(
         with suppress(KubeError), anyio.move_on_after(2):
             if reason := await why_unsupported(client.connection):
                 log.warning(reason)
-        election = finder = None
+        election = finder = shards = None
         if settings.leader_elect:
             subset = [each.name for each in chosen] if len(chosen) < len(controllers) else []
             # The election's client may write without leading, and waits for no other request.
@@ -61,10 +63,14 @@ async def run_process(
             finder = LeaseFinder(elector, name, subset, settings, [each.name for each in controllers])
             election = Election(elector, finder.usual, finder, clock, stop)
             client.before_write = election.check
+            if settings.shards > 1:
+                shards = ShardLeases(elector, election, settings.shards, clock)
+                client.before_write = partial(_check_both, election)
+                _measure_shards(shards, metrics)
             stack.push_async_callback(election.release)
             leading = metrics.gauge("leader_election_master_status", "1 while holding the Lease.", ["name"])
             leading.labels(election.lease.name).set_function(election.is_held)
-        term = Term(served, settings, clock, client, metrics, election, lifespans)
+        term = Term(served, settings, clock, client, metrics, election, lifespans, shards)
         await stack.enter_async_context(alongside(client, term, finder))
         await _serve_endpoints(stack, term, metrics, checks)
         started.set()
@@ -113,11 +119,26 @@ def _checked(controllers: Sequence[Program], settings: Settings) -> list[Program
         Selector.parse(settings.selector)
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
+    if not 1 <= settings.shards <= MOST_SHARDS:
+        raise ConfigurationError(f"--shards is {settings.shards}; give 1 to {MOST_SHARDS}")
+    if settings.shards > 1 and not settings.leader_elect:
+        raise ConfigurationError("--shards divides the owners through Leases, so it cannot go with --no-leader-elect")
     # A cluster-scoped owner is in no namespace's shard. If it were in each, every shard would write it.
     served = [each for each in controllers if each.kind.namespaced or not settings.namespace]
     if not served:
         raise ConfigurationError("--namespace leaves nothing to serve, since every owner is cluster-scoped")
     return served
+
+
+def _check_both(election: Election) -> None:
+    election.check()
+    check_tenure()
+
+
+def _measure_shards(shards: ShardLeases, metrics: Metrics) -> None:
+    held = metrics.gauge("reconciler_shard_held", "1 while this replica holds the shard's Lease.", ["shard"])
+    for number in range(shards.count):
+        held.labels(number).set_function(partial(shards.is_held, number))
 
 
 def _count_requests(client: Client, metrics: Metrics) -> None:

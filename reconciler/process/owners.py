@@ -22,15 +22,24 @@ class Owners:
         self._runtime, self._kind, self._serving = runtime, kind, serving
         selectors = [selector, serving.label] if serving.selector else [""]
         self._informers = [
-            runtime.cache.informer(kind, namespace, ",".join(filter(str.strip, (each, runtime.settings.selector))))
+            runtime.cache.informer(
+                kind,
+                namespace,
+                ",".join(filter(str.strip, (each, runtime.settings.selector))),
+                digest_of=lambda key, _: serving.digest(kind, key),
+            )
             for namespace in runtime.settings.namespaces
             for each in selectors
         ]
         for informer in self._informers:
             informer.listen(listener)
 
-    async def reclaim(self, with_resources: Container[str], key: ObjectKey | None = None) -> None:
-        """Label again each owner, or just one, that has lost our label along with all its others.
+    def shard_of(self, key: ObjectKey) -> int:
+        cache = self._runtime.cache
+        return cache.shard_of(self._serving.digest(self._kind, key)) if cache.partition else 0
+
+    async def reclaim(self, shard: int, with_resources: Container[str], key: ObjectKey | None = None) -> None:
+        """Label again each owner of a shard, or just one, that has lost our label along with all its others.
 
         Neither watch would show it, and it would never be torn down. `with_resources` has the UIDs of owners that
         may have lost their journal too.
@@ -47,7 +56,8 @@ class Owners:
                 for metadata in (msgspec.json.decode(raw)["metadata"] for raw in page.items or ()):
                     journal = metadata.get("annotations", {}).get(serving.name(JOURNAL), "")
                     has_finalizer = serving.existing and serving.name(FINALIZER) in metadata.get("finalizers", ())
-                    if (
+                    is_in_shard = self.shard_of(ObjectKey(metadata.get("namespace", ""), metadata["name"])) == shard
+                    if is_in_shard and (
                         has_finalizer
                         or metadata["uid"] in with_resources
                         or f'"operator":"{serving.operator}"' in journal
@@ -60,14 +70,24 @@ class Owners:
         for informer in self._informers:
             await informer.ready()
 
+    async def cover(self, shard: int) -> None:
+        for informer in self._informers:
+            await informer.cover(shard)
+
     @property
     def is_cut_off(self) -> bool:
         """Whether a watch is down. The server may then have been restored, with other caches back before this one."""
         return any(each.outage for each in self._informers)
 
-    def replay(self, listener: Listener) -> None:
+    def replay(self, listener: Listener, shard: int) -> None:
         for informer in self._informers:
-            informer.replay(listener)
+            informer.replay(lambda change, _: listener(change, True) if self.shard_of(change.key) == shard else None)
+
+    def keys(self) -> set[ObjectKey]:
+        return {key for informer in self._informers for key in informer.uids()}
+
+    def uids(self) -> set[str]:
+        return {uid for informer in self._informers for uid in informer.uids().values()}
 
     def get(self, key: ObjectKey) -> Object | None:
         """The newest that any watch has."""

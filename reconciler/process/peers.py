@@ -1,7 +1,7 @@
-"""The operator's other Leases: those of its other shards, and those that it had under earlier flags.
+"""The operator's other Leases: those of its other slices, and those that it had under earlier flags.
 
 In a rolling upgrade that changes the flags, old and new Pods have different Leases, and both are ready.
-Guarantees: of two shards that clash, one leads. A process reads the other Leases again after it has taken its own, so
+Guarantees: of two slices that clash, one leads. A process reads the other Leases again after it has taken its own, so
 of two that race at least one sees the other. The leader also keeps the clashing Leases taken, which holds back a
 process that reads no Lease but its own.
 Caveats: without the right to list Leases, only those whose names can be guessed are seen.
@@ -22,14 +22,14 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey
 from reconciler.kube.selectors import Selector
-from reconciler.process.shards import Shard, choices_of, shard_named, workload_of
+from reconciler.process.slices import Slice, choices_of, slice_named, workload_of
 
 LEASE = "coordination.k8s.io/v1/Lease"
 LEASES = Kind(KindName.parse(LEASE), "leases", True)
 LEASE_SECONDS = 15
-SHARD = "reconciler.dev/shard"
+SLICE = "reconciler.dev/shard"
 SUPERSEDED = "superseded"
-"""The holder of a Lease that is kept taken by the leaders of the shards that clash with it."""
+"""The holder of a Lease that is kept taken by the leaders of the slices that clash with it."""
 
 # Time for one of a Lease's own standbys to take it over.
 _TAKEOVER_SECONDS = 5
@@ -62,10 +62,10 @@ class Activity:
 
 
 class Peers:
-    def __init__(self, client: Client, operator: str, shard: Shard, controllers: Sequence[str]) -> None:
+    def __init__(self, client: Client, operator: str, part: Slice, controllers: Sequence[str]) -> None:
         """`controllers` are all that the operator has."""
-        self._client, self._operator, self._shard = client, operator, shard
-        self._controllers, self._own_name = tuple(controllers), shard.lease_name(operator)
+        self._client, self._operator, self._slice = client, operator, part
+        self._controllers, self._own_name = tuple(controllers), part.lease_name(operator)
         self._activity, self._reading = Activity(), anyio.Lock()
         self._host = socket.gethostname()
         self._places: dict[str, bool] = {}
@@ -73,7 +73,7 @@ class Peers:
         self._in_use: list[Object] = []
         self._predecessors: set[str] = set()
         """The UIDs of the Leases that Pods of this process's own Deployment have held."""
-        self._guesses = {(shard.namespaces, shard.selector), ((), shard.selector)}
+        self._guesses = {(part.namespaces, part.selector), ((), part.selector)}
         """The namespaces and selectors whose Leases are asked for by name, where they cannot be listed."""
         self._read_at = float("-inf")
 
@@ -95,8 +95,8 @@ class Peers:
     def rival(self, deferring_to: str) -> ObjectKey | None:
         """A Lease in use that keeps this process from leading. In the namespace `deferring_to`, any overlap does."""
         for lease in self._in_use:
-            shard = self._shard_of(lease) if _key(lease).namespace == deferring_to else None
-            if self._shard.may_overlap(shard) if shard else self._clashes(lease):
+            part = self._slice_of(lease) if _key(lease).namespace == deferring_to else None
+            if self._slice.may_overlap(part) if part else self._clashes(lease):
                 return _key(lease)
         return None
 
@@ -106,8 +106,8 @@ class Peers:
             key = _key(lease)
             if key.namespace == deferring_to or lease in self._in_use or not self._clashes(lease):
                 continue
-            # Processes that merely share a machine may be unrelated shards, which must be able to start again.
-            if not self._shard_of(lease) and self._shard != Shard() and workload_of(self._host) == self._host:
+            # Processes that merely share a machine may be unrelated slices, which must be able to start again.
+            if not self._slice_of(lease) and self._slice != Slice() and workload_of(self._host) == self._host:
                 continue
             seconds = _TAKEOVER_SECONDS if leaving else LEASE_SECONDS
             spec = {"holderIdentity": SUPERSEDED, "leaseDurationSeconds": seconds, "renewTime": timestamp()}
@@ -116,19 +116,19 @@ class Peers:
                 with suppress(Forbidden, NotFound):
                     lease.update(await self._client.patch(LEASES, key.name, key.namespace, patch))
             except Conflict:
-                # Other shards may be keeping it taken too.
+                # Other slices may be keeping it taken too.
                 if _holder(lease) != SUPERSEDED:
                     raise
 
     async def is_running(self, namespace: str, selector: str, controller: str) -> bool | None:
-        """Whether the shard that a journal names has a Lease in use. None if no Lease of its is to be seen."""
-        asked_at, lists = monotonic(), ((namespace,) if namespace else (), self._shard.namespaces)
+        """Whether the slice that a journal names has a Lease in use. None if no Lease of its is to be seen."""
+        asked_at, lists = monotonic(), ((namespace,) if namespace else (), self._slice.namespaces)
 
         def is_theirs(lease: Object) -> bool:
             name = _key(lease).name
-            shard = self._shard_of(lease) or shard_named(name, self._operator, lists, selector, self._controllers)
-            if shard:
-                return shard.writes_as(namespace, selector, controller)
+            part = self._slice_of(lease) or slice_named(name, self._operator, lists, selector, self._controllers)
+            if part:
+                return part.writes_as(namespace, selector, controller)
             # A journal has only its owner's namespace, so a list of several cannot be recognized.
             return bool(namespace) and lease["metadata"]["uid"] in self._predecessors
 
@@ -146,22 +146,22 @@ class Peers:
         return any(map(is_theirs, self._in_use)) if any(map(is_theirs, self._leases)) else None
 
     def _clashes(self, lease: Object) -> bool:
-        if shard := self._shard_of(lease):
-            return self._shard.clashes(shard)
-        if self._shard == Shard():
+        if part := self._slice_of(lease):
+            return self._slice.clashes(part)
+        if self._slice == Slice():
             return True
         # It may be for a list of namespaces that has one of ours, and no journal would show that.
-        return bool(self._shard.namespaces) and lease["metadata"]["uid"] in self._predecessors
+        return bool(self._slice.namespaces) and lease["metadata"]["uid"] in self._predecessors
 
-    def _shard_of(self, lease: Object) -> Shard | None:
+    def _slice_of(self, lease: Object) -> Slice | None:
         with suppress(KeyError, ValueError):
-            shard = msgspec.json.decode(lease["metadata"]["annotations"][SHARD], type=Shard)
-            Selector.parse(shard.selector)
-            return shard
-        key, ours = _key(lease), self._shard
+            part = msgspec.json.decode(lease["metadata"]["annotations"][SLICE], type=Slice)
+            Selector.parse(part.selector)
+            return part
+        key, ours = _key(lease), self._slice
         lists = tuple(dict.fromkeys([ours.namespaces, (), *((each,) for each in (key.namespace, *ours.namespaces))]))
         guesses = (
-            shard_named(key.name, self._operator, lists, each, self._controllers) for each in (ours.selector, "")
+            slice_named(key.name, self._operator, lists, each, self._controllers) for each in (ours.selector, "")
         )
         return next(filter(None, guesses), None)
 
@@ -173,14 +173,14 @@ class Peers:
                 return list(await self._client.list(LEASES, namespace, fields=fields))
             self._places[namespace] = False
         choices = list(islice(choices_of(self._controllers), _MOST_GUESSES))
-        shards = [Shard(), *(Shard(*guess, each) for guess in self._guesses for each in choices)]
+        slices = [Slice(), *(Slice(*guess, each) for guess in self._guesses for each in choices)]
 
         async def get(name: str) -> list[Object]:
             with suppress(Forbidden):
                 return [lease] if (lease := await self._client.get(LEASES, name, namespace)) else []
             return []
 
-        names = {each.lease_name(self._operator) for each in shards} - {self._own_name}
+        names = {each.lease_name(self._operator) for each in slices} - {self._own_name}
         return await _gather(get, names) if namespace else []
 
 

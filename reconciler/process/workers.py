@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,26 +11,28 @@ import structlog
 from anyio.abc import TaskGroup
 
 from reconciler.api.conditions import READY
-from reconciler.api.errors import ReconcileError
 from reconciler.kube.backoff import Backoff
 from reconciler.kube.cache.store import Change
 from reconciler.kube.connection.slots import SHARE
 from reconciler.kube.discovery import POLL_SECONDS
-from reconciler.kube.errors import ApiError, ConfigurationError, KubeError, Unreachable
+from reconciler.kube.errors import KubeError, Unreachable
 from reconciler.kube.items import decode, revision_of
 from reconciler.kube.kinds import ObjectKey
 from reconciler.kube.redaction import Redactor
 from reconciler.loop.adapter import Adapter
 from reconciler.loop.anchor import StrayMarkers
-from reconciler.loop.journal import Journal
 from reconciler.loop.loop import Loop
 from reconciler.loop.memory import Memory
 from reconciler.loop.program import ExtraWatch, Program
 from reconciler.loop.reconcile import Reconcile
 from reconciler.loop.results import conditions_of
 from reconciler.loop.spans import owner_span, record_outcome
-from reconciler.process.crd_check import check_crd
+from reconciler.process.crd_check import check_crd, served_kind
 from reconciler.process.owners import Owners
+from reconciler.process.recovery import Recovery
+from reconciler.process.retries import START_BACKOFF, failure_of, is_busy, may_pass, until_done
+from reconciler.process.shard_work import ShardWork
+from reconciler.process.tenure import Tenure
 from reconciler.process.workqueue import BACKLOG, BEHIND, FRESH, WorkQueue, share_of
 from reconciler.runtime.boundary import Boundary, describe, log_traceback
 from reconciler.runtime.metrics import QueueMetrics, ReconcileMetrics
@@ -40,7 +41,6 @@ from reconciler.runtime.runtime import Runtime
 from reconciler.runtime.store import ClusterStore
 
 _WATCH_BACKOFF = Backoff(first=1.0, longest=60.0)
-_DISCOVERY_BACKOFF = Backoff(first=0.2, longest=15.0)
 _FIRST_TRIES = 3
 
 log = structlog.get_logger()
@@ -56,9 +56,9 @@ class Workers:
         self._loop = Loop(program, runtime.client.field_manager, program.kind, runtime, ClusterStore(runtime.cache))
         self._stood_by = False
         self._memories: dict[ObjectKey, Memory] = {}
-        self._recovered: dict[str, Journal] = {}
-        """By UID: where the resources of someone else's kind of owner were found, until it has been reconciled."""
-        self._has_recovered = anyio.Event()
+        self._shards: dict[int, ShardWork] = {}
+        """Those that are held."""
+        self._recovery, self._has_led = Recovery(self._loop), anyio.Event()
         self._reconciling: set[ObjectKey] = set()
         self._ids = itertools.count(1)
 
@@ -77,21 +77,21 @@ class Workers:
         A busy server is waited for. Unless `patient`, one that refuses us, or never answered at all, is an error.
         """
         for failures in itertools.count(1):
-            if not (error := await _failure_of(self._find_kind)):
+            if not (error := await failure_of(self._find_kind)):
                 break
-            if not patient and not _is_busy(error) and not (isinstance(error, Unreachable) and failures < _FIRST_TRIES):
+            if not patient and not is_busy(error) and not (isinstance(error, Unreachable) and failures < _FIRST_TRIES):
                 raise error
             # An unreachable server may yet end the process, whose error is then to be the only line.
             if patient or not isinstance(error, Unreachable):
                 log.warning("cannot start yet", error=str(error))
-            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+            await anyio.sleep(START_BACKOFF.delay(failures))
         if not patient:
             await check_crd(self._runtime.client, self._program.model)
         self._owners = Owners(
             self._runtime, self._loop.kind, self._loop.serving, self._program.selector, self._owner_changed
         )
-        while error := await _failure_of(self._owners.ready):
-            if not patient and not _is_busy(error) and not isinstance(error, Unreachable):
+        while error := await failure_of(self._owners.ready):
+            if not patient and not may_pass(error):
                 raise error
             # The watch does the retrying.
             await anyio.sleep(0.1)
@@ -100,7 +100,7 @@ class Workers:
 
     async def work(self) -> None:
         """Until the queue is closed and the reconciles under way have ended."""
-        self._stood_by = not self._leading.is_set()
+        self._stood_by = not (self._leading.is_set() or self._runtime.cache.partition)
         async with self._loop.connected(), anyio.create_task_group() as self._loop.tasks:
             self._loop.tasks.start_soon(self._lead, self._loop.tasks)
             async with anyio.create_task_group() as tasks:
@@ -108,36 +108,49 @@ class Workers:
                     tasks.start_soon(self._serve, key)
             self._loop.tasks.cancel_scope.cancel()
 
+    async def serve_shard(self, tenure: Tenure) -> None:
+        """Until the shard is leaving and its reconciles have ended. What was kept for its owners is then dropped."""
+        shard = self._shards[tenure.shard] = ShardWork(tenure.shard, tenure)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._take_over, shard)
+                await tenure.leaving.wait()
+                tasks.cancel_scope.cancel()
+            await shard.close()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await shard.close(cancel=True)
+            del self._shards[shard.number]
+            for key in {*self._memories, *self._owners.keys()}:
+                if self._owners.shard_of(key) == shard.number:
+                    self._forget(key)
+
+    def close(self) -> None:
+        """The term has ended, so its owners leave the metrics."""
+        self._memories, self._reports.is_shown = {}, False
+
     async def _lead(self, tasks: TaskGroup) -> None:
         await self._leading.wait()
-        for name, adapter in self._program.adapters.items():
+        for adapter in self._program.adapters.values():
             tasks.start_soon(self._keep_watching, adapter)
-            if self._loop.serving.existing:
-                await self._recover_entries(name, adapter)
-        self._strays = StrayMarkers(self._loop, self._marker_changed)
-        self._has_recovered.set()
-        if self._stood_by:
-            self._owners.replay(self._owner_changed)
-        self._reports.is_shown = True
-        for failures in itertools.count(1):
-            if not (error := await _failure_of(partial(self._owners.reclaim, {*self._recovered}))):
-                break
-            log.warning("cannot search for owners that lost their labels", error=str(error))
-            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+        self._strays, self._reports.is_shown = StrayMarkers(self._loop, self._marker_changed), True
+        self._has_led.set()
+        if not self._runtime.cache.partition:
+            await self._take_over(self._shards.setdefault(0, ShardWork()))
 
-    async def _recover_entries(self, name: str, adapter: Adapter[Any, Any]) -> None:
-        for failures in itertools.count(1):
-            try:
-                with Boundary(redactor := Redactor()):
-                    for origin, entries in (await adapter.find_entries(self._runtime, self._loop.kind)).items():
-                        self._recovered.setdefault(origin, Journal(origin=origin))[name].kinds.update(entries)
-                return
-            except Exception as error:
-                cause = describe(error, redactor)
-                log.warning("cannot search for resources whose journal was wiped", adapter=name, error=cause)
-                if not _is_busy(error) and not isinstance(error, Unreachable):
-                    return
-            await anyio.sleep(_DISCOVERY_BACKOFF.delay(failures))
+    async def _take_over(self, shard: ShardWork) -> None:
+        """Keys of the shard that came up before this were dropped, so all its owners are queued anew."""
+        await self._has_led.wait()
+        if shard.tenure:
+            await until_done(partial(self._owners.cover, shard.number), "cannot list a shard's owners")
+        shard.recovered, shard.is_open = await self._recovery.journals(shard.since), True
+        self._owners.replay(self._owner_changed, shard.number)
+        reclaim = partial(self._owners.reclaim, shard.number, {*shard.recovered})
+        await until_done(reclaim, "cannot search for owners that lost their labels")
+        await failure_of(partial(self._strays.wake_owners, shard.number))
+        if shard.recovered:
+            uids = self._owners.uids()
+            shard.recovered = {uid: each for uid, each in shard.recovered.items() if uid in uids}
 
     async def _keep_watching(self, adapter: Adapter[Any, Any]) -> None:
         for failures in itertools.count(1):
@@ -150,11 +163,8 @@ class Workers:
                 await self._runtime.clock.sleep(_WATCH_BACKOFF.delay(failures))
 
     async def _find_kind(self) -> None:
-        name, existing = self._loop.kind.name, self._loop.serving.existing
-        if (served := await self._runtime.client.discovery.find(name)) is None:
-            advice = "install the project that defines it" if existing else "run `install --install-scope crds`"
-            raise ConfigurationError(f"this cluster does not serve {name}; {advice}")
-        self._loop.kind = served if existing else self._loop.kind
+        served = await served_kind(self._runtime.client, self._program.model)
+        self._loop.kind = served if self._loop.serving.existing else self._loop.kind
 
     def _count(self, state: str) -> int:
         return sum(each.state == state for each in self._memories.values())
@@ -211,27 +221,32 @@ class Workers:
     async def _serve(self, key: ObjectKey) -> None:
         # The owner's jobs inherit this.
         SHARE.set(share_of(key))
+        failed, after, shard = False, math.inf, self._shards.get(self._owners.shard_of(key))
         try:
-            failed, after = await self._take(key)
+            if shard and shard.is_open:
+                with shard.reconcile():
+                    failed, after = await self._take(key, shard)
+            elif self._stood_by and not self._leading.is_set():
+                await self._take(key, None)
+            elif not self._owners.revision(key):
+                self._forget(key)
         except Exception:
             log.exception("a reconcile failed unexpectedly")
-            failed, after = True, math.inf
+            failed = True
         self.queue.finish(key, failed=failed, after=after)
 
-    async def _take(self, key: ObjectKey) -> tuple[bool, float]:
-        """Returns whether to try again after a backoff, and when to do so anyway."""
-        if (leads := self._leading.is_set()) and not self._has_recovered.is_set():
-            await self._has_recovered.wait()
+    async def _take(self, key: ObjectKey, shard: ShardWork | None) -> tuple[bool, float]:
+        """Returns whether to try again after a backoff, and when to do so anyway. A standby has no shard."""
         obj, memory = self._owners.get(key), self._memories.get(key)
-        if memory and obj is None and leads and self._loop.serving.selector:
-            if await _failure_of(partial(self._owners.reclaim, [memory.uid] if memory.journal else [], key)):
+        if memory and obj is None and shard and self._loop.serving.selector:
+            if await failure_of(
+                partial(self._owners.reclaim, shard.number, [memory.uid] if memory.journal else [], key)
+            ):
                 return True, math.inf
             obj = self._owners.get(key)
         if obj is None:
-            self._reports.forget(key)
-            if memory:
-                self._memories.pop(key).close()
-            if error := leads and await _failure_of(partial(self._strays.sweep, key)):
+            self._forget(key)
+            if error := shard and await failure_of(partial(self._strays.sweep, key)):
                 log.warning(
                     "cannot delete the anchor or the witness of an owner that has gone",
                     owner=str(key),
@@ -239,11 +254,16 @@ class Workers:
                 )
             return bool(error), math.inf
         memory = self._memory(key, obj["metadata"]["uid"])
-        if leads and (recovered := self._recovered.pop(memory.uid, None)):
+        if shard and (recovered := shard.recovered.pop(memory.uid, None)):
             memory.journal = recovered.annotation()
         reconcile = Reconcile.of(self._loop, memory, obj)
-        await (self._reconcile if leads else self._warm_up)(reconcile)
+        await (self._reconcile if shard else self._warm_up)(reconcile)
         return reconcile.retry, reconcile.requeue_after
+
+    def _forget(self, key: ObjectKey) -> None:
+        self._reports.forget(key)
+        if memory := self._memories.pop(key, None):
+            memory.close()
 
     def _memory(self, key: ObjectKey, uid: str) -> Memory:
         if (memory := self._memories.get(key)) and memory.uid == uid:
@@ -293,15 +313,3 @@ class Workers:
         metrics.results[label].inc()
         metrics.seconds.observe(seconds)
         metrics.prunes.inc(reconcile.prunes)
-
-
-async def _failure_of(attempt: Callable[[], Awaitable[None]]) -> Exception | None:
-    try:
-        await attempt()
-    except (KubeError, ReconcileError) as error:
-        return error
-    return None
-
-
-def _is_busy(error: Exception) -> bool:
-    return isinstance(error, ApiError) and error.busy

@@ -25,7 +25,7 @@ class Runtime:
     preview: bool = False
     """This is a command that only looks, such as `plan`, and not the operator."""
     clock: Clock = field(default_factory=Clock)
-    is_shard_running: Callable[[str, str, str], Awaitable[bool | None]] | None = None
+    is_slice_running: Callable[[str, str, str], Awaitable[bool | None]] | None = None
     """For the engine: whether a process leads for a namespace, selector and controller. None if that is unknown."""
 
     async def mirror(self, kind: str, changed: Callable[[Object, bool], None]) -> Callable[[], Awaitable[None]]:

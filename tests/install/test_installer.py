@@ -327,6 +327,11 @@ async def test_an_install_keeps_earlier_flags_and_drops_one_only_on_request(clus
     await install("--zone=c")
     await install("--zone=a")
     assert "ZONE=a" in await running()
+    await install("--shards=8")
+    assert "keeps --shards" in await install()
+    assert "--shards=8" in await running()
+    await install("--shards=1")
+    assert "--shards=8" not in await running()
     await bench.admin.delete(DEPLOYMENT, bench.name, namespace)
 
 

@@ -61,7 +61,7 @@ class _Reader(Reader):
         super().__init__(None, wake)
         self._store = store
 
-    async def labelled(self, kind, shared, label, value, *, anywhere):
+    async def labelled(self, kind, shared, label, value, *, anywhere, by_shard):
         return [self._store.witness] if self._store.witness else []
 
     async def kind(self, name):

@@ -89,7 +89,7 @@ async def test_overlapping_shards_do_not_take_turns_and_a_neglected_owner_is_tak
         await world.create(components=[part("a", config_map("a"))])
         await world.ready()
         async with world.operator(spelled_out(), selector=f"test in ({world.namespace},another)"):
-            assert "shards must not overlap" in await world.warned("ServedElsewhere")
+            assert "their flags must not overlap" in await world.warned("ServedElsewhere")
             await eventually(lambda: len(world.writes("configmaps")) == 2)
             await world.edit(components=[part("a", config_map("a", key="second"))])
             await world.ready()

@@ -30,6 +30,7 @@ FAILURE = owner("controlplane.blueprint", "RolloutComplete", reason="RolledBack"
 # By rule: the minute at which it fires, the owner that it names, and what makes it fire.
 TROUBLES = {
     "ReconcilerHasNoLeader": (5, {}, {LEADER: "1 1 1 0x200"}),
+    "ReconcilerShardHasNoHolder": (5, {}, {series("reconciler_shard_held", shard="3"): "1 1 1 0x200"}),
     "ReconcilerWatchIsDead": (5, {}, {series("reconciler_dead_watches"): STEADY}),
     "ReconcilerIsBehind": (15, {}, {series("workqueue_depth"): "101x200"}),
     "ReconcilerKeepsFailing": (31, {}, {series("controller_runtime_reconcile_errors_total"): RISING}),

@@ -9,7 +9,7 @@ import pytest
 from reconciler import Client, ObjectKey, Rule, Settings
 from reconciler.process.leader import Election
 from reconciler.process.leases import LeaseFinder
-from reconciler.process.shards import Shard, workload_of
+from reconciler.process.slices import Slice, workload_of
 from reconciler.testing import FaultProxy, HoldRequest
 from tests.fixtures.widgets import CONFIG_MAP, WIDGET, config_map, part, spelled_out
 from tests.runtime.test_leader import LEASE
@@ -18,43 +18,43 @@ from tests.world import FastClock, eventually, grant
 CONTROLLERS = ("a", "a.helper", "b", "c")
 A, B, AB = ("a", "a.helper"), ("b",), ("a", "a.helper", "b")
 CLASHING = [
-    (Shard(), Shard(controllers=A)),
-    (Shard(controllers=A), Shard()),
-    (Shard(controllers=A), Shard(controllers=AB)),
-    (Shard(controllers=AB), Shard(controllers=("b", "c"))),
-    (Shard(selector="x=y", controllers=AB), Shard(selector="x in (y)", controllers=B)),
-    (Shard(), Shard(("one",))),
-    (Shard(), Shard(selector="x=y")),
+    (Slice(), Slice(controllers=A)),
+    (Slice(controllers=A), Slice()),
+    (Slice(controllers=A), Slice(controllers=AB)),
+    (Slice(controllers=AB), Slice(controllers=("b", "c"))),
+    (Slice(selector="x=y", controllers=AB), Slice(selector="x in (y)", controllers=B)),
+    (Slice(), Slice(("one",))),
+    (Slice(), Slice(selector="x=y")),
 ]
 CLASHING_IF_LISTED = [
     # The later release has added a companion to the controller.
-    (Shard(controllers=("a",)), Shard(controllers=A)),
-    (Shard(("one",)), Shard()),
-    (Shard(selector="x=y"), Shard()),
-    (Shard(("one",)), Shard(("one", "two"))),
-    (Shard(("one", "two")), Shard(("two",))),
-    (Shard(("one", "two")), Shard(("two", "three"), controllers=B)),
+    (Slice(controllers=("a",)), Slice(controllers=A)),
+    (Slice(("one",)), Slice()),
+    (Slice(selector="x=y"), Slice()),
+    (Slice(("one",)), Slice(("one", "two"))),
+    (Slice(("one", "two")), Slice(("two",))),
+    (Slice(("one", "two")), Slice(("two", "three"), controllers=B)),
 ]
 APART = [
-    (Shard(controllers=A), Shard(controllers=B)),
-    (Shard(selector="x=y"), Shard(selector="x=z")),
-    (Shard(selector="tier=gold"), Shard(selector="team=a")),
+    (Slice(controllers=A), Slice(controllers=B)),
+    (Slice(selector="x=y"), Slice(selector="x=z")),
+    (Slice(selector="tier=gold"), Slice(selector="team=a")),
 ]
 
 
-def election(client, world, operator, shard, *, is_release=False):
+def election(client, world, operator, part, *, is_release=False):
     """The release writes no annotation, and reads no Lease but its own."""
     if is_release:
-        return Election(client, ObjectKey(world.namespace, shard.lease_name(operator)))
-    flags = {"namespace": ",".join(shard.namespaces), "selector": shard.selector}
+        return Election(client, ObjectKey(world.namespace, part.lease_name(operator)))
+    flags = {"namespace": ",".join(part.namespaces), "selector": part.selector}
     settings = Settings(leader_election_namespace=world.namespace, **flags)
-    finder = LeaseFinder(client, operator, shard.controllers, settings, CONTROLLERS)
+    finder = LeaseFinder(client, operator, part.controllers, settings, CONTROLLERS)
     return Election(client, finder.usual, finder)
 
 
 @pytest.mark.parametrize("is_release", [False, True])
 @pytest.mark.parametrize("may_list", [False, True])
-async def test_of_two_shards_that_clash_one_leads_even_if_the_other_restarts(world, monkeypatch, may_list, is_release):
+async def test_of_two_slices_that_clash_one_leads_even_if_the_other_restarts(world, monkeypatch, may_list, is_release):
     monkeypatch.setattr(socket, "gethostname", lambda: "operator-5d8f7c6b9d-x2k4q")
     verbs = ["get", "create", "patch", *(["list"] if may_list else [])]
     async with Client.connect(grant(world.cluster, world.namespace, [Rule.for_kind(LEASE, verbs)])) as client:
@@ -64,7 +64,7 @@ async def test_of_two_shards_that_clash_one_leads_even_if_the_other_restarts(wor
             assert await old.try_to_acquire()
             assert not await election(client, world, name, after).try_to_acquire(), (before, after)
             # Only a process that saw the holder can tell whose a Lease without the annotation was.
-            if before != Shard(("one", "two")) or not is_release:
+            if before != Slice(("one", "two")) or not is_release:
                 await old.release()
                 assert await election(client, world, name, after).try_to_acquire(), (before, after)
                 assert not await election(client, world, name, before, is_release=is_release).try_to_acquire()
@@ -73,28 +73,28 @@ async def test_of_two_shards_that_clash_one_leads_even_if_the_other_restarts(wor
             assert await election(client, world, f"apart{number}", after).try_to_acquire(), (before, after)
 
 
-async def test_shards_that_superseded_one_lease_all_lead_and_a_rollback_gets_it_back(world):
-    old = election(world.client, world, "op", Shard(), is_release=True)
+async def test_slices_that_superseded_one_lease_all_lead_and_a_rollback_gets_it_back(world):
+    old = election(world.client, world, "op", Slice(), is_release=True)
     assert await old.try_to_acquire()
     await old.release()
-    shards = [election(world.client, world, "op", Shard((each,))) for each in ("one", "two")]
+    slices = [election(world.client, world, "op", Slice((each,))) for each in ("one", "two")]
     for _ in range(2):
-        assert [await each.try_to_acquire() for each in shards] == [True, True]
+        assert [await each.try_to_acquire() for each in slices] == [True, True]
     assert not await old.try_to_acquire()
-    for each in shards:
+    for each in slices:
         await each.release()
     with anyio.fail_after(40):
         await old.acquire()
 
 
-async def test_of_two_clashing_shards_that_race_for_their_leases_the_later_backs_off(world):
+async def test_of_two_clashing_slices_that_race_for_their_leases_the_later_backs_off(world):
     async with FaultProxy.for_kubeconfig(world.cluster.kubeconfig) as proxy, Client.connect(proxy.kubeconfig) as client:
         held = proxy.inject(lambda request: (request.verb, request.resource) == ("create", "leases"), HoldRequest())
-        slow = election(client, world, "op", Shard(controllers=A))
+        slow = election(client, world, "op", Slice(controllers=A))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(slow.try_to_acquire)
             await held.reached()
-            assert await election(world.client, world, "op", Shard(controllers=AB)).try_to_acquire()
+            assert await election(world.client, world, "op", Slice(controllers=AB)).try_to_acquire()
             held.release()
     assert not slow.is_held()
     assert "holderIdentity" not in (await world.get(LEASE, slow.lease.name))["spec"]

@@ -1,183 +1,235 @@
-"""`--selector` and `--namespace` split owners between deployments."""
+"""`--shards`: replicas divide the owners between them, and an owner never has two writers."""
 
-import json
-import secrets
-from datetime import UTC, datetime
+import signal
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
 
+import anyio
 import pytest
 
-from reconciler import Client, Context, Operator, Rule, Settings
-from reconciler.install.rbac import roles_and_bindings
+from reconciler import Controller, CustomResource, KubeError, ObjectKey, Operator, Rule, Settings
 from reconciler.kube.errors import ConfigurationError
 from reconciler.process.leader import Election
-from reconciler.process.leases import LeaseFinder
-from reconciler.process.peers import Activity
-from reconciler.process.shards import Shard
-from tests.fixtures.widgets import CONFIG_MAP, SECRET, WIDGET, bare, config_map, part, secret, spelled_out
-from tests.runtime.test_leader import LEASE
-from tests.world import eventually
+from reconciler.testing import FaultProxy, Respond
+from tests.fixtures.widgets import CONFIG_MAP, bare, config_map, part, spelled_out
+from tests.runtime.test_leader import LEASE, asked
+from tests.world import FastClock, eventually
 
-SHARD = "reconciler.dev/share"
+OWNERS = [f"w{number}" for number in range(16)]
 
 
-def serving(world, shard, controller=None, **settings):
-    return world.operator(controller or spelled_out(), selector=f"test={world.namespace}-{shard}", **settings)
+class Overseer(CustomResource, group="test.reconciler.dev", version="v1"):
+    pass
 
 
-async def move(world, shard, name="w", **spec):
-    await world.patch(WIDGET, name, {"metadata": {"labels": {"test": f"{world.namespace}-{shard}"}}, "spec": spec})
+@pytest.fixture(scope="session")
+def widget_role(install):
+    operator = Operator("widgets", spelled_out(), Controller(Overseer))
+    return install(operator, Rule.for_kind(LEASE, ["get", "list", "create", "patch"]))
 
 
-async def shard_of(world, name):
-    return (await world.exists(CONFIG_MAP, name))["metadata"]["labels"].get(SHARD)
+class Replica:
+    """An operator in this process, behind a proxy of its own."""
+
+    def __init__(self, proxy):
+        self.proxy, self.stop, self.stopped = proxy, anyio.Event(), anyio.Event()
+
+    async def end(self):
+        self.stop.set()
+        await self.stopped.wait()
+
+    def wrote_for(self):
+        return {each.name for each in self.proxy.writes if each.resource in ("widgets", "configmaps")} - {""}
 
 
-async def test_each_shard_has_its_own_lease_and_watches_only_its_own_children(world):
-    admin = {"kubeconfig": world.cluster.kubeconfig}
-    electing = {"leader_elect": True, "leader_election_namespace": world.namespace}
-    async with serving(world, "a"), serving(world, "b", **admin, **electing), serving(world, "c", **admin, **electing):
-        for shard in "abc":
-            await world.create(shard, components=[part("main", config_map(shard))])
-            await move(world, shard, shard)
-            await world.ready(shard)
-        assert len(await world.client.list(LEASE, world.namespace)) == 2
-    (selector,) = {r.query["labelSelector"] for r in world.proxy.requests if r.resource == "configmaps" and not r.name}
-    assert [each["metadata"]["name"] for each in await world.client.list(CONFIG_MAP, selector=selector)] == ["a"]
+@pytest.fixture
+def replicas(world, widget_role):
+    @asynccontextmanager
+    async def running():
+        async with AsyncExitStack() as stack, anyio.create_task_group() as tasks:
+
+            async def start(*controllers, shards=4):
+                replica = Replica(await stack.enter_async_context(FaultProxy.for_kubeconfig(widget_role)))
+                settings = Settings(
+                    kubeconfig=replica.proxy.kubeconfig, shards=shards, leader_election_namespace=world.namespace
+                )
+                operator = Operator("widgets", *controllers or [spelled_out()])
+
+                async def run(task_status):
+                    await operator.run(settings, stop=replica.stop, clock=FastClock(8), task_status=task_status)
+                    replica.stopped.set()
+
+                await tasks.start(run)
+                return replica
+
+            yield start
+            tasks.cancel_scope.cancel()
+
+    return running
 
 
-async def test_an_owner_that_moves_keeps_what_it_wants_and_loses_what_it_does_not(world):
-    async with serving(world, "a"), serving(world, "b", settle_window=1):
-        await world.create(components=[part("main", config_map("stays"), config_map("goes"))])
-        await move(world, "a")
-        await world.ready()
-        uid, first_shard = await world.uid(CONFIG_MAP, "stays"), await shard_of(world, "stays")
-        # The first shard hears of the relabelled child before it hears that the owner has left.
-        with world.proxy.stalled_watches(lambda r: r.resource == "widgets" and r.query["labelSelector"][-1] == "a"):
-            await move(world, "b", components=[part("main", config_map("stays"))])
-            await world.ready()
-            await eventually(lambda: any((r.verb, r.resource) == ("get", "widgets") for r in world.proxy.requests))
-        assert await world.get(CONFIG_MAP, "goes") is None
-        await world.exists(WIDGET, "w", lambda owner: first_shard not in json.dumps(owner))
-        await world.patch(CONFIG_MAP, "stays", {"data": {"key": "drifted"}})
-        await world.exists(CONFIG_MAP, "stays", lambda obj: obj["data"] == {"key": "value"})
-    assert await world.uid(CONFIG_MAP, "stays") == uid
-    assert [r.name for r in world.writes("configmaps") if r.status < 300] == ["stays", "goes", "stays", "goes", "stays"]
+async def holders(world):
+    leases = await world.client.list(LEASE, world.namespace)
+    return {each["metadata"]["name"]: each["spec"].get("holderIdentity") for each in leases}
 
 
-async def test_a_generated_password_survives_sharding_and_its_end(world):
-    def generating():
-        controller = bare()
+async def divided(world, *counts):
+    async def probe():
+        shards = Counter(holder for name, holder in (await holders(world)).items() if "-shard-" in name and holder)
+        assert sorted(shards.values()) == sorted(counts)
+        return True
 
-        @controller.component()
-        def login(widget, context: Context):
-            live = context.resource("Secret", "login")
-            made = secret("login", password=secrets.token_hex())
-            return [made | {"stringData": None, "data": live["data"]} if live else made]
-
-        return controller
-
-    async def converge(**settings):
-        async with world.operator(generating(), **settings):
-            await world.settle()
-            return await world.exists(SECRET, "login")
-
-    await world.create()
-    unsharded = {"selector": "", "namespace": world.namespace}
-    before, sharded, after = await converge(**unsharded), await converge(selector="test"), await converge(**unsharded)
-    assert SHARD in sharded["metadata"]["labels"].keys() - before["metadata"]["labels"].keys()
-    assert before["data"] == sharded["data"]
-    assert after == sharded
+    await eventually(probe)
 
 
-async def test_one_namespace_is_served_with_nothing_but_a_role_in_it(world):
-    rules = [*spelled_out().rules(), Rule.for_kind(LEASE, ["get", "create", "patch"])]
-    listed = [{"apiGroups": [r.group], "resources": [r.resource], "verbs": list(r.verbs)} for r in rules]
-    await world.apply(
-        {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "r"}, "rules": listed}
-    )
-    world.cluster.kubectl("create", "serviceaccount", "op", "-n", world.namespace)
-    world.cluster.kubectl(
-        "create", "rolebinding", "r", "--role=r", f"--serviceaccount={world.namespace}:op", "-n", world.namespace
-    )
-    kubeconfig = world.cluster.service_account_kubeconfig(world.namespace, "op")
-    async with world.operator(
-        spelled_out(), kubeconfig=kubeconfig, namespace=world.namespace, selector="", leader_elect=True
-    ):
-        await world.create(components=[part("main", config_map("a"))])
-        await world.ready()
-        await world.edit(components=[part("main", secret("b"))])
-        await world.ready()
-        assert await world.get(CONFIG_MAP, "a") is None
-        assert await world.metric("rest_client_requests_total", code=403) == 0
+async def edit_all(world, value):
+    for name in OWNERS:
+        await world.edit(name, components=[part("main", config_map(name, key=value))])
+    for name in OWNERS:
+        await world.ready(name)
 
 
-async def test_a_process_stands_by_while_the_installed_operator_serves_the_same_owners(world, cluster):
-    name = home = world.namespace
-    await world.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
-    for each in roles_and_bindings(Operator(name, spelled_out()), home):
-        await world.client.apply(each)
+async def test_replicas_divide_the_owners_and_neither_a_move_nor_a_new_count_recreates_anything(world, replicas):
+    for name in OWNERS:
+        await world.create(name)
+    async with replicas() as start:
+        first = await start()
+        await edit_all(world, "1")
+        before = await world.client.list(CONFIG_MAP, world.namespace)
+        first.proxy.requests.clear()
+        second = await start()
+        await divided(world, 2, 2)
+        await eventually(lambda: asked(second.proxy, "watch", "configmaps"))
+        assert (first.wrote_for(), second.wrote_for(), asked(first.proxy, "list", "widgets")) == (set(), set(), [])
+        assert await world.client.list(CONFIG_MAP, world.namespace) == before
 
-    def election(client=world.client, controllers=(), **settings):
-        finder = LeaseFinder(client, name, controllers, Settings(**settings))
-        return Election(client, finder.usual, finder)
+        await edit_all(world, "2")
+        assert first.wrote_for()
+        assert second.wrote_for() == {*OWNERS} - first.wrote_for() != set()
 
-    async def leads(*arguments, **settings):
-        contender = election(*arguments, **settings)
-        led = await contender.try_to_acquire()
-        await contender.release()
-        return led
+        # Neither another count nor a release that knows no shards may begin while any of the old replicas is left.
+        third, release = await start(shards=3), Election(world.client, ObjectKey(world.namespace, "widgets"))
+        await first.end()
+        await divided(world, 4)
+        await edit_all(world, "3")
+        assert not third.proxy.writes or {each.resource for each in third.proxy.writes} == {"selfsubjectaccessreviews"}
+        assert not await release.try_to_acquire()
+        await second.end()
+        await divided(world, 3)
+        await edit_all(world, "4")
+        assert third.wrote_for() == {*OWNERS}
+        await third.end()
+        assert await release.try_to_acquire()
+    assert await world.uids(CONFIG_MAP) == {each["metadata"]["name"]: each["metadata"]["uid"] for each in before}
 
-    async with Client.connect(cluster.service_account_kubeconfig(home, name)) as own_rights:
-        early, unsharded = election(namespace="kube-public"), election(own_rights)
-        assert await early.try_to_acquire()
-        assert await unsharded.try_to_acquire()
-        assert not await early.try_to_acquire()
-        assert not early.is_held()
-        for shard in ({"namespace": "default"}, {"selector": "a=b"}, {"controllers": ["some"]}):
-            assert not await leads(**shard)
-        assert await leads(selector="a=b", leader_election_namespace="default")
 
-        # The installed operator becomes two shards, and its old Lease stays behind.
-        await unsharded.release()
-        shards = [election(own_rights, namespace="default", selector=each) for each in ("tier=gold", "team=a")]
-        assert [await each.try_to_acquire() for each in shards] == [True, True]
-        assert {each.lease.namespace for each in shards} == {home}
-        assert not await leads()
-        assert not await leads(namespace="default")
-        assert not await leads(namespace="default", selector="tier in (gold)")
-        assert await leads(namespace="kube-system")
-        assert await leads(selector="tier!=gold,!team")
+async def test_a_task_moves_with_its_shard_under_the_same_token_and_the_others_run_on(world, replicas):
+    attempts, contexts = [], {}
+
+    def controller(replica):
+        made = bare()
+
+        @made.task()
+        async def migrate(widget, context):
+            attempts.append((replica, widget.metadata.name, context.token))
+            contexts[replica, widget.metadata.name] = context
+            await anyio.sleep_forever()
+
+        return made
+
+    for name in OWNERS:
+        await world.create(name)
+    async with replicas() as start:
+        await start(controller("first"))
+        await eventually(lambda: len(attempts) == len(OWNERS))
+        await start(controller("second"))
+        await divided(world, 2, 2)
+        moved = {name for name in OWNERS if contexts["first", name].cancelled.is_set()}
+        await eventually(lambda: {name for replica, name, _ in attempts if replica == "second"} == moved)
+    assert 0 < len(moved) < len(OWNERS)
+    assert len(attempts) == len(OWNERS) + len(moved)
+    assert len({(name, token) for _, name, token in attempts}) == len(OWNERS)
+
+
+async def test_a_controller_that_is_not_sharded_goes_with_shard_0(world, replicas):
+    served = []
+
+    def controllers(replica):
+        overseers = Controller(Overseer, sharded=False)
+        overseers.reconcile(lambda owner: served.append((replica, owner.metadata.name)))
+        return spelled_out(), overseers
+
+    for name in OWNERS:
+        await world.apply({"apiVersion": "test.reconciler.dev/v1", "kind": "Overseer", "metadata": {"name": name}})
+    async with replicas() as start:
+        first, second = await start(*controllers("first")), await start(*controllers("second"))
+        await divided(world, 2, 2)
+        await eventually(lambda: len({*served}) == len(OWNERS))
+        [leader] = {replica for replica, _ in served}
+        leading, other = (first, second) if leader == "first" else (second, first)
+        assert not asked(other.proxy, "watch", "overseers")
+        await leading.end()
+        await eventually(lambda: len({*served}) == 2 * len(OWNERS))
+
+
+@pytest.mark.slow
+async def test_a_shard_whose_lease_cannot_be_renewed_stops_writing_and_the_others_go_on(world, replicas):
+    errors, controller = {}, bare()
+
+    @controller.daemon
+    async def write_on(widget, context):
+        name = widget.metadata.name
+        errors.setdefault(name, None)
+        # As a thread would, it outlives its cancellation.
+        with anyio.CancelScope(shield=True):
+            while not (errors[name] or has_ended.is_set()):
+                try:
+                    await context.client.apply(config_map(name, namespace=world.namespace))
+                except KubeError as error:
+                    errors[name] = str(error)
+                await anyio.sleep(0.3)
+
+    has_ended = anyio.Event()
+    for name in OWNERS:
+        await world.create(name)
+    async with replicas() as start:
+        try:
+            only = await start(controller)
+            await eventually(lambda: len(errors) == len(OWNERS))
+            only.proxy.inject(lambda request: request.name == "widgets-shard-1", Respond(500))
+            await eventually(lambda: any(errors.values()))
+        finally:
+            has_ended.set()
+    assert {*errors.values()} == {None, "this process no longer holds shard 1"}
+
+
+@pytest.mark.slow
+async def test_a_frozen_replica_loses_its_shards_and_writes_nothing_when_it_wakes(world, widget_role):
+    for name in OWNERS:
+        await world.create(name)
+    async with FaultProxy.for_kubeconfig(widget_role) as proxy:
+        flags = ["--leader-elect", f"--leader-election-namespace={world.namespace}", "--shards=4"]
+        frozen = world.process(
+            "-m", "tests.fixtures.widgets", flags=flags, env={"KUBECONFIG": str(proxy.kubeconfig)}, log="frozen"
+        )
+        await divided(world, 4)
+        world.process("-m", "tests.fixtures.widgets", flags=flags, log="other")
+        await divided(world, 2, 2)
+        await edit_all(world, "1")
+        await world.measures(2, "reconciler_shard_held")
+        frozen.send_signal(signal.SIGSTOP)
+        await edit_all(world, "2")
+        await divided(world, 4)
+        proxy.requests.clear()
+        frozen.send_signal(signal.SIGCONT)
+        await divided(world, 2, 2)
+        assert not [each for each in proxy.writes if each.resource not in ("leases", "selfsubjectaccessreviews")]
+        await edit_all(world, "3")
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "overlap"),
-    [
-        (Shard(), Shard(("a",), "b", ("c",)), True),
-        (Shard(("a", "b")), Shard(("b", "c")), True),
-        (Shard(("a",)), Shard(("b",)), False),
-        (Shard(controllers=("a",)), Shard(controllers=("b",)), False),
-        *(
-            (Shard(selector="a=1"), Shard(selector=each), False)
-            for each in ("a=2", "a!=1", "!a", "a>1", "b,a in (2,3)")
-        ),
-        *((Shard(selector="a!=1"), Shard(selector=each), True) for each in ("a!=2", "a", "!a", "b=1", "a<3,a>0")),
-    ],
+    ("settings", "message"), [({"shards": 0}, "give 1 to 128"), ({"shards": 2, "leader_elect": False}, "Leases")]
 )
-def test_shards_overlap_unless_no_owner_can_be_in_both(ours, theirs, overlap):
-    assert ours.may_overlap(theirs) == theirs.may_overlap(ours) == overlap
-
-
-def test_a_lease_is_in_use_until_its_own_standbys_have_had_time_to_take_it_over():
-    def lease(**spec):
-        return {"metadata": {"uid": "1"}, "spec": {"leaseDurationSeconds": 15, **spec}}
-
-    held, activity = lease(holderIdentity="a", renewTime=datetime.now(UTC).isoformat()), Activity()
-    assert [activity.is_in_use(held, now, margin=5) for now in (0, 19, 21)] == [True, True, False]
-    assert [activity.is_in_use(lease(), now, margin=5) for now in (30, 34, 36)] == [True, True, False]
-    assert not Activity().is_in_use(lease(), 0, margin=5)
-    assert not Activity().is_in_use(lease(holderIdentity="a", renewTime="2000-01-01T00:00:00.000000Z"), 0)
-
-
-async def test_a_selector_that_is_not_one_is_refused_before_connecting():
-    with pytest.raises(ConfigurationError, match="'a in b' is not a label selector"):
-        await Operator("widgets", spelled_out()).run(Settings(selector="a in b"))
+async def test_shards_that_could_not_work_are_refused(settings, message):
+    with pytest.raises(ConfigurationError, match=message):
+        await Operator("widgets", spelled_out()).run(Settings(**settings))

@@ -113,7 +113,7 @@ def with_live_state(
     manifest = {**stamped, "metadata": metadata}
     if owner.origin:
         annotations[marks.ORIGIN] = owner.origin
-    # A process with no selector sees every shard, and has no reason to rewrite the label.
+    # A process with no selector sees every slice, and has no reason to rewrite the label.
     if shard := owner.shard or (live and marks.labels(live).get(marks.SHARD)):
         metadata["labels"] = metadata["labels"] | {marks.SHARD: shard}
     if live and identity.kind in _SCALED:

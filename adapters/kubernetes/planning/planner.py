@@ -300,7 +300,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
             reason = f"it had drifted, and is healed{f': {changes}' if changes else ''}"
             return Step(HEAL, target, reason, repairs=True, isolated=True, stage=stage, event="DriftHealed")
         case Difference.MOVED:
-            return Step(UPDATE, target, "its owner has moved to this shard", repairs=True, stage=stage)
+            return Step(UPDATE, target, "its owner has moved to this slice", repairs=True, stage=stage)
         case Difference.EXPIRING:
             return Step(EXPIRE, target, "it has succeeded, so its TTL may run", repairs=True, stage=stage)
         case Difference.IMMUTABLE if recreation.would_lose_claims(body, found.data):

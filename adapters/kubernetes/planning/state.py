@@ -17,7 +17,7 @@ ANYWHERE = "@*"
 """Ends a journal entry whose objects are cluster-scoped or outside the owner's namespace."""
 
 IN_SHARD = "#"
-"""In a journal entry, follows the kind and precedes the shard that its objects are labelled with, if they are."""
+"""In a journal entry, follows the kind and precedes the slice that its objects are labelled with, if they are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class Difference(enum.Enum):
     CHANGED = enum.auto()
     DRIFTED = enum.auto()
     MOVED = enum.auto()
-    """The manifest is the same, and the object is labelled for another shard."""
+    """The manifest is the same, and the object is labelled for another slice."""
     IMMUTABLE = enum.auto()
     """Changed in a way that only a recreate can bring about, and that is allowed."""
     INHERITED = enum.auto()

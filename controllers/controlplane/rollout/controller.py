@@ -30,7 +30,9 @@ _CLOSED = Verdict(
 _rollouts = Rollouts()
 # The right to read a repository's Secret comes with the ControlPlanes' controller. Stated here, it would have `plan`
 # list the Blueprints for every Secret that it is given.
-blueprints = Controller(Blueprint, name="controlplane.blueprint", adapters=[_rollouts], crds=[BlueprintRevision])
+blueprints = Controller(
+    Blueprint, name="controlplane.blueprint", adapters=[_rollouts], crds=[BlueprintRevision], sharded=False
+)
 
 
 @blueprints.components

@@ -1,6 +1,6 @@
 # Build it from deploy/Dockerfile.
 image: reconciler:dev
-# One leads, and the others stand by.
+# One leads, and the others stand by. With --shards=N in args, they all work.
 replicas: 2
 # Further flags of `reconciler run`, such as --aws-region=us-east-1.
 args: []

@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from reconciler.kube.cache.by_name import ByName, Sleep
 from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.partition import DigestOf, Partition, PartitionedInformer
 from reconciler.kube.cache.references import References
 from reconciler.kube.cache.source import Source
 from reconciler.kube.cache.watch import Watch
@@ -36,6 +37,8 @@ class Cache:
         self.client = client
         self.namespace = namespace
         """The namespaces that this process serves, separated by commas, or empty for all."""
+        self.partition: Partition | None = None
+        """Set, before the first informer starts, in a process that serves only some shards."""
         self._tasks, self._now, self._sleep = tasks, now, sleep
         self._refused_until: dict[tuple[Kind, str], float] = {}
         self._sources: defaultdict[str, dict[Hashable, Source]] = defaultdict(dict)
@@ -58,14 +61,29 @@ class Cache:
                 client.observer = None
                 tasks.cancel_scope.cancel()
 
-    def informer(self, kind: Kind, namespace: str, selector: str = "", index_label: str = "") -> Informer:
-        namespace = namespace if kind.namespaced else ""
-        key = (kind, namespace, selector, index_label)
-        source = self._sources[kind.name.unversioned].get(key)
+    def informer(
+        self, kind: Kind, namespace: str, selector: str = "", index_label: str = "", digest_of: DigestOf | None = None
+    ) -> Informer:
+        """With `digest_of`, a process that has shards keeps only what is theirs."""
+        query = (kind, namespace if kind.namespaced else "", selector, index_label)
+        partition = self.partition if digest_of else None
+        source = self._sources[kind.name.unversioned].get(key := (*query, bool(partition)))
         if not isinstance(source, Informer) or source.lifetime.cancel_called:
-            source = Informer(kind, namespace, selector, index_label)
-            self._start(key, source, Watch(self.client, kind, source, namespace, selector))
+            part = PartitionedInformer(self.client, partition, digest_of, query) if partition and digest_of else None
+            source = part or Informer(*query)
+            keeps = part.keeps if part else None
+            self._start(key, source, Watch(self.client, kind, source, source.namespace, selector, keeps=keeps))
         return source
+
+    def shard_of(self, digest: str) -> int:
+        return self.partition.shard_of(digest) if self.partition else 0
+
+    def drop(self, shard: int) -> None:
+        assert self.partition
+        self.partition.held.discard(shard)
+        for source in self.sources():
+            if isinstance(source, PartitionedInformer):
+                source.drop(shard)
 
     def references(self, kind: Kind, namespace: str, *, status: bool = True) -> References:
         key = (kind, namespace, status)

@@ -37,6 +37,13 @@ class Informer(Source):
     def revision(self, key: ObjectKey) -> int:
         return entry.revision if (entry := self._store.get(key)) else 0
 
+    def uids(self) -> dict[ObjectKey, str]:
+        return {key: entry.uid for key in self._store.keys() if (entry := self._store.get(key))}  # noqa: SIM118
+
+    async def cover(self, shard: int) -> None:
+        """As `ready`. Only a partitioned informer has more to do."""
+        await self.ready()
+
     def listen(self, listener: Listener, *, essential: bool = True) -> None:
         """Tell `listener` what is here and every later change. The informer then runs for as long as the cache."""
         self.essential |= essential
@@ -69,10 +76,13 @@ class Informer(Source):
         self._announce(self._store.event(item, deleted=deleted))
 
     def written(self, item: Item) -> None:
-        self._announce(self._store.written(item, matches=self._parsed.matches(item.metadata.labels or {})))
+        self._announce(self._store.written(item, matches=self._matches(item)))
 
     def deleted(self, key: ObjectKey, uid: str) -> None:
         self._announce(self._store.deleted(key, uid))
+
+    def _matches(self, item: Item) -> bool:
+        return self._parsed.matches(item.metadata.labels or {})
 
     def _dropped(self, topic: Hashable) -> None:
         if not self._listeners:

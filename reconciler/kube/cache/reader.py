@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.informer import ANY, BY_NAMESPACE, Informer
+from reconciler.kube.cache.partition import by_label
 from reconciler.kube.cache.references import Query, References
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, KindNotServed
@@ -70,15 +71,20 @@ class Reader:
         """Each `GROUP/VERSION` and `GROUP/VERSION/Kind`, as the server has them now."""
         return await self.client.discovery.apis()
 
-    async def labelled(self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool) -> list[Object]:
+    async def labelled(
+        self, kind: Kind, shared: str, label: str, value: str, *, anywhere: bool, by_shard: bool = False
+    ) -> list[Object]:
         """Those objects with `label=value`, out of a cache of all with `shared`, which is another `label=value`.
 
-        In a process that serves only some namespaces, only `anywhere` reads beyond the owner's.
+        In a process that serves only some namespaces, only `anywhere` reads beyond the owner's. `by_shard` says
+        that the value is `Owner.digest`, so that a replica need cache only the objects of its own shards.
         """
-        informer = self._cache.informer(kind, "" if anywhere else self._home, shared, label)
+        informer = self._cache.informer(
+            kind, "" if anywhere else self._home, shared, label, by_label if by_shard else None
+        )
         self.subscribe(informer.subscribers, value, self._on_child_change)
         try:
-            await informer.ready()
+            await informer.cover(self._cache.shard_of(value))
         finally:
             if self._reconciling:
                 self._children.setdefault((informer, value), informer.revisions(value))

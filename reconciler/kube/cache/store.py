@@ -7,7 +7,8 @@ Caveats: where they are not integers, own writes are not recorded and the watch 
 has no revision, so deleting an object that the store never had does not hide an earlier one of the same name.
 """
 
-from collections.abc import Callable, Iterable, KeysView
+from collections.abc import Callable, Iterable, Iterator, KeysView
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, AnyStr, NamedTuple
 
@@ -65,6 +66,7 @@ class Store:
         self._deleted: dict[str, None] = {}
         self._floors: dict[ObjectKey, int] = {}
         self._written_since_list: set[ObjectKey] | None = None
+        self._removed_while_merging: dict[ObjectKey, int] | None = None
 
     def keys(self) -> KeysView[ObjectKey]:
         return self._entries.keys()
@@ -102,6 +104,26 @@ class Store:
                 changes.append(self._set(key, item))
         return changes
 
+    @contextmanager
+    def merging(self) -> Iterator[Callable[[Iterable[Item]], list[Change]]]:
+        """Open this before a list of further objects, whose events are taken already. It gives what adds them."""
+        removed = self._removed_while_merging = {}
+
+        def is_news(item: Item) -> bool:
+            old = self._entries.get(item.key)
+            is_newer = item.revision > old.revision if old else item.revision > removed.get(item.key, -1)
+            return is_newer and not self._is_tombstoned(item)
+
+        try:
+            yield lambda items: [self._set(each.key, each) for each in items if is_news(each)]
+        finally:
+            self._removed_while_merging = None
+
+    def discard(self, is_unwanted: Callable[[ObjectKey, str], bool]) -> None:
+        """By key and index."""
+        for key in [key for key, entry in self._entries.items() if is_unwanted(key, entry.indexed_as)]:
+            self._set(key, None)
+
     def event(self, item: Item, *, deleted: bool) -> Change | None:
         """Take an event from the watch."""
         key, revision = item.key, item.revision
@@ -110,6 +132,8 @@ class Store:
         if revision >= self._floors.get(key, 0):
             self._floors.pop(key, None)
         if deleted:
+            if self._removed_while_merging is not None:
+                self._removed_while_merging[key] = revision
             return self._set(key, None) if old and revision >= old.revision else None
         if self._is_tombstoned(item) or (old and revision and revision <= old.revision):
             return None

@@ -76,10 +76,13 @@ class _Event(msgspec.Struct):
 _decode_event = tolerant(msgspec.json.Decoder(_Event).decode)
 
 
-async def list_items(client: Client, kind: Kind, namespace: str, selector: str) -> tuple[list[Item], str]:
+async def list_items(
+    client: Client, kind: Kind, namespace: str, selector: str, keeps: Callable[[Item], bool] | None = None
+) -> tuple[list[Item], str]:
     """The matches, and the resource version that they are as of."""
     items: list[Item] = []
-    async for page in client.pages(kind, namespace, {"labelSelector": selector}):
+    sift = (lambda raw: keeps(Item.parse(raw))) if keeps else None
+    async for page in client.pages(kind, namespace, {"labelSelector": selector}, keeps=sift):
         # A Raw is a view that would keep its whole page alive.
         items += (Item.parse(bytes(raw)) for raw in page.items or ())
     return items, page.metadata.resource_version
@@ -94,6 +97,8 @@ class Watch:
     selector: str = ""
     changes_only: bool = False
     """Skip the contents: lists come empty, and events carry only metadata."""
+    keeps: Callable[[Item], bool] | None = None
+    """Which objects of a list the sink wants."""
     went_backwards: Callable[[], None] = lambda: None
     """Called when the server's revision is lower than one that it gave before."""
 
@@ -126,7 +131,7 @@ class Watch:
         if self.changes_only:
             position = await self._current_revision()
         else:
-            items, position = await list_items(self.client, self.kind, self.namespace, self.selector)
+            items, position = await list_items(self.client, self.kind, self.namespace, self.selector, self.keeps)
         self._check(position)
         self._position, self._must_list = position, False
         self.sink.listed(items, position)

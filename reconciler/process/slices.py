@@ -15,7 +15,7 @@ _MOST_COMBINATIONS = 256
 _POD_SUFFIX = re.compile(r"-([bcdfghjklmnpqrstvwxz24-9]{1,10}-?)?[bcdfghjklmnpqrstvwxz24-9]{5}$")
 
 
-class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
+class Slice(msgspec.Struct, frozen=True, omit_defaults=True):
     """An empty field stands for all. This is a stored format."""
 
     namespaces: tuple[str, ...] = ()
@@ -26,22 +26,22 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
         parts = (",".join(self.namespaces), Selector.parse(self.selector).canonical, ",".join(self.controllers))
         return operator + ("-" + hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10] if any(parts) else "")
 
-    def may_overlap(self, other: "Shard") -> bool:
+    def may_overlap(self, other: "Slice") -> bool:
         pairs = ((self.namespaces, other.namespaces), (self.controllers, other.controllers))
         if any(ours and theirs and {*ours}.isdisjoint(theirs) for ours, theirs in pairs):
             return False
         return not Selector.parse(self.selector).excludes(Selector.parse(other.selector))
 
-    def clashes(self, other: "Shard") -> bool:
+    def clashes(self, other: "Slice") -> bool:
         """Whether only one of the two may lead.
 
         Different selectors may well share no owner, and an owner's journal says which of them has it.
         """
         is_alike = Selector.parse(self.selector) == Selector.parse(other.selector)
-        return self.may_overlap(other) and (is_alike or Shard() in (self, other))
+        return self.may_overlap(other) and (is_alike or Slice() in (self, other))
 
     def writes_as(self, namespace: str, selector: str, controller: str) -> bool:
-        """Whether this shard puts that namespace and selector in the journals of that controller's owners."""
+        """Whether this slice puts that namespace and selector in the journals of that controller's owners."""
         return (
             (namespace in self.namespaces if namespace else not self.namespaces)
             and Selector.parse(self.selector) == Selector.parse(selector)
@@ -50,12 +50,12 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @lru_cache(maxsize=1024)
-def shard_named(
+def slice_named(
     lease: str, operator: str, namespaces: tuple[tuple[str, ...], ...], selector: str, controllers: tuple[str, ...]
-) -> Shard | None:
-    """The shard whose Lease has this name, if it has this selector, one of these lists, and some of the controllers."""
-    shards = (Shard(each, selector, chosen) for each in namespaces for chosen in choices_of(controllers))
-    return next((each for each in shards if each.lease_name(operator) == lease), None)
+) -> Slice | None:
+    """The slice whose Lease has this name, if it has this selector, one of these lists, and some of the controllers."""
+    slices = (Slice(each, selector, chosen) for each in namespaces for chosen in choices_of(controllers))
+    return next((each for each in slices if each.lease_name(operator) == lease), None)
 
 
 def choices_of(controllers: Sequence[str]) -> Iterable[tuple[str, ...]]:
