@@ -280,6 +280,7 @@ class ObservedPool(Observation):
     """Where the machines were looked for, as `ACCOUNT/CLUSTER-ID`."""
     account_name: str = ""
     """That of the pool's AWSAccount, if it names one."""
+    seals: Sequence[str] = ()
     uid: str = ""
     generation: int = 0
     notes: frozenset[str] = frozenset()
@@ -358,6 +359,8 @@ class ObserveOptions(NamedTuple):
     """The Secret's name and key, if the Nodes are in another cluster."""
     account: str = ""
     """The name of an AWSAccount."""
+    later_options: Sequence[str] = ()
+    """Which of the launch options that 0.2.0 lacks are set."""
 
 
 class Subnet(NamedTuple):

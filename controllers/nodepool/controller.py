@@ -6,6 +6,7 @@ from typing import Literal
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.node_marks import pool_label, selector
 from adapters.aws.pool.adapter import Machines
+from adapters.aws.pool.rollback import LATER_OPTIONS
 from adapters.aws.state import NodeMarks, ObserveOptions, Pool, Taint
 from controllers.nodepool.account_api import ACCOUNTS
 from controllers.nodepool.api import DEFAULT_DRAIN_TIMEOUT, NodePool, SecretKey
@@ -15,12 +16,14 @@ from reconciler import Context, Controller, KubeError, Object, Rule, Verdict, pa
 def observe_options(pool: Object) -> ObserveOptions:
     spec = pool["spec"]
     secret = spec.get("nodeRegistration", {}).get("kubeconfigSecretRef")
+    aws = spec.get("platform", {}).get("aws", {})
     return ObserveOptions(
         parse_duration(spec.get("nodeDrainTimeout", DEFAULT_DRAIN_TIMEOUT)),
         parse_duration(spec.get("readyNodeDrainTimeout", "0s")),
         auto_repair=spec.get("management", {}).get("autoRepair", False),
         kubeconfig=(secret["name"], secret.get("key", "value")) if secret else None,
-        account=spec.get("platform", {}).get("aws", {}).get("account", ""),
+        account=aws.get("account", ""),
+        later_options=[name for name in LATER_OPTIONS if aws.get(name, "default") != "default"],
     )
 
 

@@ -15,7 +15,7 @@ from adapters.aws.ec2.client import Ec2, NoRegion
 from adapters.aws.ec2.roles import EXTERNAL_ID, ROLE_ARN, Role
 from adapters.aws.pool.accounts import Route
 from adapters.aws.state import Instance
-from controllers.nodepool.account_api import ACCOUNTS
+from controllers.nodepool.account_api import ACCOUNTS, AWSAccountSpec, account_of
 from controllers.nodepool.flags import Region, checked_cluster_id
 from reconciler import Clock, ReconcileError, duration_option, read_manifests
 
@@ -77,10 +77,12 @@ def _routes(file: Path) -> dict[Route, str]:
     for manifest in (each for each in read_manifests(file) if each["kind"] == ACCOUNTS.kind.name.kind):
         title = f"AWSAccount {manifest['metadata']['name']}"
         try:
-            routes.setdefault(ACCOUNTS.parse({"spec": {}} | manifest).route, title)
+            # With its roleARN mistyped, an AWSAccount would lead to your own account, and seem empty.
+            spec = AWSAccountSpec.model_validate(manifest.get("spec", {}), extra="forbid")
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg']}" for each in error.errors())
             raise ReconcileError(f"{file}: {title}: {'; '.join(faults)}") from None
+        routes.setdefault(account_of(manifest["metadata"]["name"], spec).route, title)
     if not routes:
         raise ReconcileError(f"{file} has no AWSAccount; save them with `kubectl get awsaccounts -o yaml`")
     return routes

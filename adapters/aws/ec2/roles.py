@@ -1,5 +1,6 @@
 """Credentials of an assumed role. The SDK gets them at the first call, and renews them before they expire."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,8 @@ def assumed(role: Role, source_credentials: Any, create_client: Callable[..., An
     """A session's credential provider."""
     from aiobotocore import credentials
 
+    # The SDK logs a traceback for each refusal, and also raises the error, which is then reported.
+    logging.getLogger(credentials.__name__).setLevel(logging.ERROR)
     arguments = {"RoleSessionName": _SESSION_NAME} | ({"ExternalId": role.external_id} if role.external_id else {})
     fetcher = credentials.AioAssumeRoleCredentialFetcher(create_client, source_credentials, role.arn, arguments)
 

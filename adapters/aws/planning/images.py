@@ -18,7 +18,7 @@ from reconciler import Intent, Object, Plan, Readiness, Verdict
 
 UPDATE_AVAILABLE, UNREADABLE = "AMIUpdateAvailable", "AMIParameterUnreadable"
 
-_MOST_PINS = 5
+_MOST_PINS, _REVISIONS_SOUGHT = 5, 100
 
 
 def pins_in(status: Mapping[str, Any]) -> list[Pin]:
@@ -42,6 +42,14 @@ def choose(pool: Pool, observed: ObservedPool, intents: Sequence[Intent], value:
         *(each.parameters["ami"] for each in intents if each.parameters.get("amiSource") == wanted),
         *(each.image for each in newest_first if tags.ami_source(each.tags.get(tags.LAUNCH, "")) == wanted),
     ]
+    if not (taken or pool.aws.follow_ami_parameter):
+        # After a restore, only the instances show which revision the pool had reached.
+        running = {tags.ami_source(each.tags.get(tags.LAUNCH, "")): each.image for each in reversed(newest_first)}
+        following = ((each, source(each)) for each in range(revision + 1, revision + _REVISIONS_SOUGHT))
+        earlier = earlier or [Pin(number, running[digest], digest) for number, digest in following if digest in running]
+        if earlier and earlier[0].revision > revision:
+            remedy = f"name it in {PATH}.ami, or raise amiRevision for the parameter's present value"
+            value = ParameterValue("", f"{PATH}.amiRevision: the AMI of revision {revision} is not known; {remedy}")
     if value.ami and (pool.aws.follow_ami_parameter or not taken):
         pin = Pin(revision, value.ami, wanted)
     elif taken:

@@ -1,7 +1,6 @@
 """One plan for a pool's hosts and instances together, since each constrains the other."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from adapters.aws.planning import (
@@ -39,11 +38,7 @@ _SOONEST_RECHECK, _LATEST_RECHECK = 1.0, 5.0
 
 def plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence[Intent], now: datetime) -> Plan:
     """With `desired` None, this plans the teardown."""
-    made = images.with_report(_plan(desired, observed, intents, now), desired, observed)
-    aws = desired and desired.pool.aws
-    # 0.2.0 would overlook these fields and launch without them. It leaves a pool alone whose journal has a seal.
-    is_newer = aws and (aws.ami_parameter or aws.capacity_reservation or aws.tenancy == "dedicated")
-    return replace(made, seals=[*made.seals, "launch options"]) if is_newer else made
+    return images.with_report(_plan(desired, observed, intents, now), desired, observed)
 
 
 def _plan(desired: ResolvedPool | None, observed: ObservedPool, intents: Sequence[Intent], now: datetime) -> Plan:

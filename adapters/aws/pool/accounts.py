@@ -74,10 +74,7 @@ async def read_grant(scope: Scope, accounts: AccountKind | None, name: str) -> G
 
 
 def seal(name: str) -> str:
-    """Says in status which AWSAccount a pool has used, whatever its spec says later. This is a stored format.
-
-    A seal also has 0.2.0 stand aside, which would ignore the field and launch in the operator's own account.
-    """
+    """Says in status which AWSAccount a pool has used, whatever its spec says later. This is a stored format."""
     return _SEAL + name
 
 

@@ -16,7 +16,7 @@ from adapters.aws.ec2.inventory import OwnedMachines, clusters_of
 from adapters.aws.planning import images, planner, preview, sizing
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.pending import HOST, INSTANCES
-from adapters.aws.pool import accounts, nodes, ownership
+from adapters.aws.pool import accounts, nodes, ownership, rollback
 from adapters.aws.pool.cache import PoolCache
 from adapters.aws.pool.clusters import Clusters, Unreadable, read_nodes
 from adapters.aws.pool.executor import Executor, set_replicas
@@ -130,7 +130,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
                 ownership.last_reported(scope),
                 {place: str(error)},
                 place=place,
-                account_name=self._options(scope.owner.object).account,
+                seals=rollback.seals(scope, self._options(scope.owner.object)),
                 denied=str(error) if is_denied else "",
                 deleted=_deleted_at(scope),
                 reported=scope.last_result.conditions,
@@ -142,6 +142,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
 
     async def _observe(self, scope: Scope) -> ObservedPool:
         owner, options, cache = scope.owner, self._options(scope.owner.object), PoolCache.of(scope)
+        rollback.check_none_dropped(scope, options)
         grant = await accounts.read_grant(scope, self._account_kind, options.account) if options.account else None
         site = self._sites.of(grant.account if grant else None)
         ec2, inventory, _ = await site.connected()
@@ -176,6 +177,7 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
             owner_tags={tags.CLUSTER: inventory.cluster, tags.OWNER: owner.identity},
             account=account,
             account_name=options.account,
+            seals=rollback.seals(scope, options),
             uid=owner.uid,
             generation=owner.generation,
             notes=scope.notes,
@@ -218,11 +220,11 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         self, desired: Mapping[str, ResolvedPool], observed: ObservedPool, intents: Sequence[Intent], now: datetime
     ) -> Plan:
         plan = planner.plan(desired.get(COMPONENT), observed, intents, now)
-        if not observed.account_name:
-            return plan
         # The engine then reads the AWSAccount from the server before a create, so its deletion cannot miss that.
-        steps = [replace(each, irreversible=True) if each.intent else each for each in plan.steps]
-        return replace(plan, steps=steps, seals=[*plan.seals, accounts.seal(observed.account_name)])
+        steps = [
+            replace(each, irreversible=True) if each.intent and observed.account_name else each for each in plan.steps
+        ]
+        return replace(plan, steps=steps, seals=observed.seals)
 
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
         if step.verb == sizing.SET:

@@ -107,9 +107,13 @@ class Site:
             log.warning("cannot poll EC2", error=str(error), **self._labels)
             if self.connection:
                 self.connection.sweeper.start_over()
-            # The sessions of a role that was recreated, or whose sessions were revoked, would fail for an hour.
-            if self.route.role and isinstance(error, Ec2Error) and not error.transient:
-                await self._disconnect()
+            if isinstance(error, Ec2Error) and not error.transient:
+                # A pool at rest would not find out, and its tenant may read nothing else.
+                for identity in self.connection.inventory.by_owner if self.connection else ():
+                    self._changed(identity)
+                # The sessions of a role that was recreated, or whose sessions were revoked, would fail for an hour.
+                if self.route.role:
+                    await self._disconnect()
         finally:
             self._is_polling = False
         if isinstance(self._ec2, Ec2):

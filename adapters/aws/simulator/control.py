@@ -49,7 +49,13 @@ class Control:
         self._region.configure(switches)
 
     def fail(
-        self, action: str, code: str, message: str, times: int | None, zone: str | None, dry_run: bool | None
+        self,
+        action: str,
+        code: str,
+        message: str = "injected by the simulator",
+        times: int | None = None,
+        zone: str | None = None,
+        dry_run: bool | None = None,
     ) -> None:
         _check_choice("action", action, [*ACTIONS, parameters.ACTION, "AssumeRole", "*"])
         if zone is not None:
@@ -118,16 +124,18 @@ class Control:
     def deregister_image(self, image_id: str) -> None:
         self._live(Image, image_id).state = "deregistered"
 
-    def put_parameter(self, name: str, value: str, type: str) -> None:
+    def put_parameter(self, name: str, value: str, type: str = "String") -> None:
         _check_choice("type", type, parameters.TYPES)
         self._region.parameters.setdefault(name.removeprefix("/"), []).append((type, value))
 
-    def add_reservation(self, count: int, state: str, **fields: Any) -> str:
+    def add_reservation(self, count: int, state: str = "active", **fields: Any) -> str:
+        usual = {"tenancy": "default", "platform": "Linux/UNIX", "reservation_type": "default", "owner": None}
+        fields = usual | {"zone": min(self._region.zones)} | fields
         _check_choice("zone", fields["zone"], self._region.zones)
         _check_choice("state", state, RESERVATION_STATES)
         return self._region.add(CapacityReservation(count=Timeline(0, count), state=Timeline(0, state), **fields)).id
 
-    def change_reservation(self, reservation_id: str, count: int | None, state: str | None) -> None:
+    def change_reservation(self, reservation_id: str, count: int | None = None, state: str | None = None) -> None:
         reservation = self._live(CapacityReservation, reservation_id)
         if state is not None:
             _check_choice("state", state, RESERVATION_STATES)

@@ -64,6 +64,20 @@ async def test_a_pool_keeps_its_ami_until_it_is_asked_to_roll_and_can_go_back(wo
         assert pool["status"]["journal"]["version"] == 1
 
 
+async def test_going_back_to_a_revision_whose_ami_was_lost_with_the_status_rolls_nothing(world, cloud):
+    cloud.put_parameter(PUBLIC, AMI)
+    async with cloud.operator():
+        await world.create(**spec(1, ami=None, amiParameter=PUBLIC, amiRevision=2))
+        await world.ready()
+    cloud.put_parameter(PUBLIC, cloud.add_image())
+    await world.patch(NODE_POOL, "w", {"status": None}, subresource="status")
+    async with cloud.operator():
+        for revision in (1, 0):
+            await world.edit(**aws(amiRevision=revision))
+            await world.reports(UNREADABLE, f"the AMI of revision {revision} is not known", type=UNREADABLE)
+    assert [each["image"] for each in cloud.instances()] == [AMI]
+
+
 async def test_a_tenant_learns_nothing_of_a_parameter_but_an_ami(world, cloud):
     enforce(cloud, "--ami-parameter=arn:aws:ssm:us-east-1:123456789012:parameter/images/*")
     cloud.put_parameter("/database/password", "hunter2")

@@ -162,6 +162,7 @@ async def test_an_account_that_is_slow_or_denied_holds_up_no_other(world, cloud,
         blue.aws.expire_sessions()
         stored = await blue.reports("check the role's trust policy and its external id")
         assert EXTERNAL_ID not in json.dumps(stored["status"])
+        await world.reports("ValidationFailed", "cannot be assumed", type="ValidationSucceeded")
         blue.trust()
         await world.edit(replicas=2)
         await world.ready()
@@ -188,6 +189,9 @@ async def test_orphans_hold_their_account_until_they_are_swept_or_destroyed(
     ending = await anyio.to_thread.run_sync(in_this_process, destroy, arguments, capsys)
     assert (ending.returncode, red.counts(), blue.counts()) == (1, (1, 1), (0, 0))
     assert "error: AWSAccount red: sts:AssumeRole" in ending.stderr
+    file.write_text(json.dumps(red.manifest()).replace("roleARN", "roleArn"))
+    ending = await anyio.to_thread.run_sync(in_this_process, destroy, arguments, capsys)
+    assert (ending.returncode, ending.stdout, "spec.roleArn" in ending.stderr) == (1, "", True)
 
     async with cloud.operator():
         # A pool of that name in another account does not look after them.

@@ -1,5 +1,7 @@
 """`capacityReservation` and `tenancy`, under the printed IAM policy."""
 
+import json
+
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.lookups import look_up
 from adapters.aws.ec2.policy import iam_policy
@@ -8,6 +10,7 @@ from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import Pool
 from tests.controllers.nodepool.commands import enforce, ids
 from tests.controllers.nodepool.pools import CLUSTER, TWO_TO_A_HOST, ZONES, aws, spec
+from tests.world import eventually
 
 ONE_AT_A_TIME = {"replace": {"rollingUpdate": {"maxUnavailable": 1}}}
 
@@ -51,6 +54,30 @@ async def test_a_pool_moves_into_a_shared_reservation_fills_it_rolls_in_it_and_o
         await world.ready()
         assert third < ids(cloud.live_instances())
     assert not any(call["error"] for call in cloud.real_calls("RunInstances"))
+
+
+async def test_a_pool_that_an_older_crd_has_robbed_of_its_tenancy_keeps_its_instances(world, cloud):
+    crd = "apiextensions.k8s.io/v1/CustomResourceDefinition", "nodepools.reconciler.dev"
+    versions = (await world.client.get(*crd))["spec"]["versions"]
+    older = json.loads(json.dumps(versions).replace('"tenancy": {', '"other": {').replace("self.tenancy", "self.other"))
+
+    async def has_tenancy(expected):
+        return ("tenancy" in (await world.owner())["spec"]["platform"]["aws"]) == expected
+
+    async with cloud.operator():
+        await world.create(**spec(1, tenancy="dedicated"))
+        await world.ready()
+    try:
+        await world.client.patch(*crd, "", {"spec": {"versions": older}})
+        await eventually(lambda: has_tenancy(False))
+        await world.patch(world.owner_kind, "w", {"status": {"hosts": 7}}, subresource="status")
+    finally:
+        await world.client.patch(*crd, "", {"spec": {"versions": versions}})
+    async with cloud.operator():
+        await world.reports("ReconciliationError", "has lost spec.platform.aws.tenancy with no edit")
+        await world.edit(**aws(tenancy="dedicated"))
+        await world.ready()
+    assert len(cloud.instances()) == 1
 
 
 async def test_a_reservation_that_cannot_take_the_instances_is_named(cloud):
