@@ -195,6 +195,7 @@ class HostPlacement(CelModel):
             "allocationStrategy Dynamic needs affinity DedicatedHost": (
                 "self.affinity == 'DedicatedHost' || self.allocationStrategy != 'Dynamic'"
             ),
+            "minZones needs allocationStrategy Dynamic": "!has(self.minZones) || self.allocationStrategy == 'Dynamic'",
         }
     )
 
@@ -204,6 +205,8 @@ class HostPlacement(CelModel):
     """Dynamic allocates and releases hosts as needed. UserProvided uses those in dedicatedHost."""
     dedicated_host: Annotated[list[DedicatedHost], Field(max_length=100), _keyed_by("id")] | None = None
     """Your hosts. They are never tagged or released."""
+    min_zones: Annotated[int, Field(ge=1, le=30)] | None = None
+    """Spread new instances evenly over this many of the subnets' zones, with a host in each. By default, 1."""
 
     @model_validator(mode="after")
     def _unique_hosts(self) -> Self:
@@ -292,6 +295,10 @@ class AwsPlatform(CelModel):
     @property
     def dynamic_hosts(self) -> bool:
         return bool(self.host_placement and self.host_placement.allocation_strategy == "Dynamic")
+
+    @property
+    def min_zones(self) -> int:
+        return (self.host_placement and self.host_placement.min_zones) or 1
 
     @property
     def supplied_hosts(self) -> list[str]:

@@ -211,6 +211,8 @@ class Node:
     do_not_disrupt: bool = False
     spared: bool = False
     """Other Nodes go first: it has a Pod that asks not to be evicted, or the cluster autoscaler's annotation."""
+    has_claims: bool = False
+    """A Pod that would have to leave it has a volume. Filled in only while a scale-down could empty its zone."""
     forwards_traffic: bool = False
     """It has a Pod on the host's network, such as kube-proxy. Filled in only during a drain."""
     pods: tuple[Pod, ...] = ()
@@ -361,6 +363,7 @@ class ObserveOptions(NamedTuple):
     """The name of an AWSAccount."""
     later_options: Sequence[str] = ()
     """Which of the launch options that 0.2.0 lacks are set."""
+    replicas: int | None = None
 
 
 class Subnet(NamedTuple):

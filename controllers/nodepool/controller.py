@@ -24,6 +24,7 @@ def observe_options(pool: Object) -> ObserveOptions:
         kubeconfig=(secret["name"], secret.get("key", "value")) if secret else None,
         account=aws.get("account", ""),
         later_options=[name for name in LATER_OPTIONS if aws.get(name, "default") != "default"],
+        replicas=spec.get("replicas"),
     )
 
 

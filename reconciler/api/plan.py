@@ -96,6 +96,8 @@ class Step:
     """Added to the journal only when the step is about to run. Later plans must list them for them to stay."""
     event: str = ""
     """The reason of a Kubernetes Event to record once it is done."""
+    count: int = 1
+    """How many resources it stands for in the summary of `plan`; 0 for a foreseen step that may not be needed."""
 
     @property
     def component(self) -> str:

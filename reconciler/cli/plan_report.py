@@ -92,6 +92,7 @@ def _step(preview: Preview, step: Step, effect: Effect, when: str, held_by: str)
         "namespace": target.namespace,
         "name": target.name,
         "reason": mask(step.reason),
+        "count": step.count,
         "prunes": step.prunes,
         "when": when,
         "heldBy": mask(held_by),

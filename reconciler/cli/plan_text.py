@@ -87,8 +87,11 @@ def _field(path: str, before: object, after: object) -> Iterator[str]:
 
 def _summary(report: Object) -> str:
     owners = report["owners"]
-    verbs = Counter(step["verb"] for owner in owners for step in owner["steps"])
-    counts = ", ".join(f"{count} to {verb}" for verb, count in verbs.items())
+    steps, verbs = [step for owner in owners for step in owner["steps"]], Counter[str]()
+    for step in steps:
+        verbs[step["verb"]] += step["count"]
+    open_ended = {step["verb"] for step in steps if not step["count"]}
+    counts = ", ".join(f"{'at least ' * (verb in open_ended)}{count} to {verb}" for verb, count in verbs.items())
     if cause := next((each["cannotLook"] for each in owners if "cannotLook" in each), ""):
         return f"The plan is incomplete, since this command cannot see all that the operator does: {cause}"
     if report["result"] == "error":

@@ -102,7 +102,8 @@ async def _look(previewer: "Previewer", kind: Kind, key: ObjectKey) -> Object | 
     preview = await previewer.preview_live(kind, key)
     if preview and (why := preview.denied or preview.unseen):
         events = await _events(previewer, preview.owner) if preview.owner.serving.existing else []
-        return operators_report(preview.owner, why, events)
+        model = next(each.model for each in previewer.controllers if each.kind == kind)
+        return operators_report(preview.owner, why, events, model.definition.columns)
     return status_report(preview) if preview else None
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.api.conditions import PAUSED, READY
 from reconciler.api.errors import ReconcileError, Waiting
+from reconciler.api.resource import Column
 from reconciler.cli.plan_report import reference
 from reconciler.kube.kinds import Object
 from reconciler.loop.owner import StoredOwner
 from reconciler.loop.status import ROLLOUT_COMPLETE
 
 
-def operators_report(owner: StoredOwner, why: str, events: Sequence[Object]) -> Object:
+def operators_report(owner: StoredOwner, why: str, events: Sequence[Object], columns: Sequence[Column]) -> Object:
     """`events` are the operator's. They are all that it reports on an owner of someone else's kind."""
     reported = conditions(owner.status, owner.generation)
     ready = reported.get(READY)
@@ -27,8 +28,15 @@ def operators_report(owner: StoredOwner, why: str, events: Sequence[Object]) -> 
         "reported": as_reported(ready),
         **({"reportsInEvents": True} if owner.serving.existing else {}),
         "conditions": list(reported.values()),
+        "figures": _figures(owner.status, columns),
         "components": [_component(each, owner.generation) for each in owner.status.get("components") or ()],
     }
+
+
+def _figures(status: Object, columns: Sequence[Column]) -> dict[str, int]:
+    """The numbers in status that `kubectl get` shows, by their columns' names."""
+    found = {each.name: status.get(each.json_path.removeprefix(".status.")) for each in columns}
+    return {name: value for name, value in found.items() if type(value) is int}
 
 
 def conditions(holder: Object, generation: int) -> dict[str, Object]:

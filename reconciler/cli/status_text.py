@@ -60,6 +60,8 @@ def _footer(report: Object) -> Iterator[str]:
     if report["source"] != "operator":
         yield _last_word(report)
         return
+    if figures := report["figures"]:
+        yield ", ".join(f"{name}: {value}" for name, value in figures.items())
     for each in report["conditions"]:
         # The first line has Ready already, unless that is out of date.
         if each["type"] != READY or not each["current"]:

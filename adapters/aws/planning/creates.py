@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from adapters.aws.planning import packing, requests, reservations, slots, zones
+from adapters.aws.planning import packing, requests, reservations, room, slots, zones
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import RolloutDecision
@@ -80,7 +80,7 @@ def plan_creates(
         limit, decision = instances.limit, replace(decision, launch=left, missing=left)
     constraints = packing.Constraints(observed, pool.aws.instance_type, subnets, staying, pending)
     vacant = zones.vacancies(pool, members, pending, requests.settings_digest(pool), layout, decision)
-    capacity = _capacity(desired, constraints, active, now, may_allocate=may_allocate)
+    capacity = _capacity(desired, constraints, members, active, now, may_allocate=may_allocate)
     demand = zones.demand(observed, layout, vacant, decision.missing, capacity, now)
     wanted = demand.zones[: decision.launch]
     if pool.aws.dynamic_hosts:
@@ -123,6 +123,7 @@ def plan_creates(
 def _capacity(
     desired: ResolvedPool,
     constraints: packing.Constraints,
+    members: Sequence[Member],
     active: Sequence[CreateFailure],
     now: datetime,
     *,
@@ -135,6 +136,7 @@ def _capacity(
     is_limited = not may_allocate or bool(observed.host_headroom and observed.host_headroom.left <= 0)
     if pool.aws.dynamic_hosts:
         on_hosts = packing.zones_with_slots(constraints, observed.hosts)
+        on_hosts |= {host.zone for host in room.hosts_to_exchange(pool, observed, members)} & reachable
         elsewhere = set() if is_limited else reachable - retry_at.keys()
     elif pool.aws.supplied_hosts:
         on_hosts = packing.zones_with_slots(constraints, [h for h in refs.supplied_hosts if h.id not in retry_at])
@@ -147,13 +149,12 @@ def _capacity(
         elsewhere = reachable
     # A failure that holds back every launch says nothing about a zone.
     refusing = () if "" in retry_at else allowed - on_hosts - elsewhere
-    # With `maxUnavailable`, the old instance will give up its own slot. A limit is not the zone's doing.
-    frees_slots = bool(pool.aws.host_placement and pool.max_unavailable)
     return zones.Capacity(
         in_spec=allowed,
         on_hosts=on_hosts,
         refusing={zone: retry_at.get(zone, now) for zone in refusing},
-        wait_while_served=frees_slots or (pool.aws.dynamic_hosts and is_limited),
+        is_limited=pool.aws.dynamic_hosts and is_limited,
+        frees_slots=bool(pool.aws.host_placement and pool.max_unavailable),
     )
 
 
@@ -192,7 +193,8 @@ class _Builder:
             reason += f", which leaves {max(free - launch.size, 0)} of the host's {used + free} slots free"
             # HostAllocated cannot say how many slots the first host has, so this Event does.
             event = "" if used else "FirstOnHost"
-        return Step(LAUNCH, target, reason, intent=requests.launch_parameters(self._pool, launch, request), event=event)
+        parameters = requests.launch_parameters(self._pool, launch, request)
+        return Step(LAUNCH, target, reason, intent=parameters, event=event, count=launch.size)
 
     def allocate(self, zone: str, instances: int, name: str = "") -> Step:
         request = requests.allocate_request(self._pool, self._observed.owner_tags, zone)

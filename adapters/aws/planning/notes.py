@@ -1,5 +1,6 @@
 """What a pool keeps in its journal because neither EC2 nor the cluster could tell it again. This is a stored format."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Self
@@ -107,6 +108,21 @@ class InZone(Note, frozen=True):
     formats = ("zone {zone} {count}",)
     identified_by = ("zone",)
 
+    zone: str
+    count: int
+
+    @classmethod
+    def layout(cls, notes: Iterable[str]) -> Counter[str]:
+        return +Counter({each.zone: each.count for each in cls.read(notes)})
+
+
+class AtSize(Note, frozen=True):
+    """When the pool last had this many replicas, this many of them were in this zone."""
+
+    formats = ("at-size {size} {zone} {count}",)
+    identified_by = ("size", "zone")
+
+    size: int
     zone: str
     count: int
 

@@ -120,6 +120,9 @@ def onto_dynamic(
         allocate.append((zone, _take(wanted_later, zone, per_host)))
         in_zone[zone] += 1
         _take(wanted, zone, per_host)
+    # A limit may allow only the first, which must be for the most urgent launch.
+    urgency = {zone: at for at, zone in enumerate(dict.fromkeys(zones))}
+    allocate.sort(key=lambda each: urgency.get(each[0], len(urgency)))
     return Placement(launches, allocate, needed, replay)
 
 

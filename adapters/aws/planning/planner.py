@@ -12,6 +12,7 @@ from adapters.aws.planning import (
     requests,
     reservations,
     rollout,
+    shrinking,
     sizing,
     slots,
     zones,
@@ -150,7 +151,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     is_shrinking = pool.aws.dynamic_hosts and zones.is_shrinking(pool, observed)
     if validation.holds and all(each.transient for each in failures) and not is_shrinking:
         members = packing.consolidate(pool, observed, members, pending, layout)
-    members = with_room_checked(desired, observed, members)
+    members = with_room_checked(desired, observed, members, layout)
     in_flight = sum(each.unseen for each in pending.launches)
     current_in_flight = sum(each.unseen for each in pending.launches if each.settings == settings)
     decision = rollout.decide(pool, members, layout, in_flight, current_in_flight, can_launch=bool(validation.holds))
@@ -182,6 +183,7 @@ def _converge(desired: ResolvedPool, observed: ObservedPool, pending: PendingCre
     noted += notes.Nodeless.of(observed, {each.id: each.nodeless_since for each in members if each.nodeless_since})
     noted += removals.notes
     noted += zones.to_note(observed, layout, creates.demand)
+    noted += shrinking.to_note(pool, observed, layout)
     degraded: Verdict | None = Verdict(False)
     if in_flight or sum(each.ready and (each.current or not pool.rolling) for each in staying) < pool.replicas:
         degraded = conditions.degraded(pool, observed, members, failures, creates, removals)

@@ -45,7 +45,7 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     missing = pool.replicas - len(staying) + len(outdated) - launching
     if missing > 0 and (plan.steps or outdated):
         pace = f"at most {pool.max_surge} extra and {pool.max_unavailable} unavailable at a time"
-        steps.append(_step(LAUNCH, INSTANCES, f"({missing} more)", pace if outdated else "once there is room"))
+        steps.append(_step(LAUNCH, INSTANCES, f"({missing} more)", pace if outdated else "once there is room", missing))
 
     if pool.aws.dynamic_hosts:
         steps += _later_hosts(desired, observed, outdated, plan)
@@ -73,7 +73,7 @@ def _later_hosts(desired: ResolvedPool, observed: ObservedPool, outdated: Sequen
         for count in [min(replacing[zone], slots.per_host(usable, instance_type) or replacing[zone])]
     ]
     if (allocating or steps) and pool.replicas > 1 and not slots.per_host(usable, instance_type):
-        steps.append(_step(ALLOCATE, HOST, "(any more)", "only if those are too small, and each is billed whole"))
+        steps.append(_step(ALLOCATE, HOST, "(any more)", "only if those are too small, and each is billed whole", 0))
     return steps
 
 
@@ -153,5 +153,5 @@ def _slots(host: Host, instance_type: str) -> str:
     return f"{used} of {total} slots used, {free} free" if total else f"{used} on it"
 
 
-def _step(verb: str, kind: str, name: str, reason: str) -> Step:
-    return Step(verb, Resource(COMPONENT, kind, name), reason, prunes=verb in (TERMINATE, RELEASE))
+def _step(verb: str, kind: str, name: str, reason: str, count: int = 1) -> Step:
+    return Step(verb, Resource(COMPONENT, kind, name), reason, prunes=verb in (TERMINATE, RELEASE), count=count)

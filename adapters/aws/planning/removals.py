@@ -40,9 +40,9 @@ def plan_removals(
     """`to_remove` has a reason by instance id, and `keep` the hosts that are wanted even if empty."""
     removals, by_reason = Removals(), dict[str, list[Member]]()
 
-    def add(verb: str, kind: str, name: str, data: object, reason: str, event: str = "") -> None:
+    def add(verb: str, kind: str, name: str, data: object, reason: str, event: str = "", count: int = 1) -> None:
         target = Resource(COMPONENT, kind, name, journal_entry=observed.place, data=data)
-        removals.steps.append(Step(verb, target, reason, prunes=True, event=event))
+        removals.steps.append(Step(verb, target, reason, prunes=True, event=event, count=count))
 
     leaving = [each for each in members if each.draining or each.id in to_remove]
     removals.notes, node_deleted = _drain_notes(observed, leaving, now)
@@ -77,7 +77,7 @@ def plan_removals(
     for reason, group in by_reason.items():
         size = 1 if observed.terminate_singly else _MAX_BATCH
         for batch in (group[start : start + size] for start in range(0, len(group), size)):
-            add(TERMINATE, INSTANCES, name_of([each.id for each in batch]), batch, reason, "Terminated")
+            add(TERMINATE, INSTANCES, name_of([each.id for each in batch]), batch, reason, "Terminated", len(batch))
 
     present = {each.id for each in observed.instances if not each.gone}
     for node in observed.nodes.values():

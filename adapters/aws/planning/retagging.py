@@ -70,4 +70,4 @@ def _steps(observed: ObservedPool, retag: Retag, reason: str) -> Iterator[Step]:
         batch = retag._replace(machines=retag.machines[start : start + size])
         name = name_of([each.id for each in batch.machines])
         target = Resource(COMPONENT, "Machines", name, journal_entry=observed.place, data=batch)
-        yield Step(UNTAG if retag.dropped else TAG, target, reason, stage=2)
+        yield Step(UNTAG if retag.dropped else TAG, target, reason, stage=2, count=len(batch.machines))

@@ -60,9 +60,11 @@ def decide(
     room = pool.replicas + pool.max_surge - len(members) - in_flight
     # While validation has no answer, it is not known which instances are up to date.
     standing_by = [each for each in members if can_launch and _stands_by(pool, each)]
-    # One that is in another zone than the missing instance takes its place only if none could be launched.
+    # One that is in another zone than the missing instance takes its place only if none could be launched,
+    # and never the place of one that still works.
     in_place = first_in_each_zone(standing_by, layout - by_zone(kept))
-    elsewhere = pool.replicas - layout.total() if room > 0 else missing
+    held = [*kept, *(each for each in outdated if each.ready), *(each for each in standing_by if each.id in in_place)]
+    elsewhere = pool.replicas - layout.total() + (0 if room > 0 else (layout - by_zone(held)).total())
     to_keep = sorted(standing_by, key=lambda each: each.id not in in_place)[: min(len(in_place) + elsewhere, missing)]
     missing -= len(to_keep)
     return RolloutDecision(to_remove, max(min(missing, room), 0), missing, to_keep)
@@ -85,6 +87,15 @@ def first_in_each_zone(members: Iterable[Member], counts: Counter[str]) -> set[s
 def in_scale_down_order(kept: Sequence[Member], staying: Sequence[Member]) -> list[Member]:
     # A roll cannot put the annotation ahead of readiness as this does, or it would break its bound on unavailability.
     return sorted(in_removal_order(kept, staying), key=lambda each: not _is_chosen(each))
+
+
+def standing(member: Member) -> tuple[object, ...]:
+    """What counts in a scale-down before any zone or host does. The lowest goes first."""
+    return not _is_chosen(member), *_state(member)
+
+
+def _state(member: Member) -> tuple[object, ...]:
+    return not member.unhealthy, member.ready, member.has_ready_node, _preference(member)
 
 
 def _is_chosen(member: Member) -> bool:
@@ -154,7 +165,6 @@ def in_removal_order(candidates: Sequence[Member], staying: Sequence[Member]) ->
         # Replacements are packed beside up-to-date instances, so an outdated instance there frees a useful slot.
         beside_new = 0 if member.current else current_on_host[host]
         by_host = (-beside_new, on_host[host], host) if host else (0, 0, "")
-        state = (not member.unhealthy, member.ready, member.has_ready_node, _preference(member), member.current)
-        return (*state, *by_host, -rank[member.id], member.id)
+        return (*_state(member), member.current, *by_host, -rank[member.id], member.id)
 
     return sorted(candidates, key=key)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from adapters.aws.planning import notes
+from adapters.aws.planning import notes, shrinking
 from adapters.aws.planning.members import Member
 from adapters.aws.planning.pending import PendingCreates
 from adapters.aws.planning.rollout import (
@@ -40,6 +40,8 @@ class Vacancy(NamedTuple):
     """The instance that it replaces still works."""
     is_protected: bool = False
     """That instance is not to be disrupted, so a replacement might use up the surge for long."""
+    has_room: bool = True
+    """The replacement would have a slot if that instance went first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +53,10 @@ class Capacity:
     """The zones in which a host has a slot, or is about to."""
     refusing: Mapping[str, datetime]
     """The zones with no room, and when each is next tried."""
-    wait_while_served: bool
-    """Whether an instance that works is never given up for one in another zone."""
+    is_limited: bool
+    """No host may be bought. That is not a zone's doing, so no instance that works is given up for one elsewhere."""
+    frees_slots: bool
+    """An instance that has room goes ahead of its replacement, which then takes its slot."""
 
 
 @dataclass(frozen=True)
@@ -81,28 +85,47 @@ def read_layout(
     pool, noted = desired.pool, _noted(observed)
     staying = [each for each in members if not each.draining]
     kept = in_scale_down_order([each for each in staying if each.current or not pool.rolling], staying)
+    allowed, short = in_spec(desired), {each.zone for each in notes.NoRoom.read(observed.notes)}
+    if not noted and len(kept) > pool.replicas:
+        noted = by_zone(kept)
+    if noted.total() > pool.replicas:
+        noted = shrinking.shrunk(pool, observed, staying, noted)
+        # The surplus of a scale-down was not launched in place of any zone's instance.
+        short = set() if noted.total() == pool.replicas else short
     # A surge whose cause has passed leaves a zone with more than it had, and that zone is the one to shrink.
-    extra = first_in_each_zone(kept, by_zone(kept) - noted)
-    kept.sort(key=lambda each: each.id not in extra)
-    filled = [*(each.instance.zone for each in reversed(kept)), *_in_flight(pool, pending, settings).elements()]
+    filled, extra, vacant = list[str](), list[str](), noted.copy()
+    for zone in (*(each.instance.zone for each in reversed(kept)), *_in_flight(pool, pending, settings).elements()):
+        (filled if vacant[zone] > 0 else extra).append(zone)
+        vacant[zone] = max(vacant[zone] - 1, 0)
 
-    vacant, seen = noted - Counter(filled), Counter[str]()
-    awaited, unnoted = [], []
+    awaited, unnoted, seen = list[str](), list[str](), Counter[str]()
     for each in reversed(in_removal_order([each for each in staying if each.outdated and pool.rolling], staying)):
         zone = each.instance.zone
         seen[zone] += 1
         if vacant[zone]:
             vacant[zone] -= 1
-            awaited.append(zone)
+            # No launch has gone elsewhere for such an instance, so a surplus in another zone does not take its place.
+            (filled if each.ready and zone in allowed - short else awaited).append(zone)
         elif seen[zone] > noted[zone]:
             unnoted.append(zone)
     if not noted:
         unnoted += (each.instance.zone for each in members if each.draining and (each.outdated or each.unhealthy))
     awaited += (zone for zone, count in vacant.items() for _ in range(min(count, pool.replicas)))
     # A launch that had to go elsewhere has taken the place of one of the last.
-    allowed, short = in_spec(desired), {each.zone for each in notes.NoRoom.read(observed.notes)}
     awaited.sort(key=lambda zone: (zone not in allowed, zone in short))
-    return Counter([*filled, *awaited, *unnoted][: pool.replicas])
+    if pool.aws.min_zones == 1 or not allowed:
+        return Counter([*filled, *extra, *awaited, *unnoted][: pool.replicas])
+    places = [*filled, *extra, *(zone for zone in (*awaited, *unnoted) if zone in allowed)]
+    return _spread(pool, Counter(places[: pool.replicas]), allowed)
+
+
+def _spread(pool: Pool, layout: Counter[str], allowed: Collection[str]) -> Counter[str]:
+    """Give each replica that has no zone the emptiest of those in use, which are made up to `minZones`."""
+    fullest_first = sorted(allowed, key=lambda zone: (-layout[zone], zone))
+    chosen = fullest_first[: max(pool.aws.min_zones, sum(zone in allowed for zone in layout))]
+    for _ in range(pool.replicas - layout.total()):
+        layout[min(chosen, key=layout.__getitem__)] += 1
+    return layout
 
 
 def is_shrinking(pool: Pool, observed: ObservedPool) -> bool:
@@ -125,7 +148,8 @@ def vacancies(
     outdated = [each for each in staying if each.outdated and pool.rolling and each.id not in decision.to_remove]
     ordered = in_removal_order(outdated, staying)
     unreplaced = first_in_each_zone(ordered[::-1], vacant)
-    occupied = [Vacancy(each.instance.zone, each.ready, each.protected) for each in ordered if each.id in unreplaced]
+    ordered = [each for each in ordered if each.id in unreplaced]
+    occupied = [Vacancy(each.instance.zone, each.ready, each.protected, not each.no_room) for each in ordered]
     empty = vacant - Counter(each.zone for each in occupied)
     return [*(Vacancy(zone, False) for zone in sorted(empty.elements())), *occupied]
 
@@ -143,9 +167,10 @@ def demand(
     earlier = {(each.zone, each.filled): each for each in notes.NoRoom.read(observed.notes)}
     shortages, deadlines, in_reserve = dict[str, notes.NoRoom](), dict[str, datetime](), 0
     ranked = [(3, ANYWHERE)] * (missing - len(vacant))
-    for zone, is_served, is_protected in vacant:
+    for zone, is_served, is_protected, has_room in vacant:
         goes_to, is_refusing = zone if zone in capacity.in_spec else ANYWHERE, zone in capacity.refusing
-        may_move = goes_to and len(capacity.in_spec) > 1 and not (is_served and capacity.wait_while_served)
+        waits = is_served and (capacity.is_limited or (capacity.frees_slots and has_room))
+        may_move = goes_to and len(capacity.in_spec) > 1 and not waits
         # A launch that works in the zone changes `filled`, which starts the wait again.
         filled = layout[zone] - left[zone]
         shortage = earlier.get((zone, filled))
@@ -204,7 +229,7 @@ def notice(observed: ObservedPool, layout: Counter[str], wanted: Demand | None) 
 
 
 def _noted(observed: ObservedPool) -> Counter[str]:
-    return +Counter({each.zone: each.count for each in notes.InZone.read(observed.notes)})
+    return notes.InZone.layout(observed.notes)
 
 
 def _in_flight(pool: Pool, pending: PendingCreates, settings: str) -> Counter[str]:

@@ -13,7 +13,7 @@ from adapters.aws.cleanup.sweeper import key_of
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error
 from adapters.aws.ec2.inventory import OwnedMachines, clusters_of
-from adapters.aws.planning import images, planner, preview, sizing
+from adapters.aws.planning import images, planner, preview, shrinking, sizing
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.pending import HOST, INSTANCES
 from adapters.aws.pool import accounts, nodes, ownership, rollback
@@ -166,7 +166,8 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         ]
         cluster = scope.scratch[nodes.Nodes] = await self._clusters.nodes_for(scope, options.kubeconfig)
         ids = (each.id for each in owned.instances)
-        found = cluster if isinstance(cluster, Unreadable) else await read_nodes(cluster, ids, owner.digest)
+        at_stake = () if owner.deleting else shrinking.at_stake(owned.instances, scope.notes, options.replicas)
+        found = cluster if isinstance(cluster, Unreadable) else await read_nodes(cluster, ids, owner.digest, at_stake)
         missing = f"EC2 has stopped listing {', '.join(owned.missing[:5])} without showing an end"
         return ObservedPool(
             resources=[

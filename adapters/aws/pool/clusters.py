@@ -114,9 +114,11 @@ class Clusters:
                 await self._runtime.clock.sleep(_RETRY_SECONDS)
 
 
-async def read_nodes(nodes: Nodes, instances: Iterable[str], owner_digest: str) -> dict[str, Node] | Unreadable:
+async def read_nodes(
+    nodes: Nodes, instances: Iterable[str], owner_digest: str, at_stake: Collection[str]
+) -> dict[str, Node] | Unreadable:
     try:
-        return await nodes.of(instances, owner_digest)
+        return await nodes.of(instances, owner_digest, at_stake)
     except Exception as error:
         if not nodes.remote:
             raise

@@ -1,7 +1,7 @@
 """One cluster's Nodes, by the instance that each runs on, and the writes that a pool makes to them."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import quote
@@ -75,7 +75,8 @@ class Nodes:
             self._ready = self._ready or await self._runtime.mirror(NODE, self._update)
         await self._ready()
 
-    async def of(self, instances: Iterable[str], owner_digest: str) -> dict[str, Node]:
+    async def of(self, instances: Iterable[str], owner_digest: str, at_stake: Collection[str] = ()) -> dict[str, Node]:
+        """The Pods of the instances `at_stake` are looked up, since a scale-down chooses its zones only once."""
         await self._synced()
         ids, found = set(instances), {}
         ours = [each for each in self._by_name.values() if each.instance in ids or each.drained_for == owner_digest]
@@ -83,6 +84,8 @@ class Nodes:
         for node in sorted(ours, key=lambda each: (each.created, bool(each.drain_started), each.name)):
             if node.drain_started and node.instance in ids:
                 found[node.instance] = await self._with_drain_progress(node)
+            elif node.instance in at_stake:
+                found[node.instance] = await self._with_pods_weighed(node)
             elif (seen := self._held_pods_seen.get(node.uid)) is not None:
                 is_recent = self._runtime.clock.monotonic() - seen < _HELD_PODS_MAX_AGE
                 found[node.instance] = replace(node, spared=node.spared or is_recent or await self.has_held_pods(node))
@@ -98,6 +101,14 @@ class Nodes:
             return True
         self._held_pods_seen.pop(node.uid, None)
         return False
+
+    async def _with_pods_weighed(self, node: Node) -> Node:
+        now = self._runtime.clock.now()
+        leaving = [pod for pod in await self._pods_on(node) if pods.must_leave(pod, now)]
+        is_held = any(pods.parse(pod, now).held_by for pod in leaving)
+        # An ephemeral volume ends with its Pod.
+        has_claims = any("persistentVolumeClaim" in each for pod in leaving for each in pod["spec"].get("volumes", ()))
+        return replace(node, spared=node.spared or is_held, has_claims=has_claims)
 
     async def _pods_on(self, node: Node) -> list[Object]:
         return [*filter(pods.is_running, await self.client.list("v1/Pod", fields=f"spec.nodeName={node.name}"))]

@@ -11,6 +11,7 @@ from adapters.aws.planning import planner
 from adapters.aws.spec import AwsPlatform
 from adapters.aws.state import (
     CreateFailure,
+    Headroom,
     Host,
     Instance,
     Node,
@@ -65,6 +66,7 @@ class Model:
         self.homes = None
         """If set, how many instances each zone must keep through every step, within the rolling bounds."""
         self.full_zones, self.failures = set(), {}
+        self.most_hosts = None
 
     def zones(self):
         return Counter(each.zone for each in self.alive())
@@ -90,6 +92,7 @@ class Model:
         return replace(host, occupants=occupants, slots={TYPE: Slots(total - len(occupants), total)})
 
     def plan(self, wanted, validation=True):
+        headroom = self.most_hosts and Headroom(self.most_hosts - len(self.held_hosts()), "the limit")
         observed = ObservedPool(
             place="ec2",
             account="123456789012/test",
@@ -97,7 +100,7 @@ class Model:
             instances=[each for each in self.instances.values() if each.id not in self.hidden],
             hosts=[self.show(each, self.per_host) for each in self.hosts.values() if each.id not in self.hidden],
             nodes={id: node for id, node in self.nodes.items() if id not in self.hidden},
-            **{"uid": UID, "failures": [*self.failures.values()]} | self.observed,
+            **{"uid": UID, "failures": [*self.failures.values()], "host_headroom": headroom} | self.observed,
         )
         supplied = [
             self.show(Host(id=id, state=self.supplied_states.get(id, "available"), zone=subnet.zone, supports=TYPE), 8)
@@ -122,6 +125,7 @@ class Model:
         if self.homes:
             assert (self.zones() - self.homes).total() <= wanted.max_surge + wanted.max_unavailable
             assert self.zones().keys() <= self.homes.keys()
+        assert not self.most_hosts or len(self.held_hosts()) <= self.most_hosts
         is_waiting = self.full_zones and plan.readiness["machines"].rolling_out
         self.now += timedelta(seconds=4 if is_waiting else 0)
         idle = not (plan.steps or self.intents or self.hidden or is_waiting or self.notes != before)

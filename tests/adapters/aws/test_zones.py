@@ -28,6 +28,13 @@ def uneven(random, per_host, placement, counts, *, nodes=True):
     return model
 
 
+def moved_to(placement, random, per_host, counts):
+    """A pool that has come from shared tenancy, and so has hosts with free slots in several zones."""
+    model = uneven(random, per_host, "shared", counts)
+    model.converge(pool(sum(counts), placement, max_surge=9))
+    return model
+
+
 def roll(model, wanted, victims):
     return replace(wanted, aws=wanted.aws.model_copy(update={"ami": "ami-00000001"}))
 
@@ -252,3 +259,51 @@ def test_a_node_that_is_not_to_be_disrupted_is_replaced_last_and_its_host_is_not
     model.nodes[last.id] = replace(model.nodes[last.id], do_not_disrupt=True)
     model.converge(pool(3, "dynamic"))
     assert [host.id for host in model.held_hosts()] == [last.host]
+
+
+def pass_time(model, wanted, reconciles=150):
+    for _ in range(reconciles):
+        model.now += timedelta(seconds=1)
+        model.reconcile(wanted)
+
+
+@settings(max_examples=20)
+@given(
+    st.randoms(use_true_random=True),
+    st.integers(2, 4),
+    st.tuples(st.integers(1, 3), st.integers(0, 3), st.integers(0, 3)),
+    BOUNDS,
+    st.booleans(),
+)
+def test_at_the_limit_on_hosts_a_degraded_one_costs_no_zone_an_instance(random, per_host, counts, bounds, also_rolls):
+    model = moved_to("dynamic", random, per_host, counts)
+    model.most_hosts = len(model.held_hosts())
+    wanted = pool(sum(counts), "dynamic", int(also_rolls), max_surge=bounds[0], max_unavailable=bounds[1])
+    wanted, victim = replace(wanted, auto_repair=True), random.choice(model.alive())
+    fits_the_bounds = len(model.occupants(victim.host)) <= wanted.max_unavailable
+    pass_time(model, degrade_hosts(model, wanted, [victim]))
+    assert Counter(each.zone for each in model.ready()) == model.homes
+    assert model.hosts[victim.host].gone or not fits_the_bounds
+
+
+def test_a_replacement_waits_for_the_host_that_its_zone_gets_once_a_slow_drain_has_ended():
+    model = moved_to("dynamic", Random(0), 4, (1, 0, 1))
+    wanted = pool(2, "dynamic", auto_repair=True, max_unavailable=1)
+    model.most_hosts, model.terminate = 2, lambda step, wanted: None
+    degrade_hosts(model, wanted, [each for each in model.alive() if each.zone == C])
+    pass_time(model, wanted, 30)
+    del model.terminate
+    model.converge(wanted)
+    assert (model.zones(), all(host.usable for host in model.held_hosts())) == ({A: 1, C: 1}, True)
+
+
+@pytest.mark.parametrize(("surge", "zones"), [(0, {A: 1, C: 2}), (1, {A: 3})])
+def test_no_working_instance_goes_first_for_a_slot_on_a_supplied_host_in_another_zone(surge, zones):
+    model = uneven(Random(0), 2, "supplied", (1, 0, 2))
+    wanted = pool(3, "supplied", auto_repair=True, max_surge=surge, max_unavailable=1)
+    model.homes, model.supplied_states = None, {SUPPLIED[2]: "under-assessment"}
+    assert f"has no room in {C}" in model.plan(wanted).result.conditions["Degraded"].message
+    for _ in range(200):
+        pass_time(model, wanted, 1)
+        assert len(model.ready()) >= 3
+    assert model.zones() == zones

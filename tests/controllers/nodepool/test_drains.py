@@ -3,7 +3,7 @@
 import pytest
 
 from tests.controllers.nodepool.commands import enforce
-from tests.controllers.nodepool.pools import aws, spec
+from tests.controllers.nodepool.pools import DYNAMIC, aws, spec
 from tests.controllers.nodepool.test_nodes import BUDGET, NODE, POD, REGISTERS, occupy
 from tests.fixtures.widgets import manifest
 from tests.world import condition, eventually
@@ -31,6 +31,21 @@ async def run_pod(world, name, node, metadata=None, **fields):
 def marks(node):
     labels, annotations = (node["metadata"].get(each, {}) for each in ("labels", "annotations"))
     return node["spec"].get("unschedulable"), labels.get(DRAINED_FOR), labels.get(EXCLUDED), annotations.get(STARTED)
+
+
+async def test_a_scale_down_spares_the_last_node_of_a_zone_in_which_a_pod_has_a_volume(world, cloud):
+    placement = DYNAMIC | {"minZones": 3}
+    async with cloud.operator():
+        await world.create(**spec(3, zones=3, hostPlacement=placement), **REGISTERS)
+        await world.ready()
+        assert len({each["zone"] for each in cloud.live_instances()}) == 3
+        # Of hosts that are alike, the one with the lowest id is otherwise the first to be emptied.
+        first = min(cloud.live_instances(), key=lambda each: each["host"])
+        volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+        await run_pod(world, "db", first["node_name"], volumes=[volume])
+        await world.edit(replicas=1)
+        await world.ready()
+    assert [each["id"] for each in cloud.live_instances()] == [first["id"]]
 
 
 async def test_a_drain_is_held_whatever_its_node_loses(world, cloud):

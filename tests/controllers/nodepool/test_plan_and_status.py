@@ -42,6 +42,7 @@ async def test_a_replacement_is_planned_to_its_end_and_nothing_is_written(world,
     emptied = steps(await commands.plan(pool(0)))
     [batch] = [step for step in emptied.values() if step["verb"] == "terminate"]
     assert batch["name"].removesuffix(" and 2 more") in instances
+    assert batch["count"] == 3
     assert "other hosts" not in batch["reason"]
     assert {f"release Host {id}" for id in instances.values()} <= emptied.keys()
 
@@ -83,6 +84,8 @@ async def test_plan_status_events_and_metrics_say_what_a_host_means(world, cloud
             await world.measures(status[f"slots{state.title()}"], SLOTS, owner_name=name, state=state)
         return status["slotsUsed"], status["slotsFree"]
 
+    new = await commands.plan(manifest(NODE_POOL, "w", spec=spec(5, **small)), output="text")
+    assert "Plan: at least 1 to allocate, 5 to launch, for 1 owner." in new.out
     first, more = await allocations(3)
     assert "a whole host is billed, for up to 3 m5.large; EC2 tells" in first
     assert "only if those are too small" in more
@@ -109,7 +112,7 @@ async def test_plan_status_events_and_metrics_say_what_a_host_means(world, cloud
 
 
 async def test_without_the_operators_rights_in_aws_status_is_its_report(world, cloud, commands, tmp_path, monkeypatch):
-    await world.create(**spec(1))
+    await world.create(**spec(1, instanceType="m5.large", hostPlacement=DYNAMIC))
     await world.create("bad", **spec(1, ami="ami-00000000000000000"))
     async with cloud.operator():
         await world.ready()
@@ -118,7 +121,9 @@ async def test_without_the_operators_rights_in_aws_status_is_its_report(world, c
 
     async def check(commands, cause):
         report = (await commands.status("nodepool/w")).json
-        assert (report["state"], list(nodes(report))) == ("ready", [f"Instance {instance['id']}"])
+        machines = {f"Instance {instance['id']}", f"Host {instance['host']}"}
+        assert (report["state"], set(nodes(report))) == ("ready", machines)
+        assert [report["figures"][name] for name in ("Hosts", "Slots-used", "Slots-free")] == [1, 1, 47]
         assert cause in report["cannotLook"]
 
     cloud.fail("RunInstances", "UnauthorizedOperation", dry_run=True)

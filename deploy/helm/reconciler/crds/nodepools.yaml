@@ -678,6 +678,8 @@ spec:
                           rule: (self.affinity == 'DedicatedHost' && self.allocationStrategy == 'UserProvided') || !has(self.dedicatedHost)
                         - message: allocationStrategy Dynamic needs affinity DedicatedHost
                           rule: self.affinity == 'DedicatedHost' || self.allocationStrategy != 'Dynamic'
+                        - message: minZones needs allocationStrategy Dynamic
+                          rule: '!has(self.minZones) || self.allocationStrategy == ''Dynamic'''
                         properties:
                           affinity:
                             description: DedicatedHost puts each instance on a known host. AnyAvailable lets EC2 pick one that has auto-placement on.
@@ -710,6 +712,11 @@ spec:
                                   maxLength: 32
                                   pattern: ^h-([0-9a-f]{8}|[0-9a-f]{17})$
                                   type: string
+                          minZones:
+                            maximum: 30
+                            minimum: 1
+                            type: integer
+                            description: Spread new instances evenly over this many of the subnets' zones, with a host in each. By default, 1.
                       tenancy:
                         enum:
                         - default
