@@ -98,7 +98,12 @@ def onto_dynamic(
     for create in constraints.pending.launches:
         current[create.launch.host] += create.unseen
     occupied = constraints.staying_on
-    usable.sort(key=lambda host: (-current[host.id], -occupied[host.id], host.state != "available", host.id))
+    # Of empty hosts, one that was bought for a scale-up comes before one that a roll has left in a zone in use.
+    held = Counter([*(each.instance.zone for each in constraints.staying), *missing])
+    held.update(each.zone for each in constraints.pending.launches)
+    usable.sort(
+        key=lambda host: (-current[host.id], -occupied[host.id], held[host.zone], host.state != "available", host.id)
+    )
 
     launches, needed, wanted, wanted_later = [], set(), Counter(zones), Counter(missing)
     for host in usable:

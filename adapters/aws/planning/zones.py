@@ -7,14 +7,14 @@ Caveats: without its notes, a pool takes the layout from the instances that it h
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from adapters.aws.planning import notes, shrinking
 from adapters.aws.planning.members import Member
-from adapters.aws.planning.pending import PendingCreates
+from adapters.aws.planning.pending import PendingCreate, PendingCreates
 from adapters.aws.planning.rollout import (
     RolloutDecision,
     by_zone,
@@ -108,6 +108,14 @@ def read_layout(
             (filled if each.ready and zone in allowed - short else awaited).append(zone)
         elif seen[zone] > noted[zone]:
             unnoted.append(zone)
+    # A launch of earlier settings may or may not have happened. Either way, its zone has been chosen.
+    for zone in (Counter(_unseen(pending.launches)) - _in_flight(pool, pending, settings)).elements():
+        seen[zone] += 1
+        if seen[zone] > noted[zone]:
+            unnoted.append(zone)
+    # So has that of an allocation with no answer, which only a scale-up makes in a zone that the pool is not in.
+    unanswered = {each.zone for each in pending.allocations if each.intent.result is None}
+    unnoted += sorted(unanswered & allowed - {*noted, *extra, *unnoted})
     if not noted:
         unnoted += (each.instance.zone for each in members if each.draining and (each.outdated or each.unhealthy))
     awaited += (zone for zone, count in vacant.items() for _ in range(min(count, pool.replicas)))
@@ -234,4 +242,8 @@ def _noted(observed: ObservedPool) -> Counter[str]:
 
 def _in_flight(pool: Pool, pending: PendingCreates, settings: str) -> Counter[str]:
     launches = (each for each in pending.launches if each.settings == settings or not pool.rolling)
-    return Counter(each.zone for each in launches for _ in range(each.unseen))
+    return Counter(_unseen(launches))
+
+
+def _unseen(launches: Iterable[PendingCreate]) -> list[str]:
+    return [each.zone for each in launches for _ in range(each.unseen)]

@@ -34,6 +34,7 @@ PLACEMENTS = {
 }
 TYPE = "m5.large"
 UID = "5d0e"
+SETTLE_WINDOW = timedelta(seconds=20)
 
 
 @cache
@@ -66,7 +67,7 @@ class Model:
         self.homes = None
         """If set, how many instances each zone must keep through every step, within the rolling bounds."""
         self.full_zones, self.failures = set(), {}
-        self.most_hosts = None
+        self.most_hosts, self.unsent = None, set()
 
     def zones(self):
         return Counter(each.zone for each in self.alive())
@@ -131,6 +132,25 @@ class Model:
         idle = not (plan.steps or self.intents or self.hidden or is_waiting or self.notes != before)
         return not self.tick() and idle
 
+    def killed_before_sending(self, wanted):
+        """Some of one plan's creates are in the journal, and EC2 never hears of them unless they are sent again."""
+        plan = self.plan(wanted)
+        self.notes = frozenset(map(str, plan.notes))
+        for step in plan.steps:
+            if step.intent and self.random.random() < 0.6 and not self.intent_of(step):
+                self.unsent.add(self.open_intent(step).token)
+
+    def intent_of(self, step):
+        same = (
+            each for each in self.intents.values() if (each.name, each.parameters) == (step.target.name, step.intent)
+        )
+        return next(same, None)
+
+    def open_intent(self, step):
+        intent = Intent(f"t{next(self.ids)}", "machines", step.target.kind, step.target.name, step.intent, self.now)
+        self.intents[intent.token] = intent
+        return intent
+
     def converge(self, wanted, validation=True):
         for _ in range(600):
             if self.reconcile(wanted, validation):
@@ -140,6 +160,10 @@ class Model:
     def tick(self):
         self.now += timedelta(seconds=1)
         self.hidden = {id for id in sorted(self.hidden) if self.random.random() < 0.5}
+        for token in sorted(self.unsent):
+            if self.now - self.intents[token].sent > SETTLE_WINDOW:
+                self.unsent.remove(token)
+                del self.intents[token]
         changing = False
         for id, each in self.instances.items():
             if following := {"pending": "running", "shutting-down": "terminated"}.get(each.state):
@@ -152,15 +176,13 @@ class Model:
 
     def send(self, step, create):
         """As the engine would: a token acts once, and an answer can be lost."""
-        same = (
-            each for each in self.intents.values() if (each.name, each.parameters) == (step.target.name, step.intent)
-        )
-        intent = next(same, None)
+        intent = self.intent_of(step)
         if intent is None and (zone := step.intent["zone"]) in self.full_zones and not step.intent.get("host"):
             self.failures[zone] = CreateFailure(zone, f"{zone}: no capacity", self.now + timedelta(seconds=20))
             return
-        if intent is None:
-            intent = Intent(f"t{next(self.ids)}", "machines", step.target.kind, step.target.name, step.intent, self.now)
+        if intent is None or intent.token in self.unsent:
+            intent = intent or self.open_intent(step)
+            self.unsent.discard(intent.token)
             self.hidden |= set(create(intent.token))
         made = [each.id for each in (*self.instances.values(), *self.hosts.values()) if each.token == intent.token]
         self.intents[intent.token] = replace(intent, result={"ids": made}) if self.random.random() < 0.7 else intent

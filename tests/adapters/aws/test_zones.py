@@ -307,3 +307,16 @@ def test_no_working_instance_goes_first_for_a_slot_on_a_supplied_host_in_another
         pass_time(model, wanted, 1)
         assert len(model.ready()) >= 3
     assert model.zones() == zones
+
+
+@settings(max_examples=100)
+@given(
+    st.randoms(use_true_random=True), st.sampled_from(["shared", "dynamic"]), st.integers(0, 8), st.sampled_from([1, 3])
+)
+def test_a_kill_among_the_first_launches_and_an_edit_meanwhile_change_no_zone(random, placement, reconciles, surge):
+    model = Model(random, 1)
+    for _ in range(reconciles):
+        model.reconcile(pool(3, placement))
+    model.killed_before_sending(pool(3, placement))
+    model.converge(pool(3, placement, ami=1, max_surge=surge))
+    assert model.zones() == {A: 1, B: 1, C: 1}

@@ -34,6 +34,7 @@ def marks(node):
 
 
 async def test_a_scale_down_spares_the_last_node_of_a_zone_in_which_a_pod_has_a_volume(world, cloud):
+    enforce(cloud, "--dynamic-hosts")
     placement = DYNAMIC | {"minZones": 3}
     async with cloud.operator():
         await world.create(**spec(3, zones=3, hostPlacement=placement), **REGISTERS)
