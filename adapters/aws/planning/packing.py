@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from adapters.aws.planning import slots
+from adapters.aws.planning import requests, slots
 from adapters.aws.planning.members import Member, node_for_node
 from adapters.aws.planning.pending import PendingCreate, PendingCreates
 from adapters.aws.planning.zones import ANYWHERE
@@ -154,6 +154,8 @@ def consolidate(
     Replacements are launched on the fullest hosts, so those stay the fullest until the other hosts are empty.
     """
     is_unsettled = layout.total() < pool.replicas or any(each.unhealthy or each.subnet_unmatched for each in members)
+    # A launch of earlier settings holds a slot that no replacement can take, and may never show.
+    is_unsettled |= any(each.settings != requests.settings_digest(pool) for each in pending.launches)
     if is_unsettled or not (pool.aws.dynamic_hosts and pool.rolling):
         return list(members)
     load = Counter(each.instance.host for each in members if each.current and not each.draining)

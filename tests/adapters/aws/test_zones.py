@@ -320,3 +320,20 @@ def test_a_kill_among_the_first_launches_and_an_edit_meanwhile_change_no_zone(ra
     model.killed_before_sending(pool(3, placement))
     model.converge(pool(3, placement, ami=1, max_surge=surge))
     assert model.zones() == {A: 1, B: 1, C: 1}
+    assert max(len(model.instances), len(model.hosts)) <= 6
+
+
+@settings(max_examples=100)
+@given(st.randoms(use_true_random=True), st.integers(1, 3), st.integers(2, 5), st.integers(0, 8), st.integers(1, 3))
+def test_a_launch_of_earlier_settings_that_is_in_doubt_has_no_instance_repacked(
+    random, per_host, replicas, reconciles, surge
+):
+    model = Model(random, per_host)
+    for _ in range(reconciles):
+        model.reconcile(pool(replicas, "dynamic"))
+    model.killed_before_sending(pool(replicas, "dynamic"))
+    in_doubt = {token for token in model.unsent if model.intents[token].kind == "Instances"}
+    earlier = set(model.instances)
+    while in_doubt & model.intents.keys():
+        model.reconcile(pool(replicas, "dynamic", ami=1, max_surge=surge))
+        assert not any(each.terminating for id, each in model.instances.items() if id not in earlier)
