@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import structlog
-
-from reconciler.api.plan import Resource
-from reconciler.kube.errors import ApiError, KubeError
-from reconciler.loop import completion, successes
+from reconciler.loop import completion, marker_needs, successes
 from reconciler.loop.component import reachable
 from reconciler.loop.jobs import TIMERS
 from reconciler.loop.journal import ANNOTATION, VERSION, Journal
@@ -17,10 +13,6 @@ from reconciler.runtime.boundary import Boundary
 
 if TYPE_CHECKING:
     from reconciler.loop.reconcile import Reconcile
-
-_DENIED = (400, 403, 422)
-
-log = structlog.get_logger()
 
 
 async def write_journal(
@@ -46,7 +38,7 @@ async def write_journal(
     if coming or not owner.deleting:
         annotations[owner.serving.name(ANNOTATION)] = journal.annotation()
     await owner.update(finalizer=needs_finalizer(reconcile) or owner.deleting, annotations=annotations)
-    await keep_markers(reconcile, snapshot, coming, is_rendered=True)
+    await keep_markers(reconcile, snapshot, coming, schedule)
 
 
 def needs_finalizer(reconcile: "Reconcile") -> bool:
@@ -57,45 +49,25 @@ def needs_finalizer(reconcile: "Reconcile") -> bool:
 
 
 async def keep_markers(
-    reconcile: "Reconcile", snapshot: Snapshot, coming: Sequence[Action], *, is_rendered: bool = False
+    reconcile: "Reconcile", snapshot: Snapshot, coming: Sequence[Action], schedule: Schedule | None = None
 ) -> None:
-    """Create or remove the witness and the anchor. A cluster that will not have them gets a warning, and is served."""
-    owner, anchor, witness = reconcile.owner, reconcile.anchor, reconcile.witness
-    if owner.deleting or not reconcile.loop.program.has_resources:
+    """Create or remove the witness and the anchor. There is no `schedule` if nothing has been rendered."""
+    if reconcile.owner.deleting or not reconcile.loop.program.has_resources:
         return
-    existing = [resource for each in snapshot.observed.values() for resource in each.resources]
-    planned = [each.step.target for each in snapshot.actions if not each.step.prunes] if coming or anchor.found else []
-    is_blind = any(each.unknown for each in snapshot.observed.values())
-    is_ordered = any(_must_outlast(reconcile, each) for each in (*existing, *planned))
-    needs_witness = is_ordered or (_lacks_evidence(reconcile, existing, coming) and (bool(coming) or not is_blind))
-    try:
-        await witness.read_cached()
-        await anchor.free_earlier_orphans()
-        if needs_witness and not witness.refers_to(owner.uid):
-            # The event for a stripped reference can arrive ahead of the owner's deletion.
-            await owner.confirm()
-            await witness.create()
-        if is_ordered and owner.key.namespace and not anchor.reference:
-            await anchor.create()
-            if anchor.reference and any(_must_outlast(reconcile, each) for each in existing):
-                reconcile.requeue(0)
-        # Without the renders, a marker may be there for a step that is yet to come.
-        if is_rendered and not (is_ordered or is_blind):
-            await anchor.remove(orphan=True)
-        # A create that was refused will be tried again.
-        is_spare = witness.found and not (needs_witness or _lacks_evidence(reconcile, existing, snapshot.actions))
-        if is_rendered and is_spare and not is_blind:
-            await witness.delete()
-    except KubeError as error:
-        is_denied = isinstance(error, ApiError) and error.code in _DENIED
-        if not is_denied and (needs_witness or witness.found or anchor.found):
-            raise
-        if needs_witness and reconcile.memory.warning != str(error):
-            reconcile.memory.warning = str(error)
-            disorder = ", and one with --cascade=foreground keeps no order" if is_ordered else ""
-            message = f"a delete with --cascade=orphan may be taken for an ordinary one{disorder}: {error}"
-            log.warning("no witness", reason=message)
-            await reconcile.event("NoCascadeWitness", message, warning=True)
+    facts = marker_needs.Facts(
+        existing=[resource for each in snapshot.observed.values() for resource in each.resources],
+        planned=[step.target for plan in snapshot.plans.values() for step in plan.steps if not step.prunes],
+        coming=[each.step.target for each in coming if not each.step.prunes],
+        outlasts=reconcile.outlasts,
+        is_writing=bool(coming),
+        has_anchor=bool(reconcile.anchor.found),
+        could_leak=_could_leak(reconcile),
+        has_open_intents=reconcile.journal.open_intents > 0,
+        is_blind=any(each.unknown for each in snapshot.observed.values()),
+        is_rendered=schedule is not None,
+        is_ready=schedule is not None and all(each.ready for each in schedule.components),
+    )
+    await marker_needs.meet(reconcile, marker_needs.needs(facts))
 
 
 async def drop_unused_entries(reconcile: "Reconcile", snapshot: Snapshot, schedule: Schedule) -> None:
@@ -125,17 +97,6 @@ async def drop_unused_entries(reconcile: "Reconcile", snapshot: Snapshot, schedu
 
 def _has_order(reconcile: "Reconcile") -> bool:
     return reconcile.loop.program.has_teardown_code or bool(reconcile.journal.depends_on)
-
-
-def _must_outlast(reconcile: "Reconcile", resource: Resource) -> bool:
-    return resource.collectable and reconcile.outlasts(resource.component)
-
-
-def _lacks_evidence(reconcile: "Reconcile", existing: Sequence[Resource], coming: Sequence[Action]) -> bool:
-    """Whether a teardown would delete something, and no resource would show that it was to be orphaned."""
-    resources = [*existing, *(each.step.target for each in coming if not each.step.prunes)]
-    is_exposed = reconcile.journal.open_intents > 0 or not all(each.kept for each in resources)
-    return _could_leak(reconcile) and is_exposed and not any(each.referenced for each in resources)
 
 
 def _could_leak(reconcile: "Reconcile") -> bool:

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from reconciler import Adapter, Done, Observation, Plan, Refused, Resource, Step
+from reconciler import Adapter, Done, Observation, Plan, Readiness, Refused, Resource, Step
 from reconciler.testing import HoldRequest, Respond
 from tests.fixtures.widgets import WIDGET, bare, config_map
 
@@ -108,6 +108,29 @@ async def test_the_witness_stays_between_tries_at_a_create_that_is_refused(world
         await world.create()
         await world.ready()
     assert [each.verb for each in world.writes("podtemplates") if not refusals] == ["apply"]
+
+
+async def test_the_witness_stays_while_an_adapter_backs_off_and_plans_nothing(world):
+    (controller, licences), refusals, pauses = licensed(), [Refused("too many requests")], []
+    execute, plan = licences.execute, licences.plan
+
+    async def refuse_at_first(*arguments):
+        if not refusals:
+            return await execute(*arguments)
+        pauses.extend(range(3))
+        return refusals.pop()
+
+    def back_off(desired, *arguments):
+        if not pauses:
+            return plan(desired, *arguments)
+        pauses.pop()
+        return Plan(readiness=dict.fromkeys(desired, Readiness(rolling_out="backing off")), recheck_after=0.05)
+
+    licences.execute, licences.plan = refuse_at_first, back_off
+    async with world.operator(controller):
+        await world.create()
+        await world.ready()
+    assert [each.verb for each in world.writes("podtemplates") if not (refusals or pauses)] == ["apply"]
 
 
 async def test_an_operator_that_sees_the_delete_needs_no_witness(world):
