@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import signal
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -99,6 +100,8 @@ def _progress_line(report: "testing.Report") -> None:
     if report.results:
         last = report.results[-1]
         typer.echo(f"[{len(report.results)}/{report.chosen}] {last.id}: {last.outcome} ({last.seconds:.1f}s)", err=True)
+        if last.outcome == "diverged":
+            typer.echo(textwrap.indent(report.explain(last), "  "), err=True)
     elif report.chosen:
         typer.echo(f"{report.scenario}: recorded; running {report.chosen} of {report.planned} trials", err=True)
 
@@ -108,6 +111,12 @@ def _progress_bar() -> Iterator[Callable[["testing.Report"], None]]:
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
         task = bar.add_task("recording two undisturbed runs", total=None)
-        yield lambda report: bar.update(
-            task, description=f"{len(report.diverged)} diverged", completed=len(report.results), total=report.chosen
-        )
+
+        def show(report: "testing.Report") -> None:
+            done = report.results
+            if done and done[-1].outcome == "diverged":
+                bar.console.out(f"{done[-1].id}: diverged", highlight=False)
+                bar.console.out(textwrap.indent(report.explain(done[-1]), "  "), highlight=False)
+            bar.update(task, description=f"{len(report.diverged)} diverged", completed=len(done), total=report.chosen)
+
+        yield show

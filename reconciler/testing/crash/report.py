@@ -61,7 +61,7 @@ class Report:
         ]
 
     def __str__(self) -> str:
-        parts = [f"DIVERGED {each.id}\n{textwrap.indent(self._explain(each), '  ')}\n" for each in self.diverged]
+        parts = [f"DIVERGED {each.id}\n{textwrap.indent(self.explain(each), '  ')}\n" for each in self.diverged]
         parts += (
             "\n  ".join([f"NOT REACHED {each.id}", *(each.differences or [_NOT_MADE])]) for each in self.not_reached
         )
@@ -96,7 +96,7 @@ class Report:
             )
             if each.outcome == "diverged":
                 failure = ElementTree.SubElement(case, "failure", message=each.description)
-                failure.text = _NOT_XML.sub("", self._explain(each))
+                failure.text = _NOT_XML.sub("", self.explain(each))
             elif each.outcome == "not reached":
                 ElementTree.SubElement(case, "skipped", message="the crash point was not reached")
         if self.omissions:
@@ -106,7 +106,8 @@ class Report:
     def _with(self, outcome: str) -> list[TrialResult]:
         return [each for each in self.results if each.outcome == outcome]
 
-    def _explain(self, result: TrialResult) -> str:
+    def explain(self, result: TrialResult) -> str:
+        """A trial that diverged: what differs, the end of the log, and how to replay it."""
         log, _, writes = result.log.partition(WRITES_HEADING)
         ending = [*log.splitlines()[-_LOG_LINES:], WRITES_HEADING, *writes.strip().splitlines()[-_LOG_LINES:]]
         version = ["--kubernetes-version", self.kubernetes_version] if self.kubernetes_version else []

@@ -47,6 +47,8 @@ def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp
     ) in output
     assert "leaked: ConfigMap default/cache-*" in output
     assert "creating the cache" in output
+    as_it_happened = output.partition(f"{trial}+next: diverged")[2]
+    assert "leaked: ConfigMap default/cache-*" in as_it_happened
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
     assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("2", 1)
 
