@@ -60,8 +60,12 @@ test-aws: $(READY)
 		$(call aws_option,ROLE,role) $(call aws_option,EXTERNAL_ID,external-id))
 
 # examples/postgres is left out, since it needs a server.
+ALL_SCENARIOS := examples/crashtests/*.yaml $(foreach each,website mirror application versions chart external,examples/$(each)/crashtest.yaml)
+
+# Each job's control plane is mostly idle, and spends less on Go's scheduler and collector with these settings.
 crashtest: $(READY)
-	$(BIN)/reconciler crashtest examples/crashtests/*.yaml $(foreach each,website mirror application versions chart external,examples/$(each)/crashtest.yaml) --faults all --jobs 4
+	GOMAXPROCS=1 GOGC=200 $(BIN)/reconciler crashtest $(or $(call given,SCENARIOS),$(ALL_SCENARIOS)) --faults all \
+		--shard $(or $(call given,SHARD),1/1) --jobs $(or $(call given,JOBS),4)
 
 kind:
 	deploy/kind/up.sh
