@@ -1,6 +1,6 @@
 # Each migration and the backup run under one token, wherever the operator is killed.
 command: [python, admin.py, serve, --settle-window=20s]
-preload: [kubernetes_asyncio, reconciler.cli.app]
+preload: [reconciler.cli.preload]
 env: {RECORD: "{scratch}/{run}.jsonl"}
 setup:
   - run: [python, shops.py, install, --install-scope, crds]

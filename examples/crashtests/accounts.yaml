@@ -1,6 +1,8 @@
 # Two AWS accounts have a pool each, under the printed IAM policies. One pool rolls in three zones, and then all goes.
 command: [reconciler, run, --no-leader-elect, --controllers=nodepool, --settle-window=20s, --cluster-id=test]
-preload: [aioboto3, controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [adapters.aws.ec2.preload, controllers.preload, reconciler.cli.preload]
+# The simulator has no TLS, and each of the SDK's clients would still parse every public authority.
+env: {AWS_CA_BUNDLE: "{scratch}/credentials/authority.pem"}
 setup:
   - run: [reconciler, install, --install-scope, crds]
 services:

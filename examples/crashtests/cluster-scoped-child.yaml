@@ -1,6 +1,6 @@
 # An owner is deleted whose child the garbage collector cannot reach.
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
-preload: [controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [controllers.preload, reconciler.cli.preload]
 setup:
   - run: [reconciler, install, --install-scope, crds]
   - objects/cluster-scoped-blueprint.yaml

@@ -1,7 +1,7 @@
 # A component, and with it two whole kinds, is removed from the Blueprint, and a child is renamed.
 # One of the kinds is Secret, so the revision waits for approval.
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
-preload: [controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [controllers.preload, reconciler.cli.preload]
 setup:
   - run: [reconciler, install, --install-scope, crds]
   - objects/shop-blueprint.yaml

@@ -1,6 +1,6 @@
 # Three components that depend on each other are applied, and then pruned.
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
-preload: [controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [controllers.preload, reconciler.cli.preload]
 setup:
   - run: [reconciler, install, --install-scope, crds]
   - objects/chain-blueprint.yaml

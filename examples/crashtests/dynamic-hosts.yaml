@@ -1,6 +1,8 @@
 # A pool on dynamic hosts scales up, rolls, scales down and is deleted, while EC2's reads lag.
 command: [reconciler, run, --no-leader-elect, --controllers=nodepool, --settle-window=20s]
-preload: [aioboto3, controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [adapters.aws.ec2.preload, controllers.preload, reconciler.cli.preload]
+# The simulator has no TLS, and each of the SDK's clients would still parse every public authority.
+env: {AWS_CA_BUNDLE: "{scratch}/credentials/authority.pem"}
 setup:
   - run: [reconciler, install, --install-scope, crds]
 services:

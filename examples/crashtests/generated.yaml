@@ -1,6 +1,6 @@
 # A generated password is the same wherever it is used, also for a user that comes later.
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
-preload: [controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [controllers.preload, reconciler.cli.preload]
 setup:
   - run: [reconciler, install, --install-scope, crds]
 waitFor: {object: controlplane/acme}

@@ -1,6 +1,8 @@
 # A pool's Node is labelled, drained of a Pod and replaced, and then the pool is deleted.
 command: [reconciler, run, --no-leader-elect, --controllers=nodepool, --settle-window=20s]
-preload: [aioboto3, controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [adapters.aws.ec2.preload, controllers.preload, reconciler.cli.preload]
+# The simulator has no TLS, and each of the SDK's clients would still parse every public authority.
+env: {AWS_CA_BUNDLE: "{scratch}/credentials/authority.pem"}
 setup:
   - run: [reconciler, install, --install-scope, crds]
 services:

@@ -1,6 +1,6 @@
 # A staged rollout reaches two ControlPlanes in turn, and deletes nothing until it is approved.
 command: [reconciler, run, --no-leader-elect, --controllers=controlplane, --settle-window=20s]
-preload: [controllers.main, kubernetes_asyncio, reconciler.cli.app]
+preload: [controllers.preload, reconciler.cli.preload]
 setup:
   - run: [reconciler, install, --install-scope, crds]
   - objects/fleet.yaml

@@ -1,6 +1,6 @@
 # No monitor is made twice, missed or left behind, wherever the operator is killed or a call fails.
 command: [python, monitors.py, run, --settle-window=10s]
-preload: [kubernetes_asyncio, reconciler.cli.app]
+preload: [reconciler.cli.preload]
 # A late write must land within the settle window, and a trial must be given time to wait that out.
 settle: {hold: 3s, patience: 15s}
 services:

@@ -282,6 +282,17 @@ def _loader() -> Any:
     return loader
 
 
+def load_models() -> None:
+    """Read now the SDK's own files that the first clients would read."""
+    loader = _loader()
+    for name in ("endpoints", "partitions", "sdk-default-configuration", "_retry"):
+        loader.load_data(name)
+    for service in ("ec2", "sts"):
+        for model in ("service-2", "endpoint-rule-set-1"):
+            # The loader's cache tells an argument that is None from one that is left out.
+            loader.load_service_model(service, model, api_version=None)
+
+
 async def _close(sdk: Any) -> None:
     with anyio.CancelScope(shield=True):
         await sdk.close()

@@ -14,10 +14,10 @@ from tests.testing.waiting import alive, until
 
 LIBRARY = "import os\nprint('imported')\nmemory = []\nos.environ['SET_ON_IMPORT'] = 'yes'\n"
 PROGRAM = """
-import json, os, random, sys, library
+import gc, json, os, random, sys, library
 library.memory.append(1)
 facts = {"memory": library.memory, "hash": hash("a"), "random": random.random(), "argv": sys.argv[1:]}
-print(json.dumps(facts | {"env": dict(os.environ), "path": sys.path}))
+print(json.dumps(facts | {"env": dict(os.environ), "path": sys.path, "collects": gc.isenabled()}))
 sys.exit(7)
 """
 

@@ -43,10 +43,13 @@ def _serve(explorer: Connection) -> None:
     if getattr(sys, "orig_argv", [])[-len(argv) :] != argv:
         raise RuntimeError(NOT_PYTHON)
     _step_aside()
+    # Imports make little garbage, and looking for it takes a sixth of their time.
+    gc.disable()
     for name in modules:
         _import(name)
     # Or each fork's collector would walk all that was imported, and so copy its pages.
     gc.freeze()
+    gc.enable()
     # Or each fork would write these again.
     sys.stdout.flush()
     sys.stderr.flush()
