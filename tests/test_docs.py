@@ -18,7 +18,7 @@ from reconciler.testing.crash.scenario import load_scenario
 from tests.cli.invoking import invoke
 from tests.world import ROOT, components
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -45,7 +45,7 @@ async def test_the_readme_operator_installs_runs_and_prunes(make_world, cluster,
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
-    page, folder = "docs/tutorial.md", tmp_path / "work"
+    page, folder = "docs/getting-started/tutorial.md", tmp_path / "work"
     folder.mkdir()
     saved = r"Save this as `(\S+)`:\n\n```\w+\n(.*?)```"
     for name, content in re.findall(saved, (ROOT / page).read_text(), re.DOTALL):
@@ -61,7 +61,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
 
 def test_the_librarys_fragments_make_one_operator():
     names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Manifests": Manifests}
-    for block in blocks("docs/library.md", "python"):
+    for block in blocks("docs/concepts/library.md", "python"):
         exec(block, names)
     websites = names["websites"]
     assert list(program_of(websites).check().adapters) == ["kubernetes", "tasks"]
@@ -72,13 +72,15 @@ def test_the_librarys_fragments_make_one_operator():
 
 def test_the_webhook_fragments_make_one_operator():
     names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Annotated": Annotated}
-    for block in blocks("docs/webhooks.md", "python"):
+    for block in blocks("docs/concepts/webhooks.md", "python"):
         exec(block, names)
     old = {"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": "a"}, "spec": {"gigabytes": 3}}
     assert program_of(names["disks"]).check().converter.convert(old)["spec"] == {"size": 3}
 
 
-@pytest.mark.parametrize(("page", "expected"), [("docs/blueprints.md", "acme-settings"), ("docs/nodepools.md", "c8i.")])
+@pytest.mark.parametrize(
+    ("page", "expected"), [("docs/concepts/blueprints.md", "acme-settings"), ("docs/concepts/nodepools.md", "c8i.")]
+)
 def test_the_references_manifests_render(page, expected, tmp_path):
     secret = "{apiVersion: v1, kind: Secret, metadata: {name: bootstrap, namespace: acme}, stringData: {value: x}}"
     (tmp_path / "all.yaml").write_text(f"{blocks(page, 'yaml')[0]}---\n{secret}")
@@ -90,7 +92,7 @@ def test_the_references_manifests_render(page, expected, tmp_path):
 def test_the_scenario_in_the_manual_loads(tmp_path):
     for name in ("crd.yaml", "website.yaml"):
         (tmp_path / name).write_text((ROOT / "examples/website/blog.yaml").read_text())
-    (tmp_path / "scenario.yaml").write_text(blocks("docs/crashtest.md", "yaml")[0])
+    (tmp_path / "scenario.yaml").write_text(blocks("docs/concepts/crashtest.md", "yaml")[0])
     assert len(load_scenario(tmp_path / "scenario.yaml", Path).steps) == 3
 
 

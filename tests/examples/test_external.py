@@ -218,7 +218,9 @@ async def test_plain_methods_serve_someone_elses_kind_with_a_secret_and_beside_a
 def test_the_example_is_short_and_the_manual_shows_its_adapter():
     source = (FOLDER / "monitors.py").read_text()
     assert len(source.splitlines()) < 60
-    assert re.search(r"```python\n(.*?)\n\n\n", (ROOT / "docs/external.md").read_text(), re.DOTALL)[1] in source
+    assert (
+        re.search(r"```python\n(.*?)\n\n\n", (ROOT / "docs/concepts/external.md").read_text(), re.DOTALL)[1] in source
+    )
 
 
 @pytest.mark.slow

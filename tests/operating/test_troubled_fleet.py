@@ -28,7 +28,7 @@ async def fleet(make_world, install):
 
 def is_current_for_flux(obj):
     """Flux compares the generations itself, and goes on waiting after an error."""
-    [expression] = re.findall(r"current: (.*)", (ROOT / "docs/gitops.md").read_text())
+    [expression] = re.findall(r"current: (.*)", (ROOT / "docs/guides/gitops.md").read_text())
     compiled = cel.NewEnv(variables={"status": cel.Type.DYN}).compile(yaml.safe_load(expression))
     return compiled.eval(data={"status": obj.get("status", {})}).value() is True
 

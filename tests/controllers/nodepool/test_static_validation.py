@@ -173,7 +173,9 @@ def test_a_bad_spec_is_refused_by_the_model(given, word):
 
 
 def test_the_documented_example_is_accepted_whole_and_kubectl_scales_it(cluster, namespace, shipped_role):
-    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/nodepools.md").read_text(), re.DOTALL)[1])
+    example = yaml.safe_load(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/concepts/nodepools.md").read_text(), re.DOTALL)[1]
+    )
     example["metadata"]["namespace"] = namespace
     cluster.kubectl("apply", "--validate=strict", "--filename=-", stdin=json.dumps(example))
     cluster.kubectl("scale", "nodepool/virt", "--replicas=5", "--namespace", namespace)
