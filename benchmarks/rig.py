@@ -30,14 +30,17 @@ _Item = TypeVar("_Item")
 class Rig:
     cluster: LocalCluster
     client: Client
+    source: Path = ROOT
+    """The directory whose packages the processes run."""
 
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name not in self.cluster.unset_variables()}
-        return inherited | self.cluster.environment()
+        # The working directory is not enough, since CEL's processes import nothing from there.
+        return inherited | self.cluster.environment() | {"PYTHONPATH": str(self.source)}
 
     def install_crds(self, module: str) -> None:
         command = [sys.executable, "-m", module, "install", "--install-scope=crds"]
-        subprocess.run(command, env=self.environment(), cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, env=self.environment(), cwd=self.source, stdout=subprocess.DEVNULL, check=True)
         # Left to itself, the garbage collector would start to watch the new kinds in the middle of a measurement.
         self.cluster.refresh_garbage_collector()
 
@@ -45,7 +48,7 @@ class Rig:
         """Run `python -m` with these arguments."""
         path = self.cluster.directory / "logs" / f"{log}.log"
         return Process(
-            [sys.executable, "-m", *arguments], log=path, env={**self.environment(), **(env or {})}, cwd=ROOT
+            [sys.executable, "-m", *arguments], log=path, env={**self.environment(), **(env or {})}, cwd=self.source
         )
 
     async def requests(self) -> Counter[tuple[str, str]]:
@@ -59,10 +62,10 @@ class Rig:
 
 
 @asynccontextmanager
-async def fresh_rig(services: Sequence[OutsideService] = ()) -> AsyncIterator[Rig]:
+async def fresh_rig(services: Sequence[OutsideService] = (), source: Path = ROOT) -> AsyncIterator[Rig]:
     with tempfile.TemporaryDirectory() as directory, LocalCluster(Path(directory), services=services) as cluster:
         async with Client.connect(cluster.kubeconfig, field_manager="benchmark") as client:
-            yield Rig(cluster, client)
+            yield Rig(cluster, client, source)
 
 
 def writes(requests: Counter[tuple[str, str]], resources: Iterable[str]) -> int:

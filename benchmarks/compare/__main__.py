@@ -35,9 +35,8 @@ async def _compare(rounds: int) -> dict[str, Figures]:
     return {name: {key: statistics.median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
 
 
-async def _at_scale(small: Figures) -> list[Row]:
+async def _at_scale(small: Figures, rounds: int) -> list[Row]:
     rows = report.scaled(small, await _trial(OURS, MANY_WIDGETS), WIDGETS, MANY_WIDGETS)
-    cold, edit = (await planes.control_planes()).values()
     together, apart = await stack.measure()
     short, long = await stack.chains()
     share = f"{together / apart:.2f} × sending them one by one"
@@ -55,8 +54,8 @@ async def _at_scale(small: Figures) -> list[Row]:
             "at most 15 ×",
             long <= 15 * short,
         ),
-        Row(f"{planes.PLANES} ControlPlanes, cold", (*report.cost(cold), "")),
-        Row("One Blueprint edit across them", (*report.cost(edit), "")),
+        *report.control_planes(*await planes.beside_release(rounds)),
+        *(report.loop(feature, *costs) for feature, costs in (await planes.loops()).items()),
         Row(f"NodePool of {planes.INSTANCES:,} instances", (*report.cost(await planes.node_pool()), "")),
     ]
 
@@ -76,7 +75,7 @@ def main(
     if svg:
         svg.write_text(chart(figures))
     if scale:
-        large = anyio.run(_at_scale, figures[OURS])
+        large = anyio.run(_at_scale, figures[OURS], rounds)
         print("\n" + report.table(("Workload", "Wall", "CPU", "Peak memory", "Requests", "Scaling"), large))
         rows += large
     missed = [f"missed: {row.measure}: {row.target}" for row in rows if not row.met]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from benchmarks.compare.planes import ITEMS, PLANES, RELEASE
 from benchmarks.compare.trial import KOPF, LIMIT, OURS, Figures
 
 
@@ -66,6 +67,23 @@ def scaled(small: Figures, large: Figures, count: int, large_count: int) -> list
             f"{large_count:,} Widgets", (*cost(large), per_owner), "at most 1.2 ×; 10 KiB", cpu <= 1.2 and further <= 10
         )
     ]
+
+
+def control_planes(ours: Mapping[str, Figures], release: Mapping[str, Figures]) -> list[Row]:
+    ratio = {phase: ours[phase]["cpu"] / release[phase]["cpu"] for phase in ours}
+    cells = {
+        phase: (*cost(ours[phase]), f"{ratio[phase]:.2f} × the CPU of {RELEASE}, {release[phase]['cpu']:.1f} s")
+        for phase in ours
+    }
+    return [
+        Row(f"{PLANES} ControlPlanes, cold", cells["cold"], "at most 0.6 ×", ratio["cold"] <= 0.6),
+        Row("One Blueprint edit across them", cells["edit"]),
+    ]
+
+
+def loop(feature: str, short: float, long: float) -> Row:
+    cells = ("", f"{long:.2f} s", "", "", f"{long / short:.1f} × the CPU of {ITEMS[0]} items")
+    return Row(f"`forEach` of {ITEMS[1]:,} with `{feature}`", cells, "at most 11 ×", long <= 11 * short)
 
 
 def cost(figures: Figures) -> tuple[str, ...]:
