@@ -1,11 +1,14 @@
 """The code in the docs, run as a reader would run it."""
 
-import os
 import re
+import shutil
 import sys
+import time
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
+import psutil
 import pytest
 
 import reconciler
@@ -13,12 +16,18 @@ from adapters.kubernetes import Manifests
 from controllers.main import operator
 from reconciler.controller import program_of
 from reconciler.install.crds import crd_for
-from reconciler.testing import LocalCluster, Process
+from reconciler.testing import Process
 from reconciler.testing.crash.scenario import load_scenario
 from tests.cli.invoking import invoke
+from tests.walkthrough import Walkthrough
 from tests.world import ROOT, components
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = [
+    page
+    for page in PAGES
+    if page.parent.name in ("getting-started", "guides") and Walkthrough.of(page.read_text()).has_commands
+]
 
 
 def blocks(page, language):
@@ -44,19 +53,42 @@ async def test_the_readme_operator_installs_runs_and_prunes(make_world, cluster,
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
-    page, folder = "docs/getting-started/tutorial.md", tmp_path / "work"
-    folder.mkdir()
-    saved = r"Save this as `(\S+)`:\n\n```\w+\n(.*?)```"
-    for name, content in re.findall(saved, (ROOT / page).read_text(), re.DOTALL):
-        (folder / name).write_text(content)
-    with LocalCluster(tmp_path / "cluster") as cluster:
-        script = "\n".join([f"source {cluster.write_env()}", *blocks(page, "sh")])
-        env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONUTF8": "1"}
-        with Process(["bash", "-e", "-c", script], log=tmp_path / "output", env=env, cwd=folder) as shell:
-            assert shell.wait(600) == 0, shell.output()
-    for shown in blocks(page, "text"):
-        assert shown.strip() in shell.output()
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_runs_and_prints_what_it_shows(page, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    Walkthrough.of(page.read_text()).follow_on_a_new_cluster(folder, tmp_path)
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
+    # `make demo` has a test of its own, and `make test` would start this suite again.
+    readme = re.sub(r"^make .*", "true", (ROOT / "README.md").read_text(), flags=re.MULTILINE)
+    shutil.copytree(ROOT / "examples", tmp_path / "checkout/examples")
+    (tmp_path / "checkout/.venv").symlink_to(sys.prefix)
+    Walkthrough.of(readme).follow_on_a_new_cluster(tmp_path / "checkout", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("commands", "shown", "complaint"),
+    [("cat a/b", "one", None), ("cat a/b", "two", "The page shows"), ("cat c\ncat a/b", "one", "code 1: cat c")],
+)
+def test_a_walkthrough_fails_on_a_failed_command_or_other_output(commands, shown, complaint, tmp_path):
+    save = "1. Save this\n   as `a/b`:\n\n   ```text\n   {}\n   ```\n\n".format
+    page = f"{save('one')}```sh\nsleep 600 &\necho $! > pid\n{commands}\n```\n\n```text\n{shown}\n```\n\n{save('two')}"
+    with pytest.raises(AssertionError, match=complaint) if complaint else nullcontext():
+        Walkthrough.of(page).follow(tmp_path, tmp_path / "log")
+    with suppress(psutil.NoSuchProcess):
+        background = psutil.Process(int((tmp_path / "pid").read_text()))
+        while background.status() != psutil.STATUS_ZOMBIE:
+            assert time.time() - background.create_time() < 30, "the background process outlived the script"
+            time.sleep(0.01)
+
+
+def test_the_contents_list_every_page():
+    listed = re.findall(r"\]\(([^)#\s]+\.md)", (ROOT / "docs/index.md").read_text())
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").rglob("*.md")}
+    assert pages - {*listed} == {"index.md"}
 
 
 def test_the_librarys_fragments_make_one_operator():
