@@ -20,9 +20,13 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-oldest test-unit test-slow test-node test-aws crashtest kind bench soak ec2-calls rollout-cost admission-cost rest-cost chart-cost manifests lint format constraints
+.PHONY: help install demo test test-oldest test-unit test-slow test-node test-aws crashtest soak bench kind manifests lint format constraints
 
-install: $(READY)
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo; echo 'Benchmarks: $(BENCHMARKS)'
+
+install: $(READY) ## Set up .venv, with the reconciler command in it
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -30,28 +34,28 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: $(READY)
+demo: $(READY) ## Kill the operator on a local cluster, and check that nothing leaks
 	$(BIN)/reconciler demo
 
-test: $(READY)
+test: $(READY) ## Run the test suite, on a real API server
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
-test-oldest: $(READY)
+test-oldest: $(READY) ## Run the suite on the oldest supported Kubernetes
 	RECONCILER_BINARIES=$$($(BIN)/python -c 'from reconciler.testing.cluster.binaries import find_binaries as find; print(find(version="1.30"))') \
 		$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 # With no binaries to be found, a test that starts a cluster and lacks the mark fails.
-test-unit: $(READY)
+test-unit: $(READY) ## Run the tests that need no cluster
 	RECONCILER_BINARIES=/nonexistent $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow and not cluster'
 
-test-slow: $(READY)
+test-slow: $(READY) ## Run the long tests, which include the guides
 	$(BIN)/pytest --numprocesses 3 -m slow
 
-test-node: $(READY)
+test-node: $(READY) ## Test the image in Pods on a real node
 	RECONCILER_TEST_NODE='$(call given,NODE)' $(BIN)/pytest tests/node --verbose
 
 # Short tracebacks, because long ones show arguments, and some of those are credentials.
-test-aws: $(READY)
+test-aws: $(READY) ## Check the EC2 simulator's assumptions; see CONTRIBUTING.md for a real account
 	$(BIN)/pytest tests/aws -vv -ra --tb=short $(strip \
 		$(call aws_option,ACCOUNT,account) $(call aws_option,I_ACCEPT_THE_COST,i-accept-the-cost) \
 		$(call aws_option,REGION,region) $(call aws_option,AMI,ami) $(call aws_option,SUBNET,subnet) \
@@ -63,48 +67,37 @@ test-aws: $(READY)
 ALL_SCENARIOS := examples/crashtests/*.yaml $(foreach each,website mirror application versions chart external,examples/$(each)/crashtest.yaml)
 
 # Each job's control plane is mostly idle, and spends less on Go's scheduler and collector with these settings.
-crashtest: $(READY)
+crashtest: $(READY) ## Run the crash trials. SCENARIOS="FILE...", SHARD=2/4 and JOBS=6 are optional
 	GOMAXPROCS=1 GOGC=200 $(BIN)/reconciler crashtest $(or $(call given,SCENARIOS),$(ALL_SCENARIOS)) --faults all \
 		--shard $(or $(call given,SHARD),1/1) --jobs $(or $(call given,JOBS),4)
 
-kind:
-	deploy/kind/up.sh
-
-bench: $(READY)
-	$(BIN)/python -m benchmarks.compare
-
-soak: $(READY)
+soak: $(READY) ## Churn owners under faults for an hour
 	$(BIN)/python -m benchmarks.soak
 
-ec2-calls: $(READY)
-	$(BIN)/python -m benchmarks.ec2_calls
+# A benchmark is a module of benchmarks/ that can be run as a program.
+BENCHMARKS = compare $(subst _,-,$(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py))))
+BENCHMARK = $(or $(call given,NAME),compare)
 
-rollout-cost: $(READY)
-	$(BIN)/python -m benchmarks.rollout
+bench: $(READY) ## Compare with kopf, or run another benchmark: NAME=rollout, with optional ARGS="..."
+	$(if $(filter-out $(BENCHMARKS),$(BENCHMARK)),$(error There is no benchmark "$(BENCHMARK)". NAME is one of: $(BENCHMARKS)))
+	$(BIN)/python -m benchmarks.$(subst -,_,$(BENCHMARK)) $(call given,ARGS)
 
-admission-cost: $(READY)
-	$(BIN)/python -m benchmarks.admission
+kind: ## Build the image, and run the operator in a kind cluster
+	deploy/kind/up.sh
 
-rest-cost: $(READY)
-	$(BIN)/python -m benchmarks.at_rest
-
-chart-cost: $(READY)
-	$(BIN)/python -m benchmarks.charts $(call given,CHART) $(call given,VALUES)
-
-manifests: $(READY)
+manifests: $(READY) ## Write the kustomize base and the Helm chart
 	$(BIN)/python deploy/generate.py
 
-lint: $(READY)
+lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: $(READY)
+format: $(READY) ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
-# Pins whatever pyproject.toml newly asks for, and keeps the other pins.
-constraints:
+constraints: ## Pin new dependencies of pyproject.toml, and keep the other pins
 	printf '%s\n' uv hatchling | $(BIN)/uv pip compile --quiet pyproject.toml - --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt

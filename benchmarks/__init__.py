@@ -1,1 +1,1 @@
-"""Measurements and long runs. Each is a make target, and none is part of the package."""
+"""Measurements and long runs. `make bench` and `make soak` run them, and none is part of the package."""

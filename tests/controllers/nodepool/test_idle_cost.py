@@ -1,4 +1,4 @@
-"""Pools at rest share one poll. `make ec2-calls` measures the same for a hundred, in real time.
+"""Pools at rest share one poll. `make bench NAME=ec2-calls` measures the same for a hundred, in real time.
 
 A pool that waits for EC2 asks less often as the wait goes on.
 """
