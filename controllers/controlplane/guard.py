@@ -14,7 +14,7 @@ from controllers.controlplane import revisions, served, volumes
 from controllers.controlplane.api import ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.losses import Loss, describe, losses
-from controllers.controlplane.outlines import Outliner
+from controllers.controlplane.outlines import Outliner, may_want
 from controllers.controlplane.revisions import Revision
 from controllers.controlplane.served import Record
 from reconciler import Context, KindName, ReconcileError, TerminalError, Waiting
@@ -54,6 +54,10 @@ async def objection(
         last_ready = Revision.parse(record.last_ready)
         former = due if last_ready and last_ready.digest == due.revision.digest else await catalog.find(last_ready)
 
+    matters = partial(_matters, is_staged=bool(catalog.policy.rollout))
+    # Only what the former revision wanted can be lost.
+    if former and not may_want(former.blueprint, matters):
+        return None
     is_unsettled = not status.components or any(each.type == CONDITION for each in status.conditions)
     compare = partial(_compare, plane, former, due, bool(catalog.policy.rollout), is_unsettled, await context.observe())
     try:
@@ -81,13 +85,14 @@ def _is_rollback(present: Revision, due: Revision, good: Revision | None) -> boo
     return bool(good and due.digest == good.digest and present.number > good.number)
 
 
+def _matters(kind: KindName, *, is_staged: bool) -> bool:
+    return is_staged or kind.holds_data or kind.kind in volumes.KINDS
+
+
 def _compare(
     plane: ControlPlane, former: Edition | None, due: Edition, is_staged: bool, is_unsettled: bool, context: Context
 ) -> list[Loss]:
-    def matters(kind: KindName) -> bool:
-        return is_staged or kind.holds_data or kind.kind in volumes.KINDS
-
-    existing = context.inventory
+    existing, matters = context.inventory, partial(_matters, is_staged=is_staged)
     has_data = any(each.holds_data or any(mount.claim for mount in volumes.mounts(each.data)) for each in existing)
     if not (has_data or (is_staged and existing)) and not (is_unsettled and former):
         return []

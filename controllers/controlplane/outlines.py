@@ -22,7 +22,7 @@ from adapters.kubernetes.objects import marks, release
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.pod_specs import at
 from controllers.controlplane import volumes
-from controllers.controlplane.blueprint import CompiledChart, CompiledResource
+from controllers.controlplane.blueprint import CompiledBlueprint, CompiledChart, CompiledResource
 from controllers.controlplane.expressions.expression import Compiler, EvaluationError, ExpressionError, Variables
 from controllers.controlplane.expressions.references import value_at
 from controllers.controlplane.expressions.template import OPEN, Template, compile_tree
@@ -101,12 +101,9 @@ class Outliner(Rendering):
             if isinstance(resource, CompiledChart):
                 yield self._chart_outline(resource, matters, context)
                 continue
-            try:
-                kind = KindName.parse("{apiVersion}/{kind}".format_map(resource.spec.manifest))
-            except (KeyError, ValueError):
+            if not (kind := _kind_of(resource)):
                 yield Outline(None, [], resource.component.resource_errors[0], resource.spec)
-                continue
-            if matters(kind):
+            elif matters(kind):
                 compiled = _compiled[resource] = _compiled.get(resource) or _compile(resource, kind)
                 try:
                     with discretion(resource):
@@ -236,6 +233,19 @@ class Outliner(Rendering):
         same = next((each for each in before if each["metadata"]["name"] == manifest["metadata"]["name"]), {})
         forecast: Object = _applied(live, _as_stored(same), _as_stored(manifest))
         return forecast
+
+
+def may_want(blueprint: CompiledBlueprint, matters: Callable[[KindName], bool]) -> bool:
+    """False if it has no outline for any ControlPlane."""
+    kinds = (_kind_of(each) for component in blueprint.components for each in component.resources)
+    return any(kind is None or matters(kind) for kind in kinds)
+
+
+def _kind_of(resource: CompiledResource) -> KindName | None:
+    """None for a chart, or if it is at fault."""
+    with suppress(KeyError, ValueError):
+        return KindName.parse("{apiVersion}/{kind}".format_map(resource.spec.manifest))
+    return None
 
 
 def known_values(store: Object, from_charts: Iterable[str]) -> dict[str, str]:

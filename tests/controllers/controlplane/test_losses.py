@@ -11,9 +11,9 @@ from controllers.controlplane import secret_values
 from controllers.controlplane.api import BlueprintSpec, ControlPlane
 from controllers.controlplane.blueprint import CompiledBlueprint
 from controllers.controlplane.losses import describe, losses
-from controllers.controlplane.outlines import Outliner
+from controllers.controlplane.outlines import Outliner, may_want
 from reconciler import KindName, Resource
-from tests.controllers.controlplane.planes import part
+from tests.controllers.controlplane.planes import archive, charted, part
 from tests.fixtures.widgets import (
     DAEMON_SET,
     DEPLOYMENT,
@@ -313,3 +313,17 @@ def test_a_key_keeps_its_generated_value(before):
         secret("login", **{"${{ 'password' }}": PASSWORD}),
     ):
         assert with_login(harmless, before) == ""
+
+
+@pytest.mark.parametrize(
+    ("component", "expected"),
+    [
+        (part("a", config_map("page")), False),
+        (part("a", config_map("page"), LOGIN, when="false"), True),
+        (part("a", {"manifest": {"metadata": {"name": "no-kind"}}}), True),
+        (charted(archive(), {}), True),
+    ],
+)
+def test_a_revision_is_outlined_only_if_it_may_want_a_kind_that_matters(component, expected):
+    blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": [component]}))
+    assert may_want(blueprint, lambda kind: kind.holds_data) is expected
