@@ -40,6 +40,7 @@ class Secrets:
         self._identity = f"ControlPlane.reconciler.dev/{self._namespace}/{plane.metadata.name}"
         self._name = f"{plane.metadata.name[:240].rstrip('.-')}-generated"
         self._unstored: dict[str, str] = {}
+        self._stored: tuple[Context, dict[str, str]] | None = None
         self.misses = 0
         """How many calls have been answered with a value that is not stored yet."""
         self.drafts: list[Object] = []
@@ -83,8 +84,11 @@ class Secrets:
         return [secret] if stored or new else []
 
     def stored(self, context: Context) -> dict[str, str]:
-        live = context.resource("v1/Secret", self._name, self._namespace) or {}
-        return {name: value for name, value in live.get("data", {}).items() if value}
+        """It is read once for each context, since every call of `generated` needs it."""
+        if not self._stored or self._stored[0] is not context:
+            live = context.resource("v1/Secret", self._name, self._namespace) or {}
+            self._stored = context, {name: value for name, value in live.get("data", {}).items() if value}
+        return self._stored[1]
 
     def _take_live_values(self, context: Context) -> None:
         """A value that is in use already, in an object that is to be adopted or was kept, is not made anew."""
@@ -123,11 +127,12 @@ class Secrets:
             with _proposed_lock:
                 _proposed.pop(key, None)
             return _text(stored[name], f"the generated {name}", path)
-        if len({*stored, *self._unstored, name}) > limits.GENERATED_VALUES:
+        is_near_limit = len(stored) + len(self._unstored) >= limits.GENERATED_VALUES
+        if is_near_limit and len({*stored, *self._unstored, name}) > limits.GENERATED_VALUES:
             raise ExpressionError(path, f"a ControlPlane may have {limits.GENERATED_VALUES:,} generated values")
         self.misses += 1
         with _proposed_lock:
-            value = _proposed.setdefault(key, "".join(secrets.choice(_ALPHABET) for _ in range(length)))
+            value = _proposed[key] = _proposed.get(key) or "".join(secrets.choice(_ALPHABET) for _ in range(length))
             if len(_proposed) > _MOST_PROPOSED:
                 _proposed.popitem(last=False)
         return self._unstored.setdefault(name, value)

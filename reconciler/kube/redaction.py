@@ -35,6 +35,8 @@ class Redactor:
         self._forms: list[str] | None = []
         self._longest = 0
         """The length of the longest message that those forms are enough for."""
+        self._last: tuple[list[str] | None, str, str] = (None, "", "")
+        """The forms, a message, and what they made of it. A thousand steps may give one reason."""
 
     def copy(self) -> "Redactor":
         other = Redactor(bounded=True)
@@ -80,10 +82,18 @@ class Redactor:
             texts = (text for pair in values for text in _texts_of(*pair))
             forms = {form for each in texts for form in _forms_of(each) if len(form) >= _SHORTEST}
             self._forms = sorted(forms, key=len, reverse=True)
-        for form in self._forms or () if text else ():
-            text = text.replace(form, "***")
-        text = self._mask_encoded(text) if text and self._forms else text
+        text = self._mask_forms(text, self._forms) if text and self._forms else text
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+    def _mask_forms(self, text: str, forms: list[str]) -> str:
+        used, given, masked = self._last
+        if used is not forms or given != text:
+            masked = text
+            for form in forms:
+                masked = masked.replace(form, "***")
+            masked = self._mask_encoded(masked)
+            self._last = forms, text, masked
+        return masked
 
     def _mask_encoded(self, text: str) -> str:
         """A secret may have been encoded together with other text, as in `Basic dXNlcjpwYXNz`, or for a URL."""

@@ -36,3 +36,11 @@ def test_a_secret_is_masked_in_basic_credentials(user):
     redactor.conceal(password := "correct-horse-battery")
     masked = redactor.mask(base64.b64encode(f"{user}:{password}".encode()).decode())
     assert masked == "***"
+
+
+def test_a_repeated_message_is_masked_by_what_has_been_concealed_since():
+    redactor = Redactor()
+    redactor.conceal("first")
+    assert [redactor.mask("first second") for _ in range(2)] == ["*** second"] * 2
+    redactor.conceal("second")
+    assert redactor.mask("first second") == "*** ***"
