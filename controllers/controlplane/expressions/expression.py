@@ -4,7 +4,7 @@ import copy
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
@@ -13,7 +13,7 @@ from controllers.controlplane import limits
 from controllers.controlplane.expressions import bounded, pool, references, worker
 from controllers.controlplane.expressions.references import describe_type
 from controllers.controlplane.expressions.rewriting import TOO_LONG
-from controllers.controlplane.expressions.worker import GENERATED, LIVE, SECRET, SELF
+from controllers.controlplane.expressions.worker import GENERATED, ITEM, LIVE, SECRET, SELF
 from reconciler import ReconcileError, TerminalError, Waiting
 
 HIDDEN = "\0"
@@ -57,6 +57,14 @@ class _Allowance:
     budget: worker.Budget
     failure: ReconcileError | None = None
     """Once this is set, nothing more is evaluated."""
+    known: dict[str, tuple[Any, int]] = field(default_factory=dict)
+    """By source, for the expressions that read only `values` and `metadata`: the result, and its size."""
+
+    def repeat(self, source: str) -> worker.Answer:
+        """A result counts as output each time that it is used."""
+        value, size = self.known[source]
+        self.budget.output -= size
+        return worker.Answer(self.budget, value, worker.TOO_MUCH_OUTPUT if self.budget.output < 0 else None)
 
 
 class Variables:
@@ -92,15 +100,15 @@ class Variables:
 
     def prepare(self, expressions: Sequence["Expression"], answered: Sequence[tuple[worker.Call, str]] = ()) -> None:
         """Evaluate these in one request, as far as the first that fails. A failure is raised by `answer`."""
-        allowance, expressions = self._allowance, [each for each in expressions if each not in self._answers]
+        allowance, expressions = self._allowance, self._unanswered(expressions)
         if not expressions or allowance.failure:
             return
         answers: list[worker.Answer] = []
         try:
             if allowance.budget.seconds <= 0:
                 raise pool.TooSlow
-            encoded, programs = msgspec.Raw(msgspec.json.encode(self._parts)), [each.program for each in expressions]
-            request = worker.Request(encoded, programs, allowance.budget, answered)
+            programs = [each.program for each in expressions]
+            request = worker.Request(self._encoded_for(expressions), programs, allowance.budget, answered)
             _pool.ask(self.data["metadata"].get("namespace", ""), request, answers)
         except pool.Overrun as error:
             too_slow = f"this ControlPlane's expressions took over {allowance.seconds:g} s of CPU"
@@ -108,11 +116,14 @@ class Variables:
             allowance.failure = ExpressionError(expressions[len(answers)].path, cause)
         except pool.Unavailable as error:
             allowance.failure = ReconcileError(str(error))
-        self._answers.update(zip(expressions, answers, strict=False))
-        if answers:
-            allowance.budget = answers[-1].budget
+        for expression, answer in zip(expressions, answers, strict=False):
+            if not expression.uses and answer.error is None:
+                allowance.known[expression.source] = answer.value, allowance.budget.output - answer.budget.output
+            self._answers[expression], allowance.budget = answer, answer.budget
 
     def answer(self, expression: "Expression") -> worker.Answer:
+        if expression not in self._answers and self._is_known(expression):
+            return self._allowance.repeat(expression.source)
         answered: list[tuple[worker.Call, str]] = []
         while True:
             self.prepare([expression], answered)
@@ -121,6 +132,27 @@ class Variables:
             if not (call := (answer := self._answers.pop(expression)).unanswered):
                 return answer
             answered.append((call, self.call(call, expression.path)))
+
+    def _is_known(self, expression: "Expression") -> bool:
+        return not expression.uses and expression.source in self._allowance.known
+
+    def _unanswered(self, expressions: Sequence["Expression"]) -> list["Expression"]:
+        """Without those whose result will be known from an earlier one."""
+        first: dict[object, Expression] = {}
+        for each in expressions:
+            if each not in self._answers and not self._is_known(each):
+                first.setdefault(each if each.uses else each.source, each)
+        return [*first.values()]
+
+    def _encoded_for(self, expressions: Sequence["Expression"]) -> msgspec.Raw:
+        parts: dict[str, object] = {**self._parts}
+        # If each item's request held the list that it came from, a forEach would cost the square of its length.
+        for name in parts.keys() & {"values", LIVE} if ITEM in parts or SELF in parts else ():
+            read = [references.only_keys(each.source, name) for each in expressions]
+            if None not in read:
+                keys = sorted({key for each in read for key in each or ()})
+                parts[name] = {key: self.data[name][key] for key in keys if key in self.data[name]}
+        return msgspec.Raw(msgspec.json.encode(parts))
 
 
 class Compiler:

@@ -79,9 +79,9 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._idle: list[_Worker] = []
-        self._waiting: dict[str, deque[object]] = {}
+        self._waiting: dict[str, deque[threading.Condition]] = {}
         """By namespace, with the one that was served longest ago first."""
         self._running: set[str] = set()
         self._costly: dict[str, float] = {}
@@ -111,29 +111,33 @@ class Pool:
 
     @contextmanager
     def _slot(self, namespace: str) -> Iterator[None]:
-        ticket = object()
-        with self._changed:
+        ticket = threading.Condition(self._lock)
+        with self._lock:
             (queue := self._waiting.setdefault(namespace, deque())).append(ticket)
             try:
                 # With a timeout, since a namespace stops being costly with no event to say so.
                 while self._next() is not ticket:
-                    self._changed.wait(1.0)
+                    ticket.wait(1.0)
             finally:
                 queue.remove(ticket)
                 if not queue:
                     del self._waiting[namespace]
             self._running.add(namespace)
-            self._changed.notify_all()
+            self._wake_next()
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 self._running.remove(namespace)
                 if namespace in self._waiting:
                     self._waiting[namespace] = self._waiting.pop(namespace)
-                self._changed.notify_all()
+                self._wake_next()
 
-    def _next(self) -> object:
+    def _wake_next(self) -> None:
+        if ticket := self._next():
+            ticket.notify()
+
+    def _next(self) -> threading.Condition | None:
         """The ticket of the request that may start now, if any may."""
         if len(self._running) >= _MOST_WORKERS:
             return None
@@ -144,7 +148,7 @@ class Pool:
 
     @contextmanager
     def _worker(self, namespace: str) -> Iterator[_Worker]:
-        with self._changed:
+        with self._lock:
             worker = self._idle.pop() if self._idle else None
         if worker and worker.process.poll() is not None:
             worker.close()
@@ -157,11 +161,11 @@ class Pool:
             if isinstance(error, Overrun) and namespace != _COMPILING:
                 self._penalize(namespace)
             raise
-        with self._changed:
+        with self._lock:
             self._idle.append(worker)
 
     def _penalize(self, namespace: str) -> None:
-        with self._changed:
+        with self._lock:
             now = time.monotonic()
             self._costly = {name: until for name, until in self._costly.items() if until > now}
             self._costly[namespace] = now + _PENALTY_SECONDS

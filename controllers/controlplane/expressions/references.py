@@ -1,5 +1,6 @@
 """The fields that an expression names, such as `values.db.port`, read from its source. Pure."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,13 @@ CHAIN = re.compile(rf"{STRING_LITERAL}|//[^\n]*|(?<![\w.])(?<!\.\?)(?P<root>\w+)
 def paths(source: str, variable: str) -> list[Path]:
     """Each goes as far as its keys are written out."""
     return [keys_in(chain) for chain in CHAIN.finditer(source) if chain["root"] == variable]
+
+
+@functools.lru_cache(maxsize=1024)
+def only_keys(source: str, variable: str) -> frozenset[str] | None:
+    """The keys of a map that the expression can read. None unless a key follows its name wherever that stands."""
+    found = paths(source, variable)
+    return frozenset(each[0] for each in found) if all(found) and len(found) == source.count(variable) else None
 
 
 def keys_in(chain: re.Match[str]) -> Path:

@@ -113,3 +113,23 @@ def test_a_predicate_must_give_a_boolean(source):
 def test_a_nul_is_refused_instead_of_cutting_the_text_short():
     with pytest.raises(ExpressionError, match=r"values\.a\[0\]: holds a NUL"):
         Variables({"a": ["x\0y"]}, {})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "values.text",
+        "values['text'] + values.?absent.orValue('')",
+        "[has(values.on), has(values.absent)]",
+        "values['te' + 'xt']",
+        "values[r'text']",
+        "values // .on\n .text",
+        ".values.text",
+        "[values.size(), size(values), 'on' in values]",
+        "values.map(k, k)",
+        "[values.m].map(values, values.q)",
+    ],
+)
+def test_an_expression_sees_the_same_values_beside_an_item(source):
+    beside = Expression(f"[item, dyn({source})][1]", "here", frozenset({"item"}))
+    assert beside.evaluate(Variables(VALUES, {}).extended({"item": 1})) == evaluate(source)
