@@ -35,6 +35,8 @@ class Catalog:
         self.failed = Revision.parse(self.annotations.get(revisions.FAILED, "").partition(" ")[0])
         self.versions = versions.read(self.annotations)
         self.signing_key = self.annotations.get(revisions.SIGNING_KEY, "")
+        self.has_withheld = False
+        """Whether `offers` has said no to anything."""
 
     async def latest(self) -> Edition:
         """The Blueprint as it is now. Its number is 0 until the Blueprint's controller has stored it."""
@@ -88,6 +90,11 @@ class Catalog:
 
     async def offers(self, edition: Edition) -> bool:
         """Whether a new ControlPlane may have it. What a later revision has taken out is withdrawn."""
+        is_offered = await self._is_offered(edition)
+        self.has_withheld |= not is_offered
+        return is_offered
+
+    async def _is_offered(self, edition: Edition) -> bool:
         digest = edition.revision.digest
         if edition.is_pinnable or (self.policy.rollout and self.good and self.good.digest == digest):
             return True

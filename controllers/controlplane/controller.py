@@ -1,11 +1,14 @@
 """The ControlPlane controller: which revision a ControlPlane runs, and what it reports of that."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import anyio.from_thread
 
 from adapters.kubernetes import Manifests
-from controllers.controlplane import access, guard, pods, served, unread
+from controllers.controlplane import access, guard, pods, revisions, served, unread
 from controllers.controlplane.api import BLUEPRINT, REVISION, ControlPlane, ControlPlaneStatus
 from controllers.controlplane.catalog import Catalog, Edition
 from controllers.controlplane.rendering import Rendering
@@ -51,17 +54,23 @@ class _Choice(NamedTuple):
 
 
 @control_planes.components
-async def from_blueprint(plane: ControlPlane, context: Context) -> ComponentSet[ControlPlane]:
+def from_blueprint(plane: ControlPlane, context: Context) -> ComponentSet[ControlPlane]:
+    """A plain function, so that it has a thread in which to evaluate expressions."""
     shown: Object = {"valuesSchema": None}
     try:
-        return await _components(plane, context, shown)
+        rendering, component_set = anyio.from_thread.run(_prepare, plane, context, shown)
     except ReconcileError as error:
         error.status_fields = shown
         raise
+    rendering.evaluate_ahead()
+    return replace(component_set, components=rendering.components())
 
 
-async def _components(plane: ControlPlane, context: Context, shown: Object) -> ComponentSet[ControlPlane]:
-    """`shown` has the status fields to write even if this fails. A tenant needs the schema most when it does."""
+async def _prepare(plane: ControlPlane, context: Context, shown: Object) -> tuple[Rendering, ComponentSet[Any]]:
+    """The set has all but its components, which the rendering gives.
+
+    `shown` has the status fields to write even if this fails. A tenant needs the schema most when it does.
+    """
     # A Blueprint's status changes with every ControlPlane's, and must not wake all the others.
     blueprint = await context.get(BLUEPRINT, plane.spec.blueprint, status=False)
     if blueprint is None:
@@ -83,6 +92,9 @@ async def _components(plane: ControlPlane, context: Context, shown: Object) -> C
     after.version = choice.edition.version
     is_paused, rollout = context.paused, catalog.policy.rollout
     is_timed = bool(rollout and (rollout.waves or rollout.deadline))
+    # Which revision is good decides only whether it may go to another. A rollout's end need not wake the whole fleet.
+    if not (choice.obstacle or is_paused or catalog.has_withheld):
+        context.ignore_annotations(blueprint, (revisions.GOOD, revisions.GOOD_CONTENT, revisions.FLEET))
 
     def report(_: ControlPlane, context: Context) -> Result:
         outputs, failures = rendering.outputs(context)
@@ -100,8 +112,8 @@ async def _components(plane: ControlPlane, context: Context, shown: Object) -> C
     async def report_at_once(_: ControlPlane, context: Context) -> Result:
         return report(plane, context)
 
-    return ComponentSet(
-        rendering.components(),
+    return rendering, ComponentSet(
+        (),
         status=report if choice.edition.blueprint.outputs else report_at_once,
         annotations=served.annotations(after, plane, catalog),
         held_by=choice.held_by,

@@ -1,11 +1,13 @@
 """A compiled Blueprint as the components and outputs of one ControlPlane, for one reconcile.
 
-The functions here are plain ones, which the engine runs in threads: they block while a worker evaluates. A resource is
-evaluated once in a reconcile, and again only if a live object that it reads has changed.
+The functions here are plain ones, which the engine runs in threads: they block while a worker evaluates. Those that
+look nothing up can be evaluated ahead, which saves a thread for each. A resource is evaluated once in a reconcile, and
+again only if a live object that it reads has changed.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -56,6 +58,7 @@ class Rendering:
         self._public: dict[CompiledResource, list[Object]] = {}
         """The manifests again, with a placeholder for whatever is made from a secret."""
         self._secret_texts = defaultdict[CompiledResource, set[str]](set)
+        self._ahead: dict[tuple[Callable[..., Any], CompiledComponent], Future[Any]] = {}
 
     def _values(self) -> Object:
         return self._blueprint.values(self._plane.spec.values)
@@ -65,6 +68,25 @@ class Rendering:
         for each in self._blueprint.components:
             if each.chart and not (each.has_when or each.resource_errors):
                 self._tenant_text.check_values(each.chart)
+
+    def evaluate_ahead(self) -> None:
+        """The predicates that look nothing up and then, where they hold, such renders. Each lot takes one request."""
+
+        def settle(function: Callable[..., Any], component: CompiledComponent) -> Any:
+            outcome = self._ahead[function, component] = Future()
+            try:
+                outcome.set_result(function(component, None))
+            except Exception as error:
+                return outcome.set_exception(error)
+            return outcome.result()
+
+        decided = [each for each in self._blueprint.components if not (each.when and each.when.uses)]
+        self._variables.prepare([each.when for each in decided if each.when])
+        enabled = [each for each in decided if settle(self._is_enabled, each)]
+        plain = [each for each in enabled if not _looks_up(each)]
+        self._prepare(resource for each in plain if not each.resource_errors for resource in each.resources)
+        for each in plain:
+            settle(self._render, each)
 
     def components(self) -> list[Component]:
         components = [self._component(each) for each in self._blueprint.components]
@@ -92,8 +114,13 @@ class Rendering:
         return outputs, failures
 
     def _component(self, component: CompiledComponent) -> Component:
-        # The engine calls a function that takes no context only once in a reconcile.
         def bound(function: Any, *, looks_up: bool) -> Any:
+            async def evaluated(_: ControlPlane) -> Any:
+                return self._ahead[function, component].result()
+
+            if (function, component) in self._ahead:
+                return evaluated
+            # The engine calls a function that takes no context only once in a reconcile.
             return (
                 (lambda _, context: function(component, context)) if looks_up else lambda _: function(component, None)
             )
@@ -102,7 +129,7 @@ class Rendering:
         when = bound(self._is_enabled, looks_up=bool(component.when and component.when.uses))
         return Component(
             component.name,
-            bound(self._render, looks_up=bool(component.chart or component.uses & _LOOKUPS)),
+            bound(self._render, looks_up=_looks_up(component)),
             when=when if component.has_when else None,
             depends_on=component.depends_on,
             ready=bound(self._judge, looks_up=True) if has_ready else None,
@@ -111,8 +138,9 @@ class Rendering:
     def _is_enabled(self, component: CompiledComponent, context: Context) -> bool:
         if component.when_errors:
             raise component.when_errors[0].with_traceback(None)
-        when = component.when
-        return when is None or when.holds(self._variables.extended({LIVE: self._live([when], context)}))
+        if (when := component.when) and when.uses:
+            return when.holds(self._variables.extended({LIVE: self._live([when], context)}))
+        return when is None or when.holds(self._variables)
 
     def _render(self, component: CompiledComponent, context: Context) -> Confined | list[Object] | list[Chart]:
         if component.resource_errors:
@@ -122,10 +150,13 @@ class Rendering:
         return Confined(rendered, remedy) if self._confined else rendered
 
     def _objects(self, component: CompiledComponent, context: Context) -> list[Object]:
-        # One request for as much as is certain to be evaluated.
-        plain = [r for r in component.resources if not r.uses and not r.for_each and r not in self._rendered]
-        self._variables.prepare([each for r in plain for each in ([r.when] if r.when else r.expressions)])
+        self._prepare(component.resources)
         return [manifest for each in component.resources for manifest in self._manifests(each, context)]
+
+    def _prepare(self, resources: Iterable[CompiledResource]) -> None:
+        """One request for as much as is certain to be evaluated."""
+        plain = [r for r in resources if not r.uses and not r.for_each and r not in self._rendered]
+        self._variables.prepare([each for r in plain for each in ([r.when] if r.when else r.expressions)])
 
     def _chart(self, compiled: CompiledChart, context: Context) -> Chart:
         return configured(compiled, self._manifests(compiled, context)[0])
@@ -311,6 +342,10 @@ def configured(compiled: CompiledChart, settings: Object) -> Chart:
     if not isinstance(name := settings.get("releaseName"), str | None):
         raise ExpressionError(f"{compiled.path}.releaseName", f"this gave {describe_type(name)}; it must give text")
     return compiled.chart.configured(settings["values"], name)
+
+
+def _looks_up(component: CompiledComponent) -> bool:
+    return bool(component.chart or component.uses & _LOOKUPS)
 
 
 def _gives(evaluate: Callable[[Variables], Any], variables: Variables, expected: Any) -> bool:

@@ -63,6 +63,14 @@ def version_of(item: Item | None, *, status: bool = True) -> object:
     return declared if declared and declared.generation else item.metadata.resource_version
 
 
+def changed_annotations(before: Item, after: Item) -> set[str] | None:
+    """Their names, or None if anything else but status may have changed too."""
+    old, new = (_decode_declared(each.raw).metadata for each in (before, after))
+    if not old.generation or msgspec.structs.replace(old, annotations=new.annotations) != new:
+        return None
+    return {name for name, _ in (old.annotations or {}).items() ^ (new.annotations or {}).items()}
+
+
 def revision_of(resource_version: str) -> int:
     """Resource versions of one kind are ordered integers. For an aggregated API that has others, this is 0: unknown."""
     return int(resource_version) if resource_version.isdecimal() else 0

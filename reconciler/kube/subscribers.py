@@ -1,6 +1,6 @@
 """Who is to be woken when something changes."""
 
-from collections.abc import Callable, Hashable, KeysView
+from collections.abc import Callable, Collection, Hashable, KeysView
 
 Wake = Callable[[], None]
 
@@ -26,8 +26,11 @@ class Subscribers:
             del self._by_topic[topic]
             self._on_drop(topic)
 
+    def of(self, topic: Hashable) -> Collection[Wake]:
+        return self._by_topic.get(topic, ())
+
     def wake(self, topic: Hashable) -> None:
-        for wake in self._by_topic.get(topic, ()):
+        for wake in self.of(topic):
             wake()
 
     def wake_all(self) -> None:

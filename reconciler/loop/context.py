@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
@@ -13,7 +13,7 @@ from reconciler.api.errors import ReconcileError, Waiting
 from reconciler.api.plan import Observation, Resource
 from reconciler.api.resource import OwnerModel
 from reconciler.kube.client import Client
-from reconciler.kube.kinds import Kind, KindName, Object, check_namespace
+from reconciler.kube.kinds import Kind, KindName, Object, ObjectKey, check_namespace
 from reconciler.kube.selectors import Selector
 from reconciler.loop import successes
 from reconciler.loop.journal import Journal
@@ -94,6 +94,14 @@ class Context(Generic[OwnerT]):
                 obj.pop("status", None)
         return obj
 
+    def ignore_annotations(self, obj: Object, names: Iterable[str]) -> None:
+        """For an object that `get` gave with `status=False`: a change to these alone need not start a reconcile.
+
+        This holds until the object is read again.
+        """
+        key = ObjectKey(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+        self._access.reader.ignore_annotations(KindName.of(obj), key, frozenset(names))
+
     async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:
         """The objects whose labels match, sorted by namespace and name. A later change to them starts a reconcile.
 
@@ -140,8 +148,9 @@ class Context(Generic[OwnerT]):
         """One live resource, such as `("Secret", "login")`, or None. It is found in whichever component it is."""
         self._has_read(name)
         own, (api_version, _, kind) = self._own, kind.rpartition("/")
-        matches = [r for r in self._beside(own) if (r.kind, r.name) == (kind, name)]
-        matches = [r for r in matches if namespace is None or r.namespace in ("", namespace)]
+        matches = [
+            r for r in self._by_name.get((kind, name), ()) if namespace is None or r.namespace in ("", namespace)
+        ]
         matches.sort(key=lambda r: (bool(api_version) and r.api_version != api_version, r.component != own))
         return self._copy(matches[0]) if matches else None
 
@@ -180,6 +189,14 @@ class Context(Generic[OwnerT]):
     @property
     def _own(self) -> str | None:
         return self._view.component.name if self._view.component else None
+
+    @cached_property
+    def _by_name(self) -> Mapping[tuple[str, str], Sequence[Resource]]:
+        """By kind and name, for a function that looks up each of many resources."""
+        found: dict[tuple[str, str], _Objects] = {}
+        for each in self._beside(self._own):
+            found.setdefault((each.kind, each.name), []).append(each)
+        return found
 
     def _of(self, component: str | None) -> _Objects:
         self._has_read(component or ANYTHING)

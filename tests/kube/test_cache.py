@@ -313,3 +313,31 @@ async def test_reads_in_many_other_namespaces_share_a_watch_if_they_may(admin, c
             assert await me.reads(f"other-{number}", "a") is None
         assert await me.reads("default", namespace) == "1"
         assert sum(each.synced for each in cache.sources()) == (9 if may_watch_all else 21)
+
+
+async def test_annotations_that_a_reader_ignores_wake_only_the_others_until_it_reads_again(client, namespace):
+    key, kind = ObjectKey(namespace, "a"), await client.kind("policy/v1/PodDisruptionBudget")
+    head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+    await client.apply(head | {"metadata": {"name": "a", "namespace": namespace}, "spec": {"minAvailable": 1}})
+    async with Cache.open(client, namespace) as cache:
+        me, you = Owner(cache), Owner(cache, "you")
+
+        async def woken_by(patch, *, ignoring=True):
+            for each in (me, you):
+                await each.reader.get(kind, key, status=False)
+            if ignoring:
+                me.reader.ignore_annotations(kind.name, key, frozenset({"noise"}))
+            for each in (me, you):
+                each.reader.release_unread()
+                each.woken = 0
+            await client.patch(str(kind.name), "a", namespace, patch)
+            assert you.woken
+            return bool(me.woken)
+
+        assert not await woken_by({"metadata": {"annotations": {"noise": "1"}}})
+        assert (await me.reader.get(kind, key, status=False))["metadata"]["annotations"] == {"noise": "1"}
+        assert not await woken_by({"metadata": {"annotations": {"noise": None}}})
+        assert await woken_by({"metadata": {"annotations": {"noise": "2", "other": "2"}}})
+        assert await woken_by({"metadata": {"annotations": {"noise": "3"}, "labels": {"a": "b"}}})
+        assert await woken_by({"metadata": {"annotations": {"noise": "4"}}, "spec": {"minAvailable": 2}})
+        assert await woken_by({"metadata": {"annotations": {"noise": "5"}}}, ignoring=False)

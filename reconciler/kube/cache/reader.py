@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.informer import ANY, BY_NAMESPACE, Informer
 from reconciler.kube.cache.partition import by_label
-from reconciler.kube.cache.references import Query, References
+from reconciler.kube.cache.references import Ignoring, Query, References
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Forbidden, KindNotServed
 from reconciler.kube.items import Item, decode, revision_of, version_of
@@ -108,6 +108,14 @@ class Reader:
             return None
         self._read[kind, key, status] = item
         return decode(item.raw, kind) if item else None
+
+    def ignore_annotations(self, kind: KindName, key: ObjectKey, annotations: frozenset[str]) -> None:
+        """Narrow the subscription that `get` has made without `status`. A change since then has woken the owner."""
+        for served, _, status in self._read:
+            for source in self._cache.running(served) if served.name == kind and not status else ():
+                if (whole := _Subscription(source.subscribers, Query(*key), self.wake)) in self._renewed:
+                    self.subscribe(source.subscribers, whole.topic, Ignoring(self.wake, annotations))
+                    self._unsubscribe(whole)
 
     async def matching(self, kind: Kind, namespace: str, selector: str) -> Sequence[Object]:
         """Every match in one namespace or, if that is empty, in all."""

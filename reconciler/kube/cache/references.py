@@ -13,9 +13,10 @@ import anyio
 from reconciler.kube.cache.source import Source
 from reconciler.kube.cache.watch import list_items
 from reconciler.kube.client import Client
-from reconciler.kube.items import Item, revision_of, version_of
+from reconciler.kube.items import Item, changed_annotations, revision_of, version_of
 from reconciler.kube.kinds import Kind, ObjectKey
 from reconciler.kube.selectors import Selector
+from reconciler.kube.subscribers import Wake
 
 
 class Query(NamedTuple):
@@ -24,6 +25,17 @@ class Query(NamedTuple):
     namespace: str
     name: str = ""
     selector: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ignoring:
+    """A subscriber that need not be woken for a change to these annotations alone."""
+
+    wake: Wake
+    annotations: frozenset[str]
+
+    def __call__(self) -> None:
+        self.wake()
 
 
 @dataclass(slots=True, eq=False)
@@ -73,13 +85,14 @@ class References(Source):
     def changed(self, item: Item, *, deleted: bool) -> None:
         for changes in self._during_fetch.values():
             changes.append((item, deleted))
-        self._outdate(each for each in self._near(item) if self._is_news(each, item, deleted))
+        news = (each for each in self._near(item) if self._is_news(each, item, deleted))
+        self._outdate(news, None if deleted else item)
 
     def written(self, item: Item) -> None:
         for changes in self._during_fetch.values():
             changes.append((item, False))
         # The answer to a request is the latest that there is, even if its revision is lower, as after a restore.
-        self._outdate(each for each in self._near(item) if self._differs(each, item))
+        self._outdate((each for each in self._near(item) if self._differs(each, item)), item)
 
     def deleted(self, key: ObjectKey, uid: str) -> None:
         self._outdate(self._index.get(key, ()))
@@ -134,10 +147,15 @@ class References(Source):
             return version_of(item, status=self._status) != version_of(known, status=self._status)
         return followed.matches(item)
 
-    def _outdate(self, outdated: Iterable[_Followed]) -> None:
+    def _outdate(self, outdated: Iterable[_Followed], item: Item | None = None) -> None:
+        """`item` is what an object has become, if that is the cause."""
         for followed in outdated:
             followed.current = False
-            self.subscribers.wake(followed.query)
+            known = followed.items.get(item.key) if item and not self._status else None
+            changed = changed_annotations(known, item) if known and item else None
+            for wake in self.subscribers.of(followed.query):
+                if not (changed and isinstance(wake, Ignoring) and changed <= wake.annotations):
+                    wake()
 
     def _dropped(self, topic: Hashable) -> None:
         if followed := self._followed.pop(topic, None):

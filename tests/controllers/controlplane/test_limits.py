@@ -36,11 +36,15 @@ def pool(monkeypatch):
         each.close()
 
 
-def renders(values, *parts, namespace="a"):
+def rendering_of(values, *parts, namespace="a"):
     plane = {"metadata": {"name": "w", "namespace": namespace}, "spec": {"blueprint": "b", "values": values}}
     plane = ControlPlane.model_validate({"apiVersion": "reconciler.dev/v1alpha1", "kind": "ControlPlane", **plane})
     blueprint = CompiledBlueprint(BlueprintSpec.model_validate({"components": parts, "allowClusterScope": True}))
-    return [lambda each=each: each(plane) for each in Rendering(blueprint, plane).components()]
+    return Rendering(blueprint, plane)
+
+
+def renders(values, *parts, namespace="a"):
+    return [functools.partial(each, None) for each in rendering_of(values, *parts, namespace=namespace).components()]
 
 
 def text_of(source, values, namespace="a"):
@@ -107,7 +111,8 @@ def test_a_slow_expression_is_interrupted_and_nothing_is_evaluated_after_it(pool
 
 
 def test_expressions_stop_once_their_time_is_spent(pool):
-    quick, variables = Expression("size(lists.range(10000))", "here"), Variables({}, {}, seconds=0.05)
+    quick = Expression("size(lists.range(item))", "here", frozenset({"item"}))
+    variables = Variables({}, {}, seconds=0.05).extended({"item": 10_000})
     assert quick.evaluate(variables) == 10_000
     with pytest.raises(ReconcileError, match="expressions took over"):
         list(map(quick.evaluate, [variables] * 10_000))
@@ -130,8 +135,56 @@ def test_the_documented_limits_can_be_used_to_the_full():
 
 
 def test_the_memory_of_earlier_expressions_does_not_count_against_a_later_one():
-    [render] = renders(LONG, part("a", config_map("a", text="${{ values.domain + 'y' == '' }}" * 450)))
+    text = "".join(f"${{{{ values.domain + '{n}' == '' }}}}" for n in range(450))
+    [render] = renders(LONG, part("a", config_map("a", text=text)))
     assert render()[0]["data"]["text"] == "false" * 450
+
+
+def test_a_repeated_expression_counts_as_output_each_time():
+    [render] = renders(LONG, part("a", config_map("a", **{f"k{n}": "${{ values.domain }}" for n in range(50)})))
+    with pytest.raises(TerminalError, match=r"data\.k41: .* may give at most 8 MiB"):
+        render()
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Those to evaluate, as the workers get them."""
+    sent, send = [], pools._Worker.send
+
+    def noted(self, request):
+        sent.extend([request] if isinstance(request, worker.Request) else [])
+        send(self, request)
+
+    monkeypatch.setattr(pools._Worker, "send", noted)
+    return sent
+
+
+async def test_components_that_look_nothing_up_take_two_requests_between_them_and_fail_alone(requests):
+    def page(name, text, **options):
+        return part(name, config_map("${{ metadata.name }}", text=f"${{{{ {text} }}}}"), **options)
+
+    pages = [page(f"p{n}", f"values.text + '{n % 2}'", when="values.on") for n in range(6)]
+    rendering = rendering_of({"on": True, "text": "x"}, *pages, page("off", "values.absent", when="!values.on"))
+    rendering.evaluate_ahead()
+    *enabled, off = rendering.components()
+    assert [await each(None) for each in enabled] == [[config_map("w", text=f"x{n % 2}")] for n in range(6)]
+    assert await off.when.function(None) is False
+    assert [len(each.programs) for each in requests] == [2, 3]
+
+    rendering = rendering_of({}, page("bad", "values.absent"), page("unsure", "1", when="values.on"), page("good", "2"))
+    rendering.evaluate_ahead()
+    bad, unsure, good = rendering.components()
+    assert await good(None) == [config_map("w", text=2)]
+    for function, key in ((bad, "absent"), (unsure.when.function, "on")):
+        with pytest.raises(TerminalError, match=f"no such key: .?{key}"):
+            await function(None)
+
+
+def test_the_request_for_an_item_does_not_grow_with_its_list(requests):
+    resource = {"forEach": "values.names", "manifest": config_map("${{ values.prefix + item }}")}
+    [render] = renders({"prefix": "p", "names": [f"n{n}" for n in range(300)]}, part("a", resource))
+    assert render()[-1] == config_map("pn299")
+    assert max(len(each.variables) for each in requests[1:]) < len(requests[0].variables) / 3
 
 
 def test_a_blueprint_without_expressions_starts_no_worker(pool):

@@ -156,6 +156,29 @@ async def test_a_tenants_status_wakes_no_other_tenant(planes):
         assert await passes() - before < 6
 
 
+async def test_the_end_of_a_rollout_wakes_no_tenant(planes):
+    async def is_good(number):
+        annotations = (await blueprint(planes))["metadata"].get("annotations", {})
+        return annotations.get("reconciler.dev/good-revision", "").startswith(f"{number}/")
+
+    await publish(planes, page("${{ values.?text.orValue('1') }}"))
+    for name in "abcdef":
+        await order(planes, name, values={"text": "own"})
+    await order(planes, "last")
+    async with running(planes):
+        await eventually(partial(is_good, 1))
+        await publish(planes, page("${{ values.?text.orValue('bad') }}"))
+        await blueprint(planes, revision=2, updatedControlPlanes=6, readyControlPlanes=6)
+        passes = partial(planes.metric, "controller_runtime_reconcile_total", controller="controlplane")
+        await planes.settle("last")
+        before = await passes()
+        assert await is_good(1)
+        await planes.edit("last", values={"text": "own"})
+        await eventually(partial(is_good, 2))
+        await planes.settle("last")
+        assert await passes() - before < 7
+
+
 async def test_an_included_blueprint_is_part_of_the_revision_and_a_batch_changes_at_once(planes):
     async def publish_part(text, batch):
         spec = {"components": [page("${{ values.text }}")], "defaults": {"text": text}, "batch": batch}
