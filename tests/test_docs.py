@@ -93,8 +93,10 @@ def test_the_contents_list_every_page():
 
 def test_the_librarys_fragments_make_one_operator():
     names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Manifests": Manifests}
-    for block in blocks("docs/concepts/library.md", "python"):
-        exec(block, names)
+    for page in ("owners", "components", "status", "tasks", "timers", "plain-loop", "run-once", "running", "testing"):
+        for block in blocks(f"docs/concepts/{page}.md", "python"):
+            exec(block, names)
+    names["test_the_address_is_published"]()
     websites = names["websites"]
     assert list(program_of(websites).check().adapters) == ["kubernetes", "tasks"]
     assert reconciler.Rule.for_kind("v1/ConfigMap") in websites.rules()
@@ -102,9 +104,16 @@ def test_the_librarys_fragments_make_one_operator():
     assert "maxReplicas" in schema["properties"]["spec"]["properties"]
 
 
+def test_the_overviews_operator_passes_the_manuals_unit_test():
+    names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Manifests": Manifests}
+    for block in (*blocks("docs/concepts/overview.md", "python"), *blocks("docs/concepts/testing.md", "python")):
+        exec(block, names)
+    names["test_only_a_cached_site_has_a_service"]()
+
+
 def test_the_webhook_fragments_make_one_operator():
     names = {name: getattr(reconciler, name) for name in reconciler.__all__} | {"Annotated": Annotated}
-    for block in blocks("docs/concepts/webhooks.md", "python"):
+    for block in (*blocks("docs/concepts/webhooks.md", "python"), *blocks("docs/concepts/versions.md", "python")):
         exec(block, names)
     old = {"apiVersion": "example.com/v1", "kind": "Disk", "metadata": {"name": "a"}, "spec": {"gigabytes": 3}}
     assert program_of(names["disks"]).check().converter.convert(old)["spec"] == {"size": 3}
