@@ -6,7 +6,7 @@ import re
 import signal
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,7 +21,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from controllers.local import Binaries, KubernetesVersion
 from reconciler import testing
 
-SAFE, DIVERGED, NO_VERDICT = 0, 1, 2
+SAFE, DIVERGED, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
 
 
 def crashtest(
@@ -47,6 +47,7 @@ def crashtest(
     """Kill or mislead a controller at every write, and check that it does what an undisturbed run does.
 
     Exits 0 if it is safe, 1 on a divergence, and 2 for a bad scenario or a controller that cannot start or settle.
+    Ctrl-C prints the report of the trials that have ended.
 
     Example: crashtest scenario.yaml --faults all --sample 20 --seed 7
     """
@@ -63,37 +64,83 @@ def crashtest(
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     # The explorer's own watches complain while a CRD comes and goes.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    suites, code = ElementTree.Element("testsuites"), SAFE
-    documents: list[dict[str, Any]] = []
-    for scenario in scenarios:
-        try:
-            with _progress_bar() if Console(stderr=True).is_terminal else nullcontext(_progress_line) as show:
-                report = anyio.run(partial(explore, scenario, progress=show))
-        except testing.ScenarioError as error:
-            typer.echo(f"error: {error}", err=True)
-            suite = ElementTree.SubElement(suites, "testsuite", name=str(scenario), tests="1", errors="1")
-            ElementTree.SubElement(
-                ElementTree.SubElement(suite, "testcase", name="scenario"), "error", message=ascii(str(error))
-            )
-            documents.append({"scenario": str(scenario), "error": str(error)})
-            code = NO_VERDICT
-            continue
-        documents.append(report.as_json())
-        if list_only and not report.diverged:
-            if output == "text":
-                typer.echo("".join(f"{id}\t{description}\n" for id, description in report.listed.items()), nl=False)
-                typer.echo("".join(f"{each}\n" for each in report.omissions), nl=False, err=True)
-            continue
-        if output == "text":
-            typer.echo(report)
-        suites.append(report.junit())
-        idle_shard = report.planned and not report.chosen and not only
-        code = max(code, DIVERGED if report.diverged else SAFE if report.passed or idle_shard else NO_VERDICT)
-    if output == "json":
-        typer.echo(json.dumps(documents, indent=2))
-    if junit:
-        ElementTree.ElementTree(suites).write(junit, encoding="utf-8", xml_declaration=True)
+    reports, code = _Reports(output, junit), SAFE
+    with closing(reports):
+        for number, scenario in enumerate(scenarios):
+            so_far: list[testing.Report] = []
+            try:
+                with _progress(so_far) as show:
+                    report = anyio.run(partial(explore, scenario, progress=show))
+            except KeyboardInterrupt:
+                for each in so_far:
+                    reports.add(each)
+                for path in scenarios[number + len(so_far) :]:
+                    reports.add_error(path, f"{path}: interrupted before its first trial")
+                raise typer.Exit(INTERRUPTED) from None
+            except testing.ScenarioError as error:
+                if output == "text" and so_far and so_far[0].results:
+                    typer.echo(so_far[0])
+                reports.add_error(scenario, str(error))
+                code = NO_VERDICT
+                continue
+            if list_only and not report.diverged:
+                reports.add_list(report)
+                continue
+            reports.add(report)
+            idle_shard = report.planned and not report.chosen and not only
+            code = max(code, DIVERGED if report.diverged else SAFE if report.passed or idle_shard else NO_VERDICT)
     raise typer.Exit(code)
+
+
+class _Reports:
+    """Writes each scenario's outcome as soon as it is known, since the next scenario may take an hour."""
+
+    def __init__(self, output: Literal["text", "json"], junit: Path | None) -> None:
+        self._output, self._junit = output, junit
+        self._suites, self._has_documents = ElementTree.Element("testsuites"), False
+
+    def add(self, report: "testing.Report") -> None:
+        if self._output == "text":
+            typer.echo(report)
+        self._write(report.as_json(), report.junit())
+
+    def add_list(self, report: "testing.Report") -> None:
+        if self._output == "text":
+            typer.echo("".join(f"{id}\t{description}\n" for id, description in report.listed.items()), nl=False)
+            typer.echo("".join(f"{each}\n" for each in report.omissions), nl=False, err=True)
+        self._write(report.as_json())
+
+    def add_error(self, scenario: Path, message: str) -> None:
+        typer.echo(f"error: {message}", err=True)
+        suite = ElementTree.Element("testsuite", name=str(scenario), tests="1", errors="1")
+        case = ElementTree.SubElement(suite, "testcase", name="scenario")
+        ElementTree.SubElement(case, "error", message=ascii(message))
+        self._write({"scenario": str(scenario), "error": message}, suite)
+
+    def close(self) -> None:
+        if self._has_documents:
+            typer.echo("]")
+
+    def _write(self, document: dict[str, Any], *suites: ElementTree.Element) -> None:
+        if self._output == "json":
+            typer.echo("," if self._has_documents else "[")
+            typer.echo(textwrap.indent(json.dumps(document, indent=2), "  "))
+            self._has_documents = True
+        if self._junit:
+            self._suites.extend(suites)
+            ElementTree.ElementTree(self._suites).write(self._junit, encoding="utf-8", xml_declaration=True)
+
+
+@contextmanager
+def _progress(so_far: list["testing.Report"]) -> Iterator[Callable[["testing.Report"], None]]:
+    """Also keeps the latest report in `so_far`, for a run that is cut short."""
+    with _progress_bar() if Console(stderr=True).is_terminal else nullcontext(_progress_line) as show:
+
+        def keep_and_show(report: "testing.Report") -> None:
+            so_far[:] = [report]
+            show(report)
+
+        yield keep_and_show
 
 
 def _progress_line(report: "testing.Report") -> None:

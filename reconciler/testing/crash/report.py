@@ -48,6 +48,11 @@ class Report:
         return self._with("not reached")
 
     @property
+    def unfinished(self) -> int:
+        """How many of the chosen trials have no result yet."""
+        return max(self.chosen - len(self.results), 0)
+
+    @property
     def omissions(self) -> list[str]:
         """What the verdict does not cover, in words."""
         parts = []
@@ -56,9 +61,10 @@ class Report:
             parts.append(
                 "\n  ".join([f"No trials for {count} that only one of two recordings made:", *self.unrepeated])
             )
-        return parts + [
-            f"--{flag} left out {len(ids)} of {self.planned} trials." for flag, ids in self.left_out.items()
-        ]
+        parts += (f"--{flag} left out {len(ids)} of {self.planned} trials." for flag, ids in self.left_out.items())
+        if self.unfinished:
+            parts.append(f"This report is partial: the run ended after {len(self.results)} of {self.chosen} trials.")
+        return parts
 
     def __str__(self) -> str:
         parts = [f"DIVERGED {each.id}\n{textwrap.indent(self.explain(each), '  ')}\n" for each in self.diverged]
@@ -77,6 +83,7 @@ class Report:
             "scenario": str(self.scenario),
             "planned": self.planned,
             "results": [asdict(each) for each in self.results],
+            "unfinished": self.unfinished,
             "listed": self.listed,
             "leftOut": self.left_out,
             "unrepeatedWrites": self.unrepeated,

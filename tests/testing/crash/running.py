@@ -26,8 +26,8 @@ def in_this_process(*arguments):
     return ending.code, ending.out + ending.err
 
 
-def start(scenario):
-    command = [sys.executable, "-m", "controllers.main", "crashtest", scenario]
+def start(scenario, *arguments):
+    command = [sys.executable, "-m", "controllers.main", "crashtest", scenario, *arguments]
     return Process(command, log=scenario.with_name("output"), cwd=ROOT)
 
 

@@ -25,14 +25,22 @@ def test_a_correct_controller_passes_every_trial_despite_generated_names_and_ran
 @pytest.mark.cluster
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_ends_quietly_and_leaves_nothing_running(scenario, number):
-    with start(scenario("correct")) as process:
-        until(lambda: "recorded" in process.output(), seconds=180)
+def test_an_interrupted_run_reports_what_has_run_and_leaves_nothing_running(scenario, number, tmp_path):
+    missing, junit = tmp_path / "missing.yaml", tmp_path / "junit.xml"
+    with start(scenario("correct"), missing, "--junit", junit) as process:
+        until(lambda: "[1/11]" in process.output(), seconds=180)
         family = children(process.pid)
         process.send_signal(number)
         assert process.wait(60) == 130, process.output()
-        assert "Traceback" not in process.output()
+        output = process.output()
+        assert "Traceback" not in output
         assert not alive(*family)
+    ended = len(re.findall(r"^\[\d+/11\]", output, re.MULTILINE))
+    assert f"This report is partial: the run ended after {ended} of 11 trials." in output
+    assert f"{ended} passed, 0 diverged, 0 not reached, of 11 trials" in output
+    assert f"{missing}: interrupted before its first trial" in output
+    suites = ElementTree.parse(junit).findall("testsuite")
+    assert [(each.get("tests"), each.get("errors")) for each in suites] == [(str(ended), None), ("1", "1")]
 
 
 def test_an_in_memory_applied_flag_is_caught_explained_and_replayed(explore, tmp_path):
