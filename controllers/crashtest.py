@@ -70,7 +70,7 @@ def crashtest(
             so_far: list[testing.Report] = []
             try:
                 with _progress(so_far) as show:
-                    report = anyio.run(partial(explore, scenario, progress=show))
+                    report = anyio.run(partial(explore, scenario, progress=show), backend_options={"use_uvloop": True})
             except KeyboardInterrupt:
                 for each in so_far:
                     reports.add(each)

@@ -1,6 +1,9 @@
 """For a crash scenario's `preload`: importing this loads the built-in controllers, and builds their models."""
 
-from controllers.main import operator
+from adapters.aws.spec import compile_rules
+from controllers.main import build_cli, operator
 
+build_cli()
+compile_rules()
 for _controller in operator.controllers:
     _controller.owner.model_rebuild()

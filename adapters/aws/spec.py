@@ -44,6 +44,16 @@ class CelModel(Model):
         return self
 
 
+def compile_rules(base: type[CelModel] = CelModel) -> None:
+    """Do now what validating the first spec would do."""
+    for model in base.__subclasses__():
+        model.model_rebuild()
+        config: Any = model.model_config
+        for each in config["json_schema_extra"][_VALIDATIONS]:
+            _compile(each["rule"])
+        compile_rules(model)
+
+
 def _keyed_by(key: str) -> Any:
     """The API server refuses duplicates in a list that is a map. `_check_unique` does the same offline."""
     return Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]})

@@ -28,7 +28,7 @@ services:
 settle: {patience: 30s}
 # An account's machines are counted on a timer, so the counts tell when the operator started.
 ignore: ["AWSAccount:status.instances", "AWSAccount:status.hosts"]
-check: [[python, same_zones.py]]
+check: [[python, -S, same_zones.py]]
 waitFor: {object: nodepool/virt}
 steps:
   - apply: objects/accounts.yaml

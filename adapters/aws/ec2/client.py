@@ -284,6 +284,8 @@ def _loader() -> Any:
 
 def load_models() -> None:
     """Read now the SDK's own files that the first clients would read."""
+    from botocore import xform_name
+
     loader = _loader()
     for name in ("endpoints", "partitions", "sdk-default-configuration", "_retry"):
         loader.load_data(name)
@@ -291,6 +293,9 @@ def load_models() -> None:
         for model in ("service-2", "endpoint-rule-set-1"):
             # The loader's cache tells an argument that is None from one that is left out.
             loader.load_service_model(service, model, api_version=None)
+    # The SDK remembers the name of each operation's method.
+    for operation in loader.load_service_model("ec2", "service-2", api_version=None)["operations"]:
+        xform_name(operation)
 
 
 async def _close(sdk: Any) -> None:
