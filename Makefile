@@ -20,7 +20,7 @@ export KUBECONFIG := /dev/null
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test test-oldest test-unit test-slow test-node test-aws crashtest soak bench kind manifests lint format constraints
+.PHONY: help install demo test test-oldest test-unit test-slow test-node test-aws crashtest soak bench kind manifests reference docs lint format constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -87,6 +87,12 @@ kind: ## Build the image, and run the operator in a kind cluster
 
 manifests: $(READY) ## Write the kustomize base and the Helm chart
 	$(BIN)/python deploy/generate.py
+
+reference: $(READY) ## Write the generated pages of docs/reference
+	$(BIN)/python -m tools.reference
+
+docs: $(READY) ## Build the manual as a site, in build/site
+	$(BIN)/python -m tools.site
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -27,11 +27,13 @@ SAFE, DIVERGED, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
 def crashtest(
     scenarios: Annotated[list[Path], typer.Argument(metavar="SCENARIO...", help="Scenario files.")],
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run only N trials of each scenario.")] = None,
-    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the sample.")] = 0,
     only: Annotated[
         list[str] | None, typer.Option(metavar="TRIAL", help="Run only this trial. Repeat it for more.")
     ] = None,
-    jobs: Annotated[int, typer.Option(min=1, help="Trials at once. Each job has a cluster, of about 500 MiB.")] = 1,
+    jobs: Annotated[
+        int, typer.Option(min=1, help="How many trials run at once. Each has a cluster, of about 500 MiB.")
+    ] = 1,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write JUnit XML here.")
     ] = None,

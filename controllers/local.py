@@ -21,7 +21,7 @@ Binaries = Annotated[
     ),
 ]
 KubernetesVersion = Annotated[
-    str | None, typer.Option(metavar="VERSION", help="Download and run this one, such as 1.31 or 1.31.2.")
+    str | None, typer.Option(metavar="VERSION", help="The Kubernetes version to run, such as 1.31 or 1.31.2.")
 ]
 
 
@@ -47,7 +47,9 @@ def up(
 ) -> None:
     """Run a local cluster and a simulated EC2 until Ctrl-C. DIR/env appears when it is ready.
 
-    Example: local up --dir /tmp/cluster, and in another shell: source /tmp/cluster/env
+    To use the cluster, run `source DIR/env` in another shell.
+
+    Example: local up --dir /tmp/cluster
     """
     ec2 = Ec2Simulator()
     with suppress(KeyboardInterrupt), local_cluster(directory, binaries, ec2, kubernetes_version) as cluster:

@@ -28,15 +28,20 @@ _Function = Callable[Concatenate[_Owner, _Rest], _Returned]
 
 
 class Controller(Generic[OwnerT]):
-    """Reconciles one kind: a `CustomResource` or an `ExistingResource`.
+    """Collects the functions that reconcile one kind.
 
-    `adapter` serves every component that names none of its own. `adapters` are further ones: those that computed
-    components use, and those that no component uses any more but whose resources are still to be pruned. `rules` are
-    the permissions that your own functions need. While `paused_until(owner)` gives `"true"` or a future time, only
-    status is written; deletion goes ahead regardless. With a label `selector`, only the owners that match
-    are served, and one that stops matching is torn down. `crds` are further kinds to install, which nothing reconciles.
-    With `run_once`, an owner that has been Ready is `Complete`: nothing is rendered, healed or run for it again.
-    With `sharded=False`, all its owners go with shard 0, for code that must see them all in one process.
+    - `owner` is the kind's model: a subclass of `CustomResource` or `ExistingResource`.
+    - `adapter` serves every component that names no adapter of its own.
+    - `adapters` lists further adapters: those that computed components use, and those that no component uses any more
+      but whose resources must still be pruned.
+    - `rules` are the RBAC permissions that your own functions need.
+    - `paused_until` is a function of the owner. While it returns `"true"` or a future time, only status is written. A
+      deletion goes ahead regardless.
+    - `selector` is a label selector. Only the owners that match are served, and an owner that stops matching is torn
+      down.
+    - `crds` are further kinds to install, which nothing reconciles.
+    - With `run_once`, an owner that has been Ready becomes `Complete`. Nothing is rendered, healed or run for it again.
+    - With `sharded=False`, all the owners belong to shard 0, for code that must see them all in one process.
     """
 
     def __init__(
@@ -59,7 +64,9 @@ class Controller(Generic[OwnerT]):
         if run_once and owner.definition.existing:
             raise TypeError(f"run_once needs a kind of your own: the status of {owner.__name__} is not ours to write")
         self.owner = owner
+        """The model of the kind that this controller reconciles."""
         self.name = name or owner.definition.kind.name.kind.lower()
+        """The name in logs, in metrics and for `--controllers`. By default it is the kind, in lower case."""
         self._program = Program(self.name, owner, selector, adapter, list(rules), paused_until, run_once, sharded)
         self._hooks, self._crds = Hooks(owner, selector, versions=self._program.versions), crds
         for each in (adapter, *adapters):
@@ -115,7 +122,11 @@ class Controller(Generic[OwnerT]):
         adapter: Adapter[Any, Any] | None = None,
         ready: Any = None,
     ) -> Callable[[Render[OwnerT]], Component[OwnerT]]:
-        """Make a render function a `Component`, named after the function unless `name` is given."""
+        """Decorate a render function, which returns the resources that an owner should have.
+
+        The result is a `Component`, which describes the arguments. It is named after the function unless you give
+        `name`.
+        """
 
         def register(render: Render[OwnerT]) -> Component[OwnerT]:
             component = Component(
@@ -128,12 +139,18 @@ class Controller(Generic[OwnerT]):
         return register
 
     def components(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that returns further `Component`s, or a `ComponentSet`. If it raises, nothing changes."""
+        """Decorate a function that computes further components for each owner.
+
+        The function returns a list of `Component`s, or a `ComponentSet`. If it raises, nothing is changed.
+        """
         self._register("components", Function(function))
         return function
 
     def status(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that returns fields of your `Status`, or a `Result`, from what components have now."""
+        """Decorate a function that computes the owner's status from the live resources of its components.
+
+        The function returns fields of your `Status` subclass, or a `Result`.
+        """
         if self.owner.definition.existing:
             raise TypeError(f"the status of {self.owner.__name__} is not ours to write; record an Event instead")
         self._register("status", Function(function))
@@ -168,11 +185,16 @@ class Controller(Generic[OwnerT]):
         timeout: str | float | None = None,
         attempts: int | None = None,
     ) -> Callable[[Any], Component[OwnerT]]:
-        """Make a function a side effect that must happen. Components and tasks may depend on the result.
+        """Decorate a function that has a side effect which must happen, such as a migration.
 
-        It runs until it has succeeded once for `key(owner)`: at least once, and always with the same `context.token`.
-        With `on_delete`, it runs at teardown, before what it depends on is pruned. An attempt fails after `timeout`,
-        which is seconds or a duration such as `"5m"`. After `attempts` failures it gives up, until the key changes.
+        The function is retried until it has succeeded. It may therefore run more than once, but always with the same
+        `context.token`. Components and other tasks can depend on it, and read its result.
+
+        - `key` is a function of the owner. The task runs again whenever the key changes.
+        - `depends_on` lists the components and tasks that must be ready first.
+        - With `on_delete`, the task runs when the owner is deleted, before its dependencies are pruned.
+        - `timeout` fails an attempt that takes longer. It is in seconds, or a duration such as `"5m"`.
+        - After `attempts` failures, the task gives up until its key changes.
         """
         seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
@@ -225,32 +247,34 @@ class Controller(Generic[OwnerT]):
         return function
 
     def finalize(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate the function that must succeed before an owner may go. It can be called more than once.
+        """Decorate the function that must succeed before a deleted owner goes. It may be called more than once.
 
-        It is called for an invalid spec too. The fields that do not validate are then as they are stored.
+        It is also called when the spec is invalid. The fields that do not validate then have their raw, stored values.
         """
         self._register("finalize", Function(function, WRITES))
         return function
 
     def validate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that refuses a create or an edit by raising `Invalid`, or by yielding several.
+        """Decorate a validating webhook: a function that refuses a create or an edit.
 
-        The model's own validators are then enforced too. Its context is an `AdmissionContext`.
+        The function raises `Invalid`, or yields several. Its context is an `AdmissionContext`. The webhook also
+        enforces the model's own validators.
         """
         Function(function)
         self._hooks.validators.append(function)
         return function
 
     def mutate(self, function: _Function[OwnerT, _Rest, _Returned]) -> _Function[OwnerT, _Rest, _Returned]:
-        """Decorate a function that changes the owner in place, as it is created or edited."""
+        """Decorate a mutating webhook: a function that changes the owner in place as it is created or edited."""
         Function(function)
         self._hooks.mutators.append(function)
         return function
 
     def version(self, model: type[_Other], *, up: Callable[[_Other], object], down: Callable[[OwnerT], object]) -> None:
-        """Serve another version of the kind. Objects are stored, and reconciled, in the controller's own.
+        """Serve another API version of the kind. Objects are still stored and reconciled in the controller's version.
 
-        Each function takes an object and returns the other version's spec. Neither may be async, or have side effects.
+        `up` takes an object of `model`, and returns the spec in the controller's version. `down` does the reverse.
+        Neither function may be async or have side effects.
         """
         own, versions = self.owner.definition, self._hooks.versions
         if own.existing or not issubclass(model, CustomResource):
@@ -264,7 +288,10 @@ class Controller(Generic[OwnerT]):
         versions.append(Version(model, up, down))
 
     def watches(self, kind: str, *, selector: str = "") -> Callable[[ToOwners], ToOwners]:
-        """Decorate a quick function from an object of `kind` to the `(namespace, name)` of each owner it concerns."""
+        """Decorate a function that says which owners to reconcile when an object of `kind` changes.
+
+        The function gets the object, and returns the `(namespace, name)` of each owner. It must be quick.
+        """
 
         def register(to_owners: ToOwners) -> ToOwners:
             Selector.parse(selector)
@@ -274,7 +301,7 @@ class Controller(Generic[OwnerT]):
         return register
 
     def rules(self) -> list[Rule]:
-        """The permissions that this controller needs."""
+        """Return all the RBAC permissions that this controller needs."""
         kind = self.owner.definition.kind
         return [
             Rule(kind.name.group, kind.plural, (*READ, "patch")),

@@ -32,7 +32,11 @@ _Manifests = Callable[[str], Iterable[Object]]
 
 
 class Operator:
-    """`name` is the operator's field manager and names its Lease. Under a new name, owners must be handed over."""
+    """A program that runs one or more controllers. Call `main()` to give it its commands.
+
+    `name` is the operator's field manager, and names its Lease. If you change it, existing owners must be handed over
+    to the new name.
+    """
 
     def __init__(self, name: str, *controllers: Controller[Any]) -> None:
         if not re.fullmatch(r"[a-z]([a-z0-9-]{0,48}[a-z0-9])?", name):
@@ -41,7 +45,9 @@ class Operator:
         if len(set(kinds)) < len(kinds):
             raise ValueError(f"operator {name} has two controllers for one kind, which would prune each other's work")
         self.name = name
+        """The operator's name: up to 50 lower-case letters, digits and dashes."""
         self.controllers = controllers
+        """The operator's controllers. No two may reconcile the same kind."""
         self._lifespans: list[Lifespan] = []
         self._checks: list[Check] = []
         self._manifests: list[_Manifests] = []
@@ -58,9 +64,10 @@ class Operator:
         return function
 
     def lifespan(self, function: Callable[[], AsyncIterator[object]]) -> Callable[[], AsyncIterator[object]]:
-        """Decorate an async generator that yields once. It runs around each time in which this process leads.
+        """Decorate an async generator that yields once, to set up and close what your functions share.
 
-        No reconcile, task, timer or daemon runs before its `yield` or after it. An exception ends the process.
+        The code before the `yield` runs each time this process becomes the leader, and the code after it when the
+        process stops leading. Reconciles, tasks, timers and daemons run only in between. An exception ends the process.
         """
         if not inspect.isasyncgenfunction(function):
             raise TypeError(f"the lifespan {function.__name__} must be an `async def` with one `yield`")

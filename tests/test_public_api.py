@@ -13,6 +13,7 @@ from controllers.main import build_cli, operator
 from reconciler.install.crds import crd_for
 from tests import signatures
 from tests.cli.invoking import invoke
+from tools import public
 
 
 def test_the_public_names_signatures_and_flags_are_these():
@@ -29,7 +30,7 @@ def test_help_loads_neither_aws_nor_the_local_cluster():
 
 
 def test_every_command_has_an_example_with_flags_that_it_takes_and_every_flag_has_help():
-    found = dict(signatures.commands(typer.main.get_command(build_cli())))
+    found = dict(public.commands(typer.main.get_command(build_cli())))
     assert len(found) == 23
     for path, command in found.items():
         example = re.search(r"Example: (.*)", inspect.cleandoc(command.help), re.DOTALL)

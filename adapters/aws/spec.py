@@ -72,9 +72,9 @@ class Filter(Model):
     """An EC2 filter."""
 
     name: Annotated[str, Field(min_length=1)]
-    """Such as tag:tier or vpc-id."""
+    """The filter's name, such as tag:tier or vpc-id."""
     values: Annotated[list[str], Field(min_length=1, max_length=200)]
-    """Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them."""
+    """The values, any of which may match. As in EC2, * and ? are wildcards unless a backslash precedes them."""
 
 
 class Reference(CelModel):
@@ -82,7 +82,7 @@ class Reference(CelModel):
 
     id: str | None = None
     filters: Annotated[list[Filter], Field(min_length=1, max_length=20), _keyed_by("name")] | None = None
-    """Everything that matches all of these."""
+    """Selects everything that matches all of these EC2 filters."""
 
     @model_validator(mode="after")
     def _unique_filters(self) -> Self:
@@ -117,9 +117,9 @@ class _Volume(CelModel):
     )
 
     iops: Annotated[int, Field(ge=100)] | None = None
-    """Required for io1 and io2, and optional for gp3."""
+    """The provisioned IOPS. Required for io1 and io2, and optional for gp3."""
     throughput: Annotated[int, Field(ge=125)] | None = None
-    """In MiB/s, for gp3."""
+    """The throughput in MiB/s, for gp3."""
     encrypted: bool | None = None
     """Unless this is false, the volume is encrypted with kmsKey, or with the account's default key."""
     kms_key: Annotated[str, Field(pattern=_KMS_KEY, max_length=2048)] | None = None
@@ -130,18 +130,18 @@ class RootVolume(_Volume):
     """The root volume. It is deleted with its instance."""
 
     size: Annotated[int, Field(ge=8, le=65536)] | None = None
-    """In GiB, at least 8. By default, the AMI's."""
+    """The size in GiB. By default, the AMI's."""
     type: Literal["gp2", "gp3", "io1", "io2"] | None = None
-    """By default, the AMI's."""
+    """The EBS volume type. By default, the AMI's."""
 
 
 class DataVolume(_Volume):
-    """A further EBS volume. It is deleted with its instance, and it is for the user data to format and mount."""
+    """A further EBS volume, which is deleted with its instance. Your user data must format and mount it."""
 
     device_name: Annotated[str, Field(pattern=r"^(/dev/)?[a-z]+[0-9]*$", max_length=32)]
-    """Such as /dev/sdf."""
+    """The device's name, such as /dev/sdf."""
     size: Annotated[int, Field(ge=1, le=65536)]
-    """In GiB."""
+    """The size in GiB."""
     type: Literal["gp2", "gp3", "io1", "io2", "st1", "sc1"] = "gp3"
     """The EBS volume type."""
 
@@ -158,9 +158,9 @@ class ResourceTag(Model):
     )
 
     key: Annotated[str, Field(min_length=1, max_length=127)]
-    """Up to 127 characters."""
+    """The tag's key, of up to 127 characters."""
     value: Annotated[str, Field(max_length=tags.MAX_VALUE_LENGTH)]
-    """Up to 256 characters."""
+    """The tag's value, of up to 256 characters."""
 
     @field_validator("key")
     @classmethod
@@ -181,7 +181,9 @@ class MetadataOptions(Model):
     """The instance metadata service. IMDSv2 is always required."""
 
     hop_limit: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1."""
+    """The hop limit, 1 by default. With 2, Pods off the host's network reach the service and get the
+    instance's role.
+    """
 
 
 class DedicatedHost(Model):
@@ -252,7 +254,7 @@ class AwsPlatform(CelModel):
     account: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """The name of the AWSAccount to launch in. By default, the operator's own account and region."""
     instance_type: Annotated[str, Field(pattern=r"^[a-z0-9-]+\.[a-z0-9-]+$")]
-    """Such as m5.large."""
+    """The EC2 instance type, such as m5.large."""
     ami: Annotated[str, _id("ami")] | None = None
     """The image's id. Give this or amiParameter."""
     ami_parameter: Annotated[str, Field(pattern=_PARAMETER, max_length=1011)] | None = None
@@ -264,17 +266,17 @@ class AwsPlatform(CelModel):
     subnets: Annotated[list[SubnetReference], Field(min_length=1, max_length=30)]
     """Instances are spread over these subnets' zones."""
     security_groups: Annotated[list[SecurityGroupReference], Field(max_length=16)] = Field(default_factory=list)
-    """By default, the VPC's default group."""
+    """The instances' security groups. By default, the VPC's default group."""
     instance_profile: Annotated[str, Field(min_length=1)] | None = None
     """The name or ARN of an IAM instance profile."""
     root_volume: RootVolume | None = None
-    """By default, as in the AMI, but encrypted."""
+    """The root volume. By default it is as in the AMI, but encrypted."""
     data_volumes: Annotated[list[DataVolume], _keyed_by("deviceName")] = Field(default_factory=list, max_length=20)
     """Further EBS volumes for each instance."""
     resource_tags: Annotated[list[ResourceTag], _keyed_by("key")] = Field(
         default_factory=list, max_length=tags.MAX_USER_TAGS
     )
-    """For instances, their volumes and interfaces, and dynamic hosts. A change is made in place."""
+    """Tags for instances, their volumes and interfaces, and dynamic hosts. A change replaces no instance."""
     cpu_options: CpuOptions | None = None
     """Processor options."""
     metadata_options: MetadataOptions | None = None

@@ -46,10 +46,11 @@ _NEIGHBOURS = {
 
 
 class Manifests(Adapter[Desired, Live]):
-    """For render functions that return Kubernetes objects, as dicts or as kubernetes-asyncio's models.
+    """The adapter for render functions that return Kubernetes objects, as dicts or kubernetes-asyncio's models.
 
-    `kinds`, such as `"apps/v1/Deployment"`, go into the generated role. They start no watch and limit no render.
-    With ConfigMap or Secret among them, workloads also roll for those that are not rendered here.
+    `kinds`, such as `"apps/v1/Deployment"`, go into the operator's RBAC role. They start no watch, and do not limit
+    what a render may return. If ConfigMap or Secret is among them, a workload also rolls when one that it uses changes,
+    even if this operator does not render it.
     """
 
     name = "kubernetes"

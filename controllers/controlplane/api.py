@@ -28,7 +28,7 @@ class BlueprintResource(Model):
     when: str | None = None
     """A CEL expression. While it is false, the object is not wanted."""
     for_each: str | None = None
-    """A CEL expression that gives a list or a map. The manifest is rendered for each item or key, as `item`."""
+    """A CEL expression that results in a list or a map. The manifest is rendered for each item or key, as `item`."""
     ready_when: str | None = None
     """A CEL expression over the live object, `self`, in place of the usual rules of readiness."""
     manifest: dict[str, Any]
@@ -39,9 +39,9 @@ class SecretReference(Model):
     """A Secret in any namespace."""
 
     namespace: str
-    """Its namespace."""
+    """The Secret's namespace."""
     name: str
-    """Its name."""
+    """The Secret's name."""
 
 
 @CelRule("has(self.archive) != has(self.repository)", "needs either archive or repository")
@@ -90,9 +90,9 @@ class Wave(Model):
     """ControlPlanes that get a new revision before those of later waves."""
 
     selector: LabelSelector
-    """On the ControlPlanes' labels. Each belongs to the first wave that matches."""
+    """Selects ControlPlanes by their labels. A ControlPlane belongs to the first wave that matches it."""
     soak: _Duration | None = None
-    """How long they must all stay Ready before the next wave begins, such as 30m."""
+    """How long the wave's ControlPlanes must all stay Ready before the next wave begins, such as 30m."""
 
 
 class Rollout(Model):
@@ -101,13 +101,13 @@ class Rollout(Model):
     max_concurrent: Annotated[
         int | str, CelRule("type(self) == int ? self > 0 : self.matches('^([1-9][0-9]?|100)%$')", _COUNT_OR_SHARE)
     ] = 1
-    """How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1."""
+    """How many ControlPlanes may be updating at once: a number, or a percentage (rounded down, but at least 1)."""
     waves: Annotated[list[Wave], Field(max_length=20)] | None = None
-    """The order in which they move. Those that match no wave go last."""
+    """The order in which ControlPlanes are updated. Those that match no wave go last."""
     progress_deadline: Annotated[_Duration, CelRule("duration(self) > duration('0s')", "must be above 0")] | None = None
-    """How long one that has been moved may be unready. By default for ever or, with onFailure, 10m."""
+    """How long an updated ControlPlane may stay unready. The default is no limit or, with onFailure, 10m."""
     on_failure: Literal["Halt", "Rollback"] | None = None
-    """What a missed deadline does. Halt, the default, moves no more. Rollback returns to the last good revision."""
+    """What a missed deadline does. Halt, the default, updates no more. Rollback returns to the last good revision."""
 
     @field_validator("max_concurrent")
     @classmethod
@@ -135,17 +135,17 @@ class BlueprintPolicy(Model):
     namespace_selector: LabelSelector | None = None
     """The namespaces whose ControlPlanes may use this Blueprint. By default all or, with allowClusterScope, none."""
     rollout: Rollout | None = None
-    """Move a few ControlPlanes at a time. By default, all follow an edit at once."""
+    """Update a few ControlPlanes at a time. By default, all of them follow an edit at once."""
     # A default in the CRD would change every Blueprint's digest for an earlier operator, which runs during an upgrade.
     prune_policy: Literal["Guarded", "Automatic"] | None = None
-    """Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval."""
+    """With Guarded, the default, a revision needs approval if it removes data or, with `rollout`, deletes anything."""
 
 
 class BlueprintSpec(BlueprintPolicy):
     """The stack that this Blueprint describes."""
 
     version: Annotated[str, Field(pattern=f"^{_VERSION}$")] | None = None
-    """A name for this revision, by which ControlPlanes can pin it. Any other content needs another name."""
+    """A name for this revision, by which ControlPlanes can pin it. Changed content needs a new name."""
     values_schema: dict[str, Any] | None = Field(default=None, alias="schema")
     """A JSON Schema for the values. Keys that it does not name are errors."""
     defaults: dict[str, Any] = Field(default_factory=dict)
@@ -153,7 +153,7 @@ class BlueprintSpec(BlueprintPolicy):
     include: list[_BlueprintName] = Field(default_factory=list)
     """Other Blueprints, whose components and defaults become part of this one's revisions."""
     batch: str | None = None
-    """An included Blueprint of another batch is waited for, so that a stack in several parts changes at once."""
+    """Makes Blueprints change together: no revision is made while an included Blueprint names another batch."""
     components: list[BlueprintComponent] = Field(default_factory=list)
     """The parts of the stack."""
     outputs: dict[str, Any] = Field(default_factory=dict)
@@ -164,24 +164,24 @@ class RevisionCount(Model):
     """The ControlPlanes that run one revision."""
 
     revision: int
-    """Its number."""
+    """The revision's number."""
     control_planes: int
-    """How many run it."""
+    """How many ControlPlanes run the revision."""
     ready: int
-    """How many of those are Ready."""
+    """How many of those ControlPlanes are Ready."""
 
 
 class Awaited(Model):
     """A ControlPlane that the rollout waits for."""
 
     namespace: str
-    """Its namespace."""
+    """The ControlPlane's namespace."""
     name: str
-    """Its name."""
+    """The ControlPlane's name."""
     reason: str
-    """Why, as one word."""
+    """Why the rollout waits for it, as one word."""
     message: str = ""
-    """Why, for people."""
+    """Why the rollout waits for it, as a sentence."""
 
 
 class WaveStatus(Model):
@@ -190,24 +190,24 @@ class WaveStatus(Model):
     state: str
     """Waiting, Progressing, Soaking, Stalled, Failed, Done or Empty."""
     control_planes: int
-    """How many take part in it."""
+    """How many ControlPlanes are in the wave."""
     updated: int
-    """How many of those are Ready on the newest revision."""
+    """How many of those ControlPlanes are Ready on the newest revision."""
     soak_ends: datetime | None = None
-    """When the next wave begins, if they all stay Ready."""
+    """When the next wave begins, if this wave's ControlPlanes all stay Ready."""
 
 
 class PinnedChart(Model):
     """A chart from a repository, as a revision holds it."""
 
     component: str
-    """The component that renders it."""
+    """The component that renders the chart."""
     repository: str
-    """Where it came from."""
+    """The repository that the chart came from."""
     name: str
-    """Its name."""
+    """The chart's name."""
     version: str
-    """Its version."""
+    """The chart's version."""
     digest: str
     """The archive's SHA-256, as sha256:HEX."""
 
@@ -218,27 +218,27 @@ class BlueprintStatus(Status):
     revision: int | None = None
     """The newest revision."""
     revision_digest: str | None = None
-    """A digest of what it holds."""
+    """A digest of the newest revision's content."""
     version: str | None = None
-    """Its name."""
+    """The newest revision's spec.version."""
     charts: list[PinnedChart] | None = None
-    """The charts from repositories that it holds."""
+    """The charts that the newest revision has fetched from repositories."""
     last_good_revision: int | None = None
-    """The one that is known to work. With `rollout`, new ControlPlanes start on it."""
+    """The latest revision that is known to work. With `rollout`, new ControlPlanes start on it."""
     control_planes: int | None = None
-    """How many use this Blueprint."""
+    """How many ControlPlanes use this Blueprint."""
     ready_control_planes: int | None = None
-    """How many are Ready, on any revision."""
+    """How many ControlPlanes are Ready, on any revision."""
     updated_control_planes: int | None = None
-    """How many are Ready on the newest revision."""
+    """How many ControlPlanes are Ready on the newest revision."""
     moving_control_planes: int | None = None
-    """How many count against rollout.maxConcurrent."""
+    """How many ControlPlanes are updating, and so count against rollout.maxConcurrent."""
     held_control_planes: int | None = None
-    """How many stay where they are: pinned, paused, being deleted, or not permitted."""
+    """How many ControlPlanes stay on their revision because they are pinned, paused, deleted or not permitted."""
     revisions: list[RevisionCount] | None = None
     """The revisions that are kept."""
     waves: list[WaveStatus] | None = None
-    """One for each of rollout.waves, and a last one for the other ControlPlanes."""
+    """One entry for each of rollout.waves, and a last entry for the other ControlPlanes."""
     waiting_for: list[Awaited] | None = None
     """The first of the ControlPlanes that the rollout waits for."""
 
@@ -263,12 +263,12 @@ class Blueprint(
 
 
 class BlueprintRevisionSpec(Model):
-    """It cannot be changed."""
+    """The stored revision, which cannot be changed."""
 
     blueprint: _BlueprintName
     """The name of the Blueprint."""
     revision: int
-    """The number, from 1."""
+    """The revision's number, counted from 1."""
     digest: Annotated[str, Field(max_length=64)]
     """A digest of the content."""
     version: Annotated[str, Field(max_length=63)] | None = None
@@ -288,7 +288,7 @@ class BlueprintRevision(
         Column("Version", ".spec.version"),
     ],
 ):
-    """A Blueprint as it was at one time. The operator makes and drops these."""
+    """A Blueprint as it was at one time. The operator creates and deletes these objects itself."""
 
     spec: Annotated[BlueprintRevisionSpec, Immutable]
 
@@ -299,28 +299,30 @@ class ControlPlaneSpec(Model):
     blueprint: _BlueprintName
     """The name of the Blueprint."""
     revision: Annotated[int, Field(ge=1)] | None = None
-    """Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get."""
+    """Pin this revision of the Blueprint. It must be one that this ControlPlane has run, or that a new one
+    could get.
+    """
     version: Annotated[str, Field(pattern=f"^{_VERSION}(@[0-9a-f]{{16}})?$")] | None = None
-    """The same, by the name in the Blueprint's spec.version. NAME@DIGEST also states what it must hold."""
+    """Pin the revision that has this spec.version. NAME@DIGEST also requires that its content has that digest."""
     values: dict[str, Any] = Field(default_factory=dict)
-    """Merged over the Blueprint's defaults: maps key by key, and anything else whole."""
+    """Values that are merged over the Blueprint's defaults. Maps are merged by key, and anything else is replaced."""
     paused_until: PausedUntil | None = None
     """Change nothing until this RFC 3339 time or, if "true", until further notice. Deletion is not paused."""
 
 
 class Served(Model):
-    """What a ControlPlane has been given, and may therefore keep."""
+    """What the operator has granted to a ControlPlane, and what it may therefore keep."""
 
     blueprint: str
     """The Blueprint that the other fields are about."""
     revision: str | None = None
-    """The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision."""
+    """The revision that it runs, as NUMBER/DIGEST. The number is 0 for an edit that is not stored as a revision."""
     version: str | None = None
-    """The name of that revision."""
+    """The spec.version of that revision."""
     cluster_scope: bool = False
-    """Whether it has been allowed objects outside its namespace."""
+    """Whether the ControlPlane has been allowed objects outside its namespace."""
     unread_values: list[str] | None = None
-    """The keys of its values that nothing reads, and that it may keep."""
+    """The keys in spec.values that the Blueprint does not read, but that the ControlPlane may keep."""
 
 
 class ControlPlaneStatus(Status):
@@ -329,15 +331,15 @@ class ControlPlaneStatus(Status):
     revision: int | None = None
     """The revision of the Blueprint that is being run."""
     revision_digest: str | None = None
-    """A digest of what that holds."""
+    """A digest of that revision's content."""
     version: str | None = None
-    """Its name."""
+    """That revision's spec.version."""
     revision_time: datetime | None = None
-    """When it began to run that revision, if the rollout has waves or a deadline."""
+    """When the ControlPlane began to run that revision, if the rollout has waves or a deadline."""
     previous_revision: int | None = None
-    """The one that it has moved from, until it is Ready. 0 if that is unknown."""
+    """The revision before the update, until the ControlPlane is Ready again. 0 if that is unknown."""
     served: Served | None = None
-    """What it has been given so far."""
+    """What the operator has granted to this ControlPlane so far."""
     pods_updated: dict[str, bool] | None = None
     """For each component that keeps old Pods, as under OnDelete: whether each workload has an up-to-date Pod."""
     outputs: dict[str, Any] | None = None

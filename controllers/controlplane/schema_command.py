@@ -21,7 +21,7 @@ def _name(text: str) -> str:
 def schema(
     name: Annotated[str, typer.Argument(parser=_name, metavar="controlplane/NAME", help="The ControlPlane.")],
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="The ControlPlane's. Default: the context's.")
+        str | None, typer.Option("--namespace", "-n", help="Its namespace. Default: the context's.")
     ] = None,
     output_format: Annotated[
         Literal["yaml", "json"], typer.Option("--output", "-o", help="The form of the output.")

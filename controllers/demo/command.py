@@ -24,7 +24,7 @@ def demo(
     context: Annotated[str | None, typer.Option(help="Context in the kubeconfig. Default: the current one.")] = None,
     binaries: Binaries = None,
 ) -> None:
-    """Kill the operator, and watch it clean up. Exits 0 only if every check holds.
+    """Kill the operator, and watch it clean up. Exits 0 only if every check passes.
 
     Example: demo
     """

@@ -21,15 +21,15 @@ class AccountLimits(Model):
     """What each namespace may have in the account and region, in all its pools together."""
 
     instances: _Count | None = None
-    """By default, no limit."""
+    """The most instances that a namespace may have. By default, there is no limit."""
     hosts: _Count | None = None
-    """Dedicated Hosts that its pools allocate. By default, no limit."""
+    """The most Dedicated Hosts that a namespace's pools may allocate. By default, there is no limit."""
 
 
 @CelRule(f"{_ACCOUNT_OF.format('self')} == {_ACCOUNT_OF.format('oldSelf')}", f"the AWS account of roleARN {_FIXED}")
 @CelRule("has(self.roleARN) || !has(self.externalID)", "externalID needs roleARN")
 class AWSAccountSpec(Model):
-    """Where the machines are, and who may have some."""
+    """The account and region, and which namespaces may launch there."""
 
     role_arn: Annotated[str, Field(pattern=ROLE_ARN, max_length=2048)] | None = Field(default=None, alias="roleARN")
     """The role that the operator assumes. By default it uses its own credentials."""
@@ -38,15 +38,15 @@ class AWSAccountSpec(Model):
     )
     """What the role's trust policy asks for in sts:ExternalId."""
     region: Annotated[str, Field(pattern=REGION, max_length=40), CelRule("self == oldSelf", _FIXED)]
-    """Such as eu-west-1."""
+    """The AWS region, such as eu-west-1."""
     namespace_selector: LabelSelector | None = None
-    """The namespaces whose pools may use the account. By default none may, and with {} all."""
+    """The namespaces whose pools may use the account. By default none may, and {} allows all."""
     instance_profiles: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_+=,.@-]+$", max_length=128)]] = Field(
         default_factory=list, max_length=100
     )
     """The names of the instance profiles that those pools may use."""
     limits: AccountLimits = Field(default_factory=AccountLimits)
-    """What each namespace may have."""
+    """Limits on what each namespace may have."""
 
 
 class AWSAccountStatus(Status):
@@ -55,11 +55,11 @@ class AWSAccountStatus(Status):
     account_id: str | None = Field(default=None, alias="accountID")
     """The AWS account's twelve digits."""
     instances: int | None = None
-    """This cluster's instances."""
+    """How many instances this cluster has there."""
     hosts: int | None = None
-    """The Dedicated Hosts that this cluster has allocated."""
+    """How many Dedicated Hosts this cluster has allocated there."""
     orphans: int | None = None
-    """Those of the instances and hosts whose NodePool has gone."""
+    """How many of those instances and hosts belong to a NodePool that no longer exists."""
 
 
 class AWSAccount(

@@ -92,7 +92,7 @@ class SecretKey(Model):
     name: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
     """The Secret's name."""
     key: Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")] = "value"
-    """The key within it."""
+    """The key within the Secret."""
 
 
 class UserDataSecretKey(SecretKey):
@@ -121,9 +121,9 @@ class Taint(CelModel):
     )
 
     key: Annotated[str, Field(pattern=_LABEL_KEY, max_length=253)]
-    """Such as dedicated or example.com/gpu."""
+    """The taint's key, such as dedicated or example.com/gpu."""
     value: LabelValue = ""
-    """Up to 63 characters."""
+    """The taint's value, of up to 63 characters."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     """What happens to Pods that do not tolerate it."""
 
@@ -157,17 +157,17 @@ class NodePoolSpec(CelModel):
     )
 
     replicas: Annotated[int, Field(ge=0, le=10_000, json_schema_extra={"format": "int32"})] | None = None
-    """How many instances. Leave it out for an autoscaler: the operator then sets the pool's present size, or 1."""
+    """The number of instances. Leave it out for an autoscaler: the operator then sets the pool's present size, or 1."""
     arch: Literal["amd64", "arm64"] = "amd64"
     """The architecture that the instance type and the AMI must have."""
     user_data_secret_ref: UserDataSecretKey | None = None
-    """The instances' user data."""
+    """The Secret that holds the instances' user data."""
     node_registration: NodeRegistration | None = None
-    """With this, ready means a Ready Node, and not just running."""
+    """If set, an instance counts as ready only once it is a Ready Node. Otherwise it only has to be running."""
     node_labels: dict[str, LabelValue] = Field(default_factory=dict, max_length=100)
-    """Kept on the Nodes in place, beside reconciler.dev/nodepool."""
+    """Labels for the pool's Nodes, besides reconciler.dev/nodepool. A change replaces no instance."""
     taints: list[Taint] = Field(default_factory=list, max_length=50)
-    """Kept on the Nodes in place."""
+    """Taints for the pool's Nodes. A change replaces no instance."""
     node_drain_timeout: Duration = DEFAULT_DRAIN_TIMEOUT
     """How long a drain may take when the pool is deleted, or the Node is unready or repaired. 0s is no limit."""
     ready_node_drain_timeout: Duration | None = None
@@ -211,9 +211,9 @@ class NodePoolStatus(Status):
     ami: str | None = None
     """With amiParameter, the AMI that the pool launches."""
     latest_ami: str | None = None
-    """The parameter's value when it was last read."""
+    """The value of amiParameter when it was last read."""
     ami_revisions: list[AmiRevision] | None = None
-    """The revision in use, and then the last four, to which amiRevision can go back."""
+    """The amiRevision in use, and then the last four, to which the pool can go back."""
     selector: str | None = None
     """The label selector of the pool's Nodes, which an autoscaler needs."""
 
@@ -235,7 +235,7 @@ class NodePool(
         Column("Slots-free", ".status.slotsFree", "integer"),
     ],
 ):
-    """A set of like EC2 instances, on Dedicated Hosts if asked."""
+    """A set of identical EC2 instances, optionally on Dedicated Hosts."""
 
     spec: NodePoolSpec
     status: NodePoolStatus | None = None

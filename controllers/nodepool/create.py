@@ -65,7 +65,9 @@ def create_node_pool(
     namespace: Annotated[str, typer.Option(help="The NodePool's namespace.")] = "default",
     replicas: Annotated[int, typer.Option(help="How many instances.")] = 1,
     arch: Annotated[Literal["amd64", "arm64"], typer.Option(help="The instances' architecture.")] = "amd64",
-    instance_type: Annotated[str | None, typer.Option(help="Default: m5.large, or m6g.large for arm64.")] = None,
+    instance_type: Annotated[
+        str | None, typer.Option(help="The EC2 instance type. Default: m5.large, or m6g.large for arm64.")
+    ] = None,
     account: Annotated[str | None, typer.Option(help="An AWSAccount. Default: the operator's own account.")] = None,
     ami: Annotated[str | None, typer.Option(help="The image's id. Give this or --ami-parameter.")] = None,
     ami_parameter: Annotated[
@@ -77,8 +79,12 @@ def create_node_pool(
     subnet_id: Annotated[list[str], typer.Option(help="A subnet. Repeat it for more.")],
     securitygroup_id: Annotated[list[str] | None, typer.Option(help="A security group. Repeat it for more.")] = None,
     instance_profile: Annotated[str | None, typer.Option(help="An IAM instance profile's name or ARN.")] = None,
-    root_volume_size: Annotated[int | None, typer.Option(help="In GiB, at least 8. Default: the AMI's.")] = None,
-    root_volume_type: Annotated[Literal["gp2", "gp3"] | None, typer.Option(help="Default: the AMI's.")] = None,
+    root_volume_size: Annotated[
+        int | None, typer.Option(help="The size in GiB, at least 8. Default: the AMI's.")
+    ] = None,
+    root_volume_type: Annotated[
+        Literal["gp2", "gp3"] | None, typer.Option(help="The EBS volume type. Default: the AMI's.")
+    ] = None,
     root_volume_kms_key: Annotated[str | None, typer.Option(help="Encrypt the root volume with this key.")] = None,
     nested_virtualization: Annotated[
         Literal["enabled", "disabled"] | None, typer.Option(help="Whether the instances may run hypervisors.")
@@ -106,7 +112,8 @@ def create_node_pool(
         str | None, typer.Option(metavar="DURATION", help="Count an instance as ready only once it is a Ready Node.")
     ] = None,
     kubeconfig_secret: Annotated[
-        str | None, typer.Option(metavar="NAME[:KEY]", help="The Secret for the cluster that they join, if another.")
+        str | None,
+        typer.Option(metavar="NAME[:KEY]", help="A kubeconfig's Secret, if the instances join another cluster."),
     ] = None,
     node_label: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label for the Nodes. Repeat it for more.")

@@ -21,7 +21,9 @@ from reconciler import Clock, ReconcileError, duration_option, read_manifests
 
 
 def destroy(
-    cluster_id: Annotated[str, typer.Option(callback=checked_cluster_id, help="The value of the cluster tag.")],
+    cluster_id: Annotated[
+        str, typer.Option(callback=checked_cluster_id, help="The cluster's id, as in its machines' tags.")
+    ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     aws_region: Region = "",

@@ -15,7 +15,7 @@ from reconciler import InstallOptions, duration_option
 
 _ROLE_ANNOTATION = "eks.amazonaws.com/role-arn"
 
-Region = Annotated[str, typer.Option("--aws-region", help="Default: $AWS_REGION, then the AWS profile's.")]
+Region = Annotated[str, typer.Option("--aws-region", help="The region. Default: $AWS_REGION, then the AWS profile's.")]
 
 
 def checked_cluster_id(value: str | None) -> str | None:
@@ -36,7 +36,10 @@ def _checked_addresses(values: list[str] | None) -> list[str] | None:
 
 _ClusterId = Annotated[
     str | None,
-    typer.Option(callback=checked_cluster_id, help="Tags this cluster's machines. Default: the UID of kube-system."),
+    typer.Option(
+        callback=checked_cluster_id,
+        help="The id in the tags of this cluster's machines. Default: the UID of kube-system.",
+    ),
 ]
 _MaxInstances = Annotated[
     int | None, typer.Option(min=0, help="The most instances in each AWS account and region. Default: no limit.")

@@ -18,7 +18,10 @@ _OPERATOR = "reconciler"
 def print_iam_policy(
     cluster_id: Annotated[
         str | None,
-        typer.Option(callback=checked_cluster_id, help="Whose machines to allow. Default: the current cluster's id."),
+        typer.Option(
+            callback=checked_cluster_id,
+            help="The cluster whose machines are allowed. Default: the current cluster's id.",
+        ),
     ] = None,
     any_cluster: Annotated[
         bool, typer.Option("--any-cluster", help="Allow every cluster's machines, for a role that clusters share.")
@@ -48,7 +51,7 @@ def print_iam_policy(
     kubeconfig: Annotated[Path | None, typer.Option(help="Kubeconfig file. Default: $KUBECONFIG.")] = None,
     context: Annotated[str | None, typer.Option(help="Context in the kubeconfig.")] = None,
 ) -> None:
-    """Print the least IAM policy for the operator, for the role of an AWSAccount, and for `destroy aws`.
+    """Print the smallest IAM policy for the operator, for the role of an AWSAccount, and for `destroy aws`.
 
     Example: iam-policy --cluster-id prod --instance-role arn:aws:iam::123456789012:role/workers
     """

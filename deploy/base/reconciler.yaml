@@ -28,7 +28,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -52,18 +52,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -102,18 +102,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -139,11 +139,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -156,19 +156,19 @@ spec:
                 description: The revision of the Blueprint that is being run.
               revisionDigest:
                 type: string
-                description: A digest of what that holds.
+                description: A digest of that revision's content.
               version:
                 type: string
-                description: Its name.
+                description: That revision's spec.version.
               revisionTime:
                 format: date-time
                 type: string
-                description: When it began to run that revision, if the rollout has waves or a deadline.
+                description: When the ControlPlane began to run that revision, if the rollout has waves or a deadline.
               previousRevision:
                 type: integer
-                description: The one that it has moved from, until it is Ready. 0 if that is unknown.
+                description: The revision before the update, until the ControlPlane is Ready again. 0 if that is unknown.
               served:
-                description: What it has been given so far.
+                description: What the operator has granted to this ControlPlane so far.
                 type: object
                 properties:
                   blueprint:
@@ -176,16 +176,16 @@ spec:
                     type: string
                   revision:
                     type: string
-                    description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
+                    description: The revision that it runs, as NUMBER/DIGEST. The number is 0 for an edit that is not stored as a revision.
                   version:
                     type: string
-                    description: The name of that revision.
+                    description: The spec.version of that revision.
                   clusterScope:
-                    description: Whether it has been allowed objects outside its namespace.
+                    description: Whether the ControlPlane has been allowed objects outside its namespace.
                     type: boolean
                   unreadValues:
                     type: array
-                    description: The keys of its values that nothing reads, and that it may keep.
+                    description: The keys in spec.values that the Blueprint does not read, but that the ControlPlane may keep.
                     items:
                       type: string
               podsUpdated:
@@ -214,13 +214,15 @@ spec:
               revision:
                 minimum: 1
                 type: integer
-                description: 'Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get.'
+                description: |-
+                  Pin this revision of the Blueprint. It must be one that this ControlPlane has run, or that a new one
+                  could get.
               version:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]{0,62}(@[0-9a-f]{16})?$
                 type: string
-                description: The same, by the name in the Blueprint's spec.version. NAME@DIGEST also states what it must hold.
+                description: Pin the revision that has this spec.version. NAME@DIGEST also requires that its content has that digest.
               values:
-                description: 'Merged over the Blueprint''s defaults: maps key by key, and anything else whole.'
+                description: Values that are merged over the Blueprint's defaults. Maps are merged by key, and anything else is replaced.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pausedUntil:
@@ -297,7 +299,7 @@ spec:
           metadata:
             type: object
           status:
-            description: The Blueprint's revisions, and its ControlPlanes.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -321,18 +323,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -371,18 +373,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -408,11 +410,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -425,50 +427,50 @@ spec:
                 description: The newest revision.
               revisionDigest:
                 type: string
-                description: A digest of what it holds.
+                description: A digest of the newest revision's content.
               version:
                 type: string
-                description: Its name.
+                description: The newest revision's spec.version.
               charts:
                 type: array
-                description: The charts from repositories that it holds.
+                description: The charts that the newest revision has fetched from repositories.
                 items:
                   description: A chart from a repository, as a revision holds it.
                   type: object
                   properties:
                     component:
-                      description: The component that renders it.
+                      description: The component that renders the chart.
                       type: string
                     repository:
-                      description: Where it came from.
+                      description: The repository that the chart came from.
                       type: string
                     name:
-                      description: Its name.
+                      description: The chart's name.
                       type: string
                     version:
-                      description: Its version.
+                      description: The chart's version.
                       type: string
                     digest:
                       description: The archive's SHA-256, as sha256:HEX.
                       type: string
               lastGoodRevision:
                 type: integer
-                description: The one that is known to work. With `rollout`, new ControlPlanes start on it.
+                description: The latest revision that is known to work. With `rollout`, new ControlPlanes start on it.
               controlPlanes:
                 type: integer
-                description: How many use this Blueprint.
+                description: How many ControlPlanes use this Blueprint.
               readyControlPlanes:
                 type: integer
-                description: How many are Ready, on any revision.
+                description: How many ControlPlanes are Ready, on any revision.
               updatedControlPlanes:
                 type: integer
-                description: How many are Ready on the newest revision.
+                description: How many ControlPlanes are Ready on the newest revision.
               movingControlPlanes:
                 type: integer
-                description: How many count against rollout.maxConcurrent.
+                description: How many ControlPlanes are updating, and so count against rollout.maxConcurrent.
               heldControlPlanes:
                 type: integer
-                description: 'How many stay where they are: pinned, paused, being deleted, or not permitted.'
+                description: How many ControlPlanes stay on their revision because they are pinned, paused, deleted or not permitted.
               revisions:
                 type: array
                 description: The revisions that are kept.
@@ -477,17 +479,17 @@ spec:
                   type: object
                   properties:
                     revision:
-                      description: Its number.
+                      description: The revision's number.
                       type: integer
                     controlPlanes:
-                      description: How many run it.
+                      description: How many ControlPlanes run the revision.
                       type: integer
                     ready:
-                      description: How many of those are Ready.
+                      description: How many of those ControlPlanes are Ready.
                       type: integer
               waves:
                 type: array
-                description: One for each of rollout.waves, and a last one for the other ControlPlanes.
+                description: One entry for each of rollout.waves, and a last entry for the other ControlPlanes.
                 items:
                   description: How far the newest revision has come in one wave.
                   type: object
@@ -496,15 +498,15 @@ spec:
                       description: Waiting, Progressing, Soaking, Stalled, Failed, Done or Empty.
                       type: string
                     controlPlanes:
-                      description: How many take part in it.
+                      description: How many ControlPlanes are in the wave.
                       type: integer
                     updated:
-                      description: How many of those are Ready on the newest revision.
+                      description: How many of those ControlPlanes are Ready on the newest revision.
                       type: integer
                     soakEnds:
                       format: date-time
                       type: string
-                      description: When the next wave begins, if they all stay Ready.
+                      description: When the next wave begins, if this wave's ControlPlanes all stay Ready.
               waitingFor:
                 type: array
                 description: The first of the ControlPlanes that the rollout waits for.
@@ -513,16 +515,16 @@ spec:
                   type: object
                   properties:
                     namespace:
-                      description: Its namespace.
+                      description: The ControlPlane's namespace.
                       type: string
                     name:
-                      description: Its name.
+                      description: The ControlPlane's name.
                       type: string
                     reason:
-                      description: Why, as one word.
+                      description: Why the rollout waits for it, as one word.
                       type: string
                     message:
-                      description: Why, for people.
+                      description: Why the rollout waits for it, as a sentence.
                       type: string
           spec:
             description: The stack that this Blueprint describes.
@@ -568,20 +570,20 @@ spec:
                           items:
                             type: string
               rollout:
-                description: Move a few ControlPlanes at a time. By default, all follow an edit at once.
+                description: Update a few ControlPlanes at a time. By default, all of them follow an edit at once.
                 type: object
                 properties:
                   maxConcurrent:
                     x-kubernetes-int-or-string: true
                     default: 1
-                    description: 'How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1.'
+                    description: 'How many ControlPlanes may be updating at once: a number, or a percentage (rounded down, but at least 1).'
                     x-kubernetes-validations:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
                   waves:
                     maxItems: 20
                     type: array
-                    description: The order in which they move. Those that match no wave go last.
+                    description: The order in which ControlPlanes are updated. Those that match no wave go last.
                     items:
                       description: ControlPlanes that get a new revision before those of later waves.
                       required:
@@ -589,7 +591,7 @@ spec:
                       type: object
                       properties:
                         selector:
-                          description: On the ControlPlanes' labels. Each belongs to the first wave that matches.
+                          description: Selects ControlPlanes by their labels. A ControlPlane belongs to the first wave that matches it.
                           type: object
                           properties:
                             matchLabels:
@@ -627,7 +629,7 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
-                          description: How long they must all stay Ready before the next wave begins, such as 30m.
+                          description: How long the wave's ControlPlanes must all stay Ready before the next wave begins, such as 30m.
                   progressDeadline:
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
@@ -635,23 +637,23 @@ spec:
                     x-kubernetes-validations:
                     - message: must be above 0
                       rule: duration(self) > duration('0s')
-                    description: How long one that has been moved may be unready. By default for ever or, with onFailure, 10m.
+                    description: How long an updated ControlPlane may stay unready. The default is no limit or, with onFailure, 10m.
                   onFailure:
                     enum:
                     - Halt
                     - Rollback
                     type: string
-                    description: What a missed deadline does. Halt, the default, moves no more. Rollback returns to the last good revision.
+                    description: What a missed deadline does. Halt, the default, updates no more. Rollback returns to the last good revision.
               prunePolicy:
                 enum:
                 - Guarded
                 - Automatic
                 type: string
-                description: 'Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval.'
+                description: With Guarded, the default, a revision needs approval if it removes data or, with `rollout`, deletes anything.
               version:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]{0,62}$
                 type: string
-                description: A name for this revision, by which ControlPlanes can pin it. Any other content needs another name.
+                description: A name for this revision, by which ControlPlanes can pin it. Changed content needs a new name.
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.
@@ -669,7 +671,7 @@ spec:
                   type: string
               batch:
                 type: string
-                description: An included Blueprint of another batch is waited for, so that a stack in several parts changes at once.
+                description: 'Makes Blueprints change together: no revision is made while an included Blueprint names another batch.'
               components:
                 description: The parts of the stack.
                 type: array
@@ -712,7 +714,7 @@ spec:
                             description: A CEL expression. While it is false, the object is not wanted.
                           forEach:
                             type: string
-                            description: A CEL expression that gives a list or a map. The manifest is rendered for each item or key, as `item`.
+                            description: A CEL expression that results in a list or a map. The manifest is rendered for each item or key, as `item`.
                           readyWhen:
                             type: string
                             description: A CEL expression over the live object, `self`, in place of the usual rules of readiness.
@@ -749,10 +751,10 @@ spec:
                           type: object
                           properties:
                             namespace:
-                              description: Its namespace.
+                              description: The Secret's namespace.
                               type: string
                             name:
-                              description: Its name.
+                              description: The Secret's name.
                               type: string
                         digest:
                           pattern: ^sha256:[0-9a-f]{64}$
@@ -830,7 +832,7 @@ spec:
     storage: true
     schema:
       openAPIV3Schema:
-        description: A set of like EC2 instances, on Dedicated Hosts if asked.
+        description: A set of identical EC2 instances, optionally on Dedicated Hosts.
         required:
         - spec
         type: object
@@ -838,7 +840,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -862,18 +864,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -912,18 +914,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -949,11 +951,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -987,10 +989,10 @@ spec:
                 description: With amiParameter, the AMI that the pool launches.
               latestAmi:
                 type: string
-                description: The parameter's value when it was last read.
+                description: The value of amiParameter when it was last read.
               amiRevisions:
                 type: array
-                description: The revision in use, and then the last four, to which amiRevision can go back.
+                description: The amiRevision in use, and then the last four, to which the pool can go back.
                 items:
                   description: The AMI that amiParameter gave for one amiRevision.
                   type: object
@@ -1027,7 +1029,7 @@ spec:
                 maximum: 10000
                 minimum: 0
                 type: integer
-                description: 'How many instances. Leave it out for an autoscaler: the operator then sets the pool''s present size, or 1.'
+                description: 'The number of instances. Leave it out for an autoscaler: the operator then sets the pool''s present size, or 1.'
               arch:
                 default: amd64
                 description: The architecture that the instance type and the AMI must have.
@@ -1036,7 +1038,7 @@ spec:
                 - arm64
                 type: string
               userDataSecretRef:
-                description: The instances' user data.
+                description: The Secret that holds the instances' user data.
                 required:
                 - name
                 type: object
@@ -1048,7 +1050,7 @@ spec:
                     type: string
                   key:
                     default: value
-                    description: The key within it.
+                    description: The key within the Secret.
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
@@ -1057,7 +1059,7 @@ spec:
                     description: With false, only new instances get changed content, so that a join token can rotate with no replacement.
                     type: boolean
               nodeRegistration:
-                description: With this, ready means a Ready Node, and not just running.
+                description: If set, an instance counts as ready only once it is a Ready Node. Otherwise it only has to be running.
                 type: object
                 x-kubernetes-validations:
                 - message: timeout must be longer than 0, or every instance would be replaced as soon as it starts
@@ -1082,12 +1084,12 @@ spec:
                         type: string
                       key:
                         default: value
-                        description: The key within it.
+                        description: The key within the Secret.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
               nodeLabels:
-                description: Kept on the Nodes in place, beside reconciler.dev/nodepool.
+                description: Labels for the pool's Nodes, besides reconciler.dev/nodepool. A change replaces no instance.
                 maxProperties: 100
                 type: object
                 additionalProperties:
@@ -1095,7 +1097,7 @@ spec:
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   type: string
               taints:
-                description: Kept on the Nodes in place.
+                description: Taints for the pool's Nodes. A change replaces no instance.
                 maxItems: 50
                 type: array
                 items:
@@ -1109,13 +1111,13 @@ spec:
                     rule: '!self.key.startsWith(''node.kubernetes.io/'')'
                   properties:
                     key:
-                      description: Such as dedicated or example.com/gpu.
+                      description: The taint's key, such as dedicated or example.com/gpu.
                       maxLength: 253
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     value:
                       default: ""
-                      description: Up to 63 characters.
+                      description: The taint's value, of up to 63 characters.
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
@@ -1220,7 +1222,7 @@ spec:
                         type: string
                         description: The name of the AWSAccount to launch in. By default, the operator's own account and region.
                       instanceType:
-                        description: Such as m5.large.
+                        description: The EC2 instance type, such as m5.large.
                         pattern: ^[a-z0-9-]+\.[a-z0-9-]+$
                         type: string
                       ami:
@@ -1265,7 +1267,7 @@ spec:
                               x-kubernetes-list-map-keys:
                               - name
                               x-kubernetes-list-type: map
-                              description: Everything that matches all of these.
+                              description: Selects everything that matches all of these EC2 filters.
                               items:
                                 description: An EC2 filter.
                                 required:
@@ -1274,18 +1276,18 @@ spec:
                                 type: object
                                 properties:
                                   name:
-                                    description: Such as tag:tier or vpc-id.
+                                    description: The filter's name, such as tag:tier or vpc-id.
                                     minLength: 1
                                     type: string
                                   values:
-                                    description: Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them.
+                                    description: The values, any of which may match. As in EC2, * and ? are wildcards unless a backslash precedes them.
                                     maxItems: 200
                                     minItems: 1
                                     type: array
                                     items:
                                       type: string
                       securityGroups:
-                        description: By default, the VPC's default group.
+                        description: The instances' security groups. By default, the VPC's default group.
                         maxItems: 16
                         type: array
                         items:
@@ -1307,7 +1309,7 @@ spec:
                               x-kubernetes-list-map-keys:
                               - name
                               x-kubernetes-list-type: map
-                              description: Everything that matches all of these.
+                              description: Selects everything that matches all of these EC2 filters.
                               items:
                                 description: An EC2 filter.
                                 required:
@@ -1316,11 +1318,11 @@ spec:
                                 type: object
                                 properties:
                                   name:
-                                    description: Such as tag:tier or vpc-id.
+                                    description: The filter's name, such as tag:tier or vpc-id.
                                     minLength: 1
                                     type: string
                                   values:
-                                    description: Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them.
+                                    description: The values, any of which may match. As in EC2, * and ? are wildcards unless a backslash precedes them.
                                     maxItems: 200
                                     minItems: 1
                                     type: array
@@ -1331,7 +1333,7 @@ spec:
                         type: string
                         description: The name or ARN of an IAM instance profile.
                       rootVolume:
-                        description: By default, as in the AMI, but encrypted.
+                        description: The root volume. By default it is as in the AMI, but encrypted.
                         type: object
                         x-kubernetes-validations:
                         - message: iops is required for io1 and io2, and allowed only for those and gp3
@@ -1344,11 +1346,11 @@ spec:
                           iops:
                             minimum: 100
                             type: integer
-                            description: Required for io1 and io2, and optional for gp3.
+                            description: The provisioned IOPS. Required for io1 and io2, and optional for gp3.
                           throughput:
                             minimum: 125
                             type: integer
-                            description: In MiB/s, for gp3.
+                            description: The throughput in MiB/s, for gp3.
                           encrypted:
                             type: boolean
                             description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
@@ -1361,7 +1363,7 @@ spec:
                             maximum: 65536
                             minimum: 8
                             type: integer
-                            description: In GiB, at least 8. By default, the AMI's.
+                            description: The size in GiB. By default, the AMI's.
                           type:
                             enum:
                             - gp2
@@ -1369,7 +1371,7 @@ spec:
                             - io1
                             - io2
                             type: string
-                            description: By default, the AMI's.
+                            description: The EBS volume type. By default, the AMI's.
                       dataVolumes:
                         description: Further EBS volumes for each instance.
                         maxItems: 20
@@ -1378,7 +1380,7 @@ spec:
                         - deviceName
                         x-kubernetes-list-type: map
                         items:
-                          description: A further EBS volume. It is deleted with its instance, and it is for the user data to format and mount.
+                          description: A further EBS volume, which is deleted with its instance. Your user data must format and mount it.
                           required:
                           - deviceName
                           - size
@@ -1394,11 +1396,11 @@ spec:
                             iops:
                               minimum: 100
                               type: integer
-                              description: Required for io1 and io2, and optional for gp3.
+                              description: The provisioned IOPS. Required for io1 and io2, and optional for gp3.
                             throughput:
                               minimum: 125
                               type: integer
-                              description: In MiB/s, for gp3.
+                              description: The throughput in MiB/s, for gp3.
                             encrypted:
                               type: boolean
                               description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
@@ -1408,12 +1410,12 @@ spec:
                               type: string
                               description: The id, alias/NAME or ARN of the KMS key to encrypt with.
                             deviceName:
-                              description: Such as /dev/sdf.
+                              description: The device's name, such as /dev/sdf.
                               maxLength: 32
                               pattern: ^(/dev/)?[a-z]+[0-9]*$
                               type: string
                             size:
-                              description: In GiB.
+                              description: The size in GiB.
                               maximum: 65536
                               minimum: 1
                               type: integer
@@ -1429,7 +1431,7 @@ spec:
                               - sc1
                               type: string
                       resourceTags:
-                        description: For instances, their volumes and interfaces, and dynamic hosts. A change is made in place.
+                        description: Tags for instances, their volumes and interfaces, and dynamic hosts. A change replaces no instance.
                         maxItems: 45
                         type: array
                         x-kubernetes-list-map-keys:
@@ -1446,12 +1448,12 @@ spec:
                             rule: '!self.key.lowerAscii().startsWith(''aws:'') && !self.key.startsWith(''reconciler.dev/'')'
                           properties:
                             key:
-                              description: Up to 127 characters.
+                              description: The tag's key, of up to 127 characters.
                               maxLength: 127
                               minLength: 1
                               type: string
                             value:
-                              description: Up to 256 characters.
+                              description: The tag's value, of up to 256 characters.
                               maxLength: 256
                               type: string
                       cpuOptions:
@@ -1472,7 +1474,9 @@ spec:
                             maximum: 64
                             minimum: 1
                             type: integer
-                            description: Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1.
+                            description: |-
+                              The hop limit, 1 by default. With 2, Pods off the host's network reach the service and get the
+                              instance's role.
                       hostPlacement:
                         description: Puts the instances on Dedicated Hosts.
                         required:
@@ -1617,7 +1621,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw in the account and region.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -1641,18 +1645,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -1691,18 +1695,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -1728,11 +1732,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -1745,15 +1749,15 @@ spec:
                 description: The AWS account's twelve digits.
               instances:
                 type: integer
-                description: This cluster's instances.
+                description: How many instances this cluster has there.
               hosts:
                 type: integer
-                description: The Dedicated Hosts that this cluster has allocated.
+                description: How many Dedicated Hosts this cluster has allocated there.
               orphans:
                 type: integer
-                description: Those of the instances and hosts whose NodePool has gone.
+                description: How many of those instances and hosts belong to a NodePool that no longer exists.
           spec:
-            description: Where the machines are, and who may have some.
+            description: The account and region, and which namespaces may launch there.
             required:
             - region
             type: object
@@ -1774,7 +1778,7 @@ spec:
                 type: string
                 description: What the role's trust policy asks for in sts:ExternalId.
               region:
-                description: Such as eu-west-1.
+                description: The AWS region, such as eu-west-1.
                 maxLength: 40
                 pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
                 type: string
@@ -1782,7 +1786,7 @@ spec:
                 - message: cannot be changed, since machines may be there; create another AWSAccount, or delete this one first
                   rule: self == oldSelf
               namespaceSelector:
-                description: The namespaces whose pools may use the account. By default none may, and with {} all.
+                description: The namespaces whose pools may use the account. By default none may, and {} allows all.
                 type: object
                 properties:
                   matchLabels:
@@ -1825,19 +1829,19 @@ spec:
                   pattern: ^[A-Za-z0-9_+=,.@-]+$
                   type: string
               limits:
-                description: What each namespace may have.
+                description: Limits on what each namespace may have.
                 type: object
                 properties:
                   instances:
                     maximum: 1000000
                     minimum: 0
                     type: integer
-                    description: By default, no limit.
+                    description: The most instances that a namespace may have. By default, there is no limit.
                   hosts:
                     maximum: 1000000
                     minimum: 0
                     type: integer
-                    description: Dedicated Hosts that its pools allocate. By default, no limit.
+                    description: The most Dedicated Hosts that a namespace's pools may allocate. By default, there is no limit.
           apiVersion:
             type: string
           kind:
@@ -1893,7 +1897,7 @@ spec:
     storage: true
     schema:
       openAPIV3Schema:
-        description: A Blueprint as it was at one time. The operator makes and drops these.
+        description: A Blueprint as it was at one time. The operator creates and deletes these objects itself.
         required:
         - spec
         type: object
@@ -1901,7 +1905,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: It cannot be changed.
+            description: The stored revision, which cannot be changed.
             required:
             - blueprint
             - revision
@@ -1918,7 +1922,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
               revision:
-                description: The number, from 1.
+                description: The revision's number, counted from 1.
                 type: integer
               digest:
                 description: A digest of the content.

@@ -20,11 +20,14 @@ _LONGEST_MESSAGE = 2_000
 
 
 class Verdict(NamedTuple):
-    """A condition's content. `holds` is None when it is unknown."""
+    """The content of a condition, such as `Verdict(False, "NoQuorum", "1 of 3 members is up")`."""
 
     holds: bool | None
+    """The condition's status: True, False, or None for Unknown."""
     reason: str = AS_EXPECTED
+    """The reason for the status, as one CamelCase word."""
     message: str = ""
+    """The reason for the status, as a sentence for people."""
 
 
 def timestamp(time: datetime) -> str:

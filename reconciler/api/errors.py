@@ -10,14 +10,14 @@ from reconciler.api.conditions import INVALID_SPEC, RECONCILIATION_ERROR, WAITIN
 
 
 class ReconcileError(Exception):
-    """A failure whose message says it all. It is shown in status as it is, and the reconcile is tried again."""
+    """A failure that its message explains. Status shows the message as it is, and the reconcile is tried again."""
 
     condition_reason = RECONCILIATION_ERROR
-    """Of the Ready condition, if this ends the reconcile and not just one component. A subclass may set its own."""
+    """The reason of the Ready condition when this error ends the whole reconcile. A subclass may set its own."""
     component_reason = RECONCILIATION_ERROR
-    """The same, if this fails one component's render. A subclass may make it `InvalidSpec`."""
+    """The reason when this error fails only one component's render. A subclass may set it to `InvalidSpec`."""
     status_fields: Mapping[str, Any] = {}
-    """Written beside that condition, as a `Result`'s `status` is: what the owner's user needs to fix the failure."""
+    """Fields to write to status beside the condition, as in a `Result`. Use them for what helps to fix the failure."""
 
 
 class TerminalError(ReconcileError):
@@ -25,21 +25,27 @@ class TerminalError(ReconcileError):
 
 
 class Invalid(TerminalError):
-    """A field of the owner is wrong, as in `Invalid("spec.size", "cannot shrink")`. With no field, the whole is."""
+    """A field of the owner is wrong, as in `Invalid("spec.size", "cannot shrink")`."""
 
     condition_reason = INVALID_SPEC
 
     def __init__(self, field: str, message: str) -> None:
         super().__init__(f"{field}: {message}" if field else message)
-        self.field, self.message = field, message
+        self.field = field
+        """The path of the field. It is empty if the owner as a whole is wrong."""
+        self.message = message
+        """What is wrong with the field."""
 
 
 class NotCreated(ReconcileError):
-    """From the `create` of an `External`: the service has certainly made nothing, so it is safe to try again."""
+    """Raise this from the `create` of an `External` if the service certainly made nothing, so a retry is safe."""
 
 
 class Waiting(ReconcileError):
-    """Not yet, and no failure. It is tried again when something that was read changes, or after `retry_after` s."""
+    """Raise this to say "not yet", which is not a failure.
+
+    The function is called again when something that it read changes, or after `retry_after` seconds.
+    """
 
     condition_reason = WAITING
 
@@ -48,6 +54,7 @@ class Waiting(ReconcileError):
         if retry_after is not None and not (isinstance(retry_after, int | float) and retry_after > 0):
             raise TypeError(f"retry_after is {retry_after!r}; give a number of seconds above 0, or None")
         self.retry_after = math.inf if retry_after is None else retry_after
+        """Seconds until the next try. It is infinite if none was given."""
 
 
 def invalid_fields(error: ValidationError) -> list[Invalid]:

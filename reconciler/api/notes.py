@@ -12,9 +12,10 @@ import msgspec
 
 
 class Note(msgspec.Struct, frozen=True, order=True):
-    """Subclass this with typed fields, and put instances in `Plan.notes`. `Subclass.read(scope.notes)` gives them back.
+    """A small fact that an adapter stores in the owner's journal, because it could not be observed again.
 
-    A field is text with no space in it, a number, a bool, a datetime or, as the last one, a tuple of such texts.
+    Subclass this with typed fields, and put instances in `Plan.notes`. A field is text with no space in it, a number, a
+    bool or a datetime. The last field may also be a tuple of such texts.
     """
 
     formats: ClassVar[tuple[str, ...]]
@@ -28,7 +29,10 @@ class Note(msgspec.Struct, frozen=True, order=True):
 
     @classmethod
     def read(cls, notes: Iterable[str]) -> list[Self]:
-        """Sorted. A tenant can edit the journal, so a note that does not fit the fields' types is passed over."""
+        """Return the notes of this class among `scope.notes`, sorted.
+
+        A tenant can edit the journal, so a note that does not fit the fields' types is skipped.
+        """
         found = sorted({note for text in notes for note in cls._parse(text)})
         if cls.identified_by is None:
             return found

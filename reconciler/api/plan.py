@@ -14,26 +14,31 @@ class Resource:
     """Something that exists for a component, or that a step is to bring about."""
 
     component: str
+    """The name of the component that the resource belongs to."""
     kind: str
+    """The sort of resource, such as `ConfigMap` or `Instance`."""
     name: str
+    """The resource's name or id."""
     _: KW_ONLY
     namespace: str = ""
+    """The resource's namespace, if it has one."""
     api_version: str = ""
+    """The `apiVersion` of a Kubernetes object. It is empty for anything else."""
     journal_entry: str = ""
-    """What the journal must hold for `observe` to find this again. By default, the kind."""
+    """The entry that the journal needs for `observe` to find this resource again. By default, the kind."""
     digest: str = field(default="", compare=False)
     """A short digest of what was applied to it or, for a step's target, of what is to be.
 
     With it, the engine knows a step that only restores what was applied before, and one that keeps being undone.
     """
     holds_data: bool = field(default=True, compare=False)
-    """Creating it again would not undo its deletion. It is then never pruned while a render is waiting."""
+    """Whether deleting it loses something for good. If so, it is never pruned while a render is waiting."""
     kept: bool = field(default=False, compare=False)
-    """It stays when its owner goes."""
+    """Whether the resource stays when its owner is deleted."""
     referenced: bool = field(default=False, compare=False)
-    """It has an owner reference for as long as it is wanted, whose loss would show a delete with `--cascade=orphan`."""
+    """Whether it has an owner reference while it is wanted. Losing that shows a delete with `--cascade=orphan`."""
     collectable: bool = field(default=False, compare=False)
-    """Kubernetes' garbage collector would delete it with its owner."""
+    """Whether Kubernetes' garbage collector would delete it with its owner."""
     data: Any = field(default=None, repr=False, compare=False)
     """The adapter's own form of it. This is what render functions get from their context."""
 
@@ -47,9 +52,10 @@ class Resource:
 
 @dataclass(frozen=True)
 class Observation:
-    """What carries the owner's mark now. An adapter may subclass this to tell its planner more."""
+    """What `Adapter.observe` found for an owner. An adapter may subclass this to tell its planner more."""
 
     resources: Sequence[Resource] = ()
+    """The owner's resources that exist now."""
     unknown: Mapping[str, str] = field(default_factory=dict)
     """The journal entries that could not be looked at, and why. While there are any, nothing is pruned."""
     written_by: str = field(default="", kw_only=True)
@@ -65,27 +71,30 @@ class Step:
     """One write. The verb and the target identify it, and a reconcile attempts it once."""
 
     verb: str
+    """What the step does, as one word such as `create`."""
     target: Resource
+    """The resource that the step writes."""
     reason: str = ""
+    """Why the step is needed, for logs and the `plan` command."""
     _: KW_ONLY
     prunes: bool = False
-    """It gives something up, so the engine withholds it when unsure, and runs it after the others."""
+    """The step gives a resource up. The engine runs it after the others, and withholds it when unsure."""
     releases: bool = False
-    """It is a prune that leaves the resource in place. No other prune runs when an owner is deleted as an orphan."""
+    """The step is a prune that leaves the resource in place. Only these prunes run under `--cascade=orphan`."""
     superseded: bool = False
-    """It is a prune of what has been replaced, so it waits until its component is ready."""
+    """The step prunes something that has been replaced, so it waits until its component is ready."""
     repairs: bool = False
-    """It only restores what was applied before, so it need not wait for dependencies."""
+    """The step only restores what was applied before, so it need not wait for dependencies."""
     protects: bool = False
-    """It only guards a resource against deletion, so it also runs while the owner is paused or its spec is at fault."""
+    """The step only guards a resource against deletion, so it also runs while the owner is paused or invalid."""
     isolated: bool = False
-    """Nothing needs it to succeed. If it fails, status says so, and later stages and dependents go on."""
+    """Nothing depends on this step. If it fails, status says so, and later stages and dependents go on."""
     irreversible: bool = False
-    """It cannot be undone, so the engine first confirms the owner against the server. A prune always counts as this."""
+    """The step cannot be undone, so the engine first re-reads the owner from the server. So does every prune."""
     stage: int = 0
     """Lower stages go first, with a new plan in between. A failure holds back its component's later stages."""
     turn: int = 0
-    """For an adapter that takes several steps at once: neighbours in a plan run together only if this is the same."""
+    """If the adapter takes several steps at once, neighbours in a plan run together only if this number is equal."""
     intent: Mapping[str, Any] | None = None
     """For a create that could outlive its owner: the request's parameters, as JSON, with secrets only as digests.
 
@@ -101,6 +110,7 @@ class Step:
 
     @property
     def component(self) -> str:
+        """The name of the target's component."""
         return self.target.component
 
     def __str__(self) -> str:
@@ -109,20 +119,26 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """A create that may have happened, and whose resources have not been seen yet. It counts as capacity."""
+    """A create that may have happened, but whose resources have not been seen yet. Plan as if they exist."""
 
     token: str
+    """The idempotency token. List it in `Plan.seen` once the resources have been observed."""
     component: str
+    """The component of the step's target."""
     kind: str
+    """The kind of the step's target."""
     name: str
+    """The name of the step's target."""
     parameters: Mapping[str, Any]
+    """The request's parameters, from `Step.intent`."""
     sent: datetime
     """When it was last sent, not counting sends that were refused."""
     result: Mapping[str, Any] | None = None
     """What `Done` returned, once a send has been answered. An answered intent is not sent again."""
     namespace: str | None = None
+    """The namespace of the step's target. None if a release before 0.3.0 stored the intent."""
     journal_entry: str | None = None
-    """Releases before 0.3.0 stored neither of these two."""
+    """The journal entry of the step's target. None if a release before 0.3.0 stored the intent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +146,9 @@ class Readiness:
     """Why a component is not ready; empty when it is. The engine adds what follows from its outstanding steps."""
 
     unavailable: str = ""
+    """Why the component does not work yet."""
     rolling_out: str = ""
+    """Why the component's latest change is still being rolled out."""
     error: str = ""
     """A fault that no step of this plan will fix."""
     unfinished: str = field(default="", kw_only=True)
@@ -141,13 +159,17 @@ class Readiness:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What `Adapter.plan` returns: the steps to take now, and what to report."""
+
     steps: Sequence[Step] = ()
+    """The writes that would bring the resources to the desired state."""
     _: KW_ONLY
     readiness: Mapping[str, Readiness] = field(default_factory=dict)
-    """By component. One that is left out counts as available once it has no outstanding steps."""
+    """The readiness of each component. One that is left out is available once it has no outstanding steps."""
     seen: Collection[str] = ()
     """The tokens of intents whose resources have all been observed."""
     recheck_after: float | None = None
+    """Seconds until the owner is reconciled again, if no event comes first."""
     result: Result = field(default_factory=Result)
     """Further conditions for the owner, and fields for its status, as JSON."""
     notes: Collection[Note | str] = ()
@@ -172,6 +194,8 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Done:
+    """The step succeeded."""
+
     result: Mapping[str, Any] = field(default_factory=dict)
     """For a step with an intent: JSON to keep on it, such as the ids that came back."""
     _: KW_ONLY
@@ -186,6 +210,7 @@ class Refused:
     """The step certainly changed nothing."""
 
     message: str
+    """Why the step was refused, for the owner's status."""
     _: KW_ONLY
     replan: bool = False
     """The refusal told the adapter something, and the next plan will differ. It is not an error unless it repeats."""
@@ -198,6 +223,8 @@ class Unknown:
     """The step may or may not have happened. An exception from `execute` counts as this."""
 
     message: str
+    """What went wrong, for the owner's status."""
 
 
 Outcome = Done | Refused | Unknown
+"""What `Adapter.execute` returns: `Done`, `Refused` or `Unknown`."""

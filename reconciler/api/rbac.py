@@ -11,16 +11,17 @@ READ = ("get", "list", "watch")
 
 @dataclass(frozen=True)
 class Rule:
-    """Verbs on one resource, such as `Rule("", "pods/eviction", ["create"])`.
-
-    With `resource_names`, they hold only for the objects of those names, in any namespace.
-    """
+    """An RBAC rule for the operator's role, such as `Rule("", "pods/eviction", ["create"])`."""
 
     group: str
+    """The API group. The core group is the empty string."""
     resource: str
+    """The plural name, with a subresource if there is one."""
     verbs: Sequence[str] = READ
+    """What is allowed. The default is `get`, `list` and `watch`."""
     _: KW_ONLY
     resource_names: Sequence[str] | None = None
+    """Limits the rule to objects with these exact names, in any namespace."""
 
     def __post_init__(self) -> None:
         for field, value in (("verbs", self.verbs), ("resource_names", self.resource_names)):

@@ -38,13 +38,22 @@ class Model(BaseModel):
 
 
 class ObjectMeta(Model):
+    """The parts of an owner's `metadata` that your functions can read."""
+
     name: str
+    """The object's name."""
     namespace: str = ""
+    """The object's namespace. It is empty for a cluster-scoped kind."""
     uid: str = ""
+    """The id that the API server gave the object. A restore from a backup may change it."""
     generation: int = 0
+    """A number that the API server raises at each change of the spec."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """The object's labels."""
     annotations: dict[str, str] = Field(default_factory=dict)
+    """The object's annotations."""
     creation_timestamp: datetime | None = None
+    """When the object was created."""
 
 
 class Condition(Model):
@@ -53,11 +62,11 @@ class Condition(Model):
     type: str
     """What the condition is about, such as Ready."""
     status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
+    """Whether the condition is true."""
     reason: str
-    """Why, as one CamelCase word for programs."""
+    """The reason for the status, as one CamelCase word for programs."""
     message: str = ""
-    """Why, for people."""
+    """The reason for the status, as a sentence for people."""
     observed_generation: int | None = None
     """The generation of the spec that this was judged against."""
     last_transition_time: datetime | None = None
@@ -78,9 +87,9 @@ class ResourceReference(Model):
     kind: str
     """The kind of resource."""
     name: str
-    """Its name or id."""
+    """The resource's name or id."""
     namespace: str | None = None
-    """Its namespace, if it has one."""
+    """The resource's namespace, if it has one."""
 
 
 class ComponentStatus(Model):
@@ -111,12 +120,16 @@ class Status(Model):
 
 @dataclass(frozen=True)
 class Column:
-    """A column for `kubectl get`."""
+    """A column of `kubectl get`, for the `columns` of a `CustomResource`."""
 
     name: str
+    """The column's heading."""
     json_path: str
+    """The field to show, such as `.status.replicas`."""
     type: Literal["string", "integer", "number", "boolean", "date"] = "string"
+    """The field's type. A `date` is shown as an age."""
     wide: bool = False
+    """Show the column only with `-o wide`."""
 
 
 @dataclass(frozen=True)
@@ -136,15 +149,20 @@ class Definition:
 
 class OwnerModel(Model):
     definition: ClassVar[Definition]
+    """What the class keywords have declared. `definition.kind` is the model's `Kind`."""
 
     metadata: ObjectMeta
+    """The object's name, namespace, labels and other metadata."""
 
 
 class ExistingResource(OwnerModel):
-    """Subclass this with `api_version=` for a kind that someone else defines, and give it the fields that you read.
+    """The base class for a kind that someone else defines. Declare only the fields that you read.
 
-    No CRD is installed, and status is never written: results go to Events. Further class keywords: `kind`, `plural`,
-    and `namespaced=False` for a cluster-scoped custom kind.
+    No CRD is installed. The status is never written, so results go to Events. The class keywords are:
+
+    - `api_version`, which is required, such as `"apps/v1"`.
+    - `kind` and `plural`. By default they come from the class's name.
+    - `namespaced=False`, for a cluster-scoped custom kind.
     """
 
     def __init_subclass__(
@@ -159,15 +177,20 @@ class ExistingResource(OwnerModel):
 
 
 class CustomResource(OwnerModel):
-    """Subclass this with `group=` and `version=`, and give it a `spec`.
+    """The base class for a kind of your own. Give your subclass a `spec` field.
 
-    For status fields of your own, subclass `Status` and declare it as `status`. Further class keywords: `kind`,
-    `plural`, `singular`, `namespaced`, `short_names`, `categories`, `columns`, `scale` for `kubectl scale` on
-    `spec.replicas` (an autoscaler also needs `status.selector`), and `user_roles` to let the built-in `view` role read
-    the kind and to install a role for writing it.
+    For status fields of your own, subclass `Status` and declare that as `status`. The class keywords are:
+
+    - `group` and `version`, which are required, such as `"example.com"` and `"v1"`.
+    - `kind`, `plural` and `singular`. By default they come from the class's name.
+    - `namespaced=False`, for a cluster-scoped kind.
+    - `short_names`, `categories` and `columns`, for `kubectl get`.
+    - `scale=True` lets `kubectl scale` set `spec.replicas`. An autoscaler also needs `status.selector`.
+    - `user_roles=True` lets the built-in `view` role read the kind, and installs a role for writing it.
     """
 
     status: Status | None = None
+    """What the operator last reported, or None for a new object."""
 
     @model_validator(mode="before")
     @classmethod

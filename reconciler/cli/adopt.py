@@ -52,8 +52,10 @@ def adopt_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., No
         target: Annotated[
             str, typer.Argument(metavar="KIND/NAME", help="The owner, as for kubectl. With --all, only the kind.")
         ],
-        every: Annotated[bool, typer.Option("--all", help="Every owner of the kind in the namespace.")] = False,
-        namespace: Annotated[str | None, namespace_option("The owner's. Default: the context's.")] = None,
+        every: Annotated[
+            bool, typer.Option("--all", help="Adopt for every owner of the kind in the namespace.")
+        ] = False,
+        namespace: Annotated[str | None, namespace_option("The owner's namespace. Default: the context's.")] = None,
         all_namespaces: Annotated[
             bool, typer.Option("--all-namespaces", "-A", help="With --all: in every namespace.")
         ] = False,

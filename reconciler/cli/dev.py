@@ -45,7 +45,7 @@ def add_dev_commands(app: typer.Typer, operator: Operator) -> None:
             Path | None, typer.Option(help="A folder with the control plane's programs, instead of a download.")
         ] = None,
         kubernetes_version: Annotated[
-            str | None, typer.Option(metavar="VERSION", help="Download and run this one, such as 1.31.")
+            str | None, typer.Option(metavar="VERSION", help="The Kubernetes version to run, such as 1.31.")
         ] = None,
     ) -> None:
         """Run the operator on a local cluster, under its own roles, and start it again at each save.

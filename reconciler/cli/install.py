@@ -70,7 +70,7 @@ def add_install_commands(app: typer.Typer, operator: Operator, hooks: Sequence[H
             str, _text_option(r"[!-~]+", "an image", "IMAGE", "An image whose entry point is this command.")
         ] = local_image,
         replicas: Annotated[
-            int, typer.Option(min=1, help="Pods. With one shard, one leads and the others stand by.")
+            int, typer.Option(min=1, help="How many Pods. With one shard, one leads and the others stand by.")
         ] = 2,
         crds: Annotated[
             list[str] | None, _text_option(r"(?s).+", "a path", "PATH", "A file or folder of further CRDs. Repeatable.")

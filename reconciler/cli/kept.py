@@ -41,10 +41,14 @@ def kept_command(operator: Operator) -> Callable[..., None]:
         kind_and_name: Annotated[
             str | None, typer.Argument(metavar="[KIND/NAME]", help="Only what this owner has left. It need not exist.")
         ] = None,
-        namespace: Annotated[str | None, namespace_option("The owners'. Default: the context's.")] = None,
-        all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", help="Of every owner.")] = False,
-        purge: Annotated[bool, typer.Option("--purge", help="Delete them, and their data, for good.")] = False,
-        every: Annotated[bool, typer.Option("--all", help="Let --purge go without KIND/NAME.")] = False,
+        namespace: Annotated[str | None, namespace_option("The owners' namespace. Default: the context's.")] = None,
+        all_namespaces: Annotated[
+            bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+        ] = False,
+        purge: Annotated[
+            bool, typer.Option("--purge", help="Delete the kept objects, and their data, for good.")
+        ] = False,
+        every: Annotated[bool, typer.Option("--all", help="Allow --purge without KIND/NAME.")] = False,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what --purge would delete.")] = False,
         output_format: TextOrJson = "text",
         kubeconfig: Kubeconfig = None,

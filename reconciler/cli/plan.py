@@ -24,11 +24,11 @@ def plan_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., Non
         *,
         filenames: Files,
         namespace: Annotated[
-            str | None, namespace_option("For objects that name none. Default: the context's.")
+            str | None, namespace_option("The namespace of objects that name none. Default: the context's.")
         ] = None,
         output_format: TextOrJson = "text",
         field_manager: Annotated[
-            str, typer.Option(help="Who applies the files, if that is done server-side.")
+            str, typer.Option(help="The field manager that will apply the files, if server-side.")
         ] = "kubectl",
         kubeconfig: Kubeconfig = None,
         context: KubeContext = None,

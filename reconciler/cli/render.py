@@ -18,7 +18,9 @@ def render_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., N
     def render(
         *,
         filenames: Files,
-        namespace: Annotated[str | None, namespace_option("For owners that name none. Default: default.")] = None,
+        namespace: Annotated[
+            str | None, namespace_option("The namespace of owners that name none. Default: default.")
+        ] = None,
         output_format: Annotated[
             Literal["yaml", "json"], typer.Option("--output", "-o", help="The form of the output.")
         ] = "yaml",
@@ -26,7 +28,7 @@ def render_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., N
         show_logs: ShowLogs = False,
         **extra: Any,
     ) -> None:
-        """Print what the owners in these files render. Needs no cluster.
+        """Print the objects that the owners in these files should have. Needs no cluster.
 
         Whatever a render reads, such as a Blueprint or a Secret, must be in the files too.
 

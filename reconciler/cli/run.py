@@ -24,13 +24,13 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
         namespace: Annotated[
             list[str] | None, typer.Option(help="Serve only the owners in this namespace. Repeat it for more.")
         ] = None,
-        selector: Annotated[str, typer.Option(help="Serve only the owners whose labels match.")] = "",
+        selector: Annotated[str, typer.Option(help="Serve only the owners that match this label selector.")] = "",
         controllers: Annotated[str, typer.Option(help="Run only these controllers, separated by commas.")] = "",
         shards: Annotated[
             int, typer.Option(min=1, max=MOST_SHARDS, help="Hash the owners into shards, which the replicas divide.")
         ] = Settings.shards,
         workers: Annotated[
-            int, typer.Option(min=1, help="Owners of one namespace that a controller reconciles at once.")
+            int, typer.Option(min=1, help="How many owners of one namespace are reconciled at once.")
         ] = Settings.workers,
         leader_elect: Annotated[bool, typer.Option(help="Write only while holding the operator's Lease.")] = True,
         leader_election_namespace: Annotated[
@@ -54,9 +54,11 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             str, typer.Option(help="Where the API server reaches a process that is outside the cluster.")
         ] = "",
         webhook_certificate_lifetime: Annotated[
-            float, duration_option("Of the webhooks' certificate, which is replaced after two thirds of it.")
+            float, duration_option("How long the webhooks' certificate lasts. Renewed after two thirds.")
         ] = Settings.webhook_certificate_lifetime,
-        log_format: Annotated[LogFormat, typer.Option(help="auto is text on a terminal, and JSON off one.")] = "auto",
+        log_format: Annotated[
+            LogFormat, typer.Option(help="With auto, logs are text on a terminal, else JSON.")
+        ] = "auto",
         log_level: Annotated[LogLevel, typer.Option(help="The least severe level that is logged.")] = "info",
         **extra: Any,
     ) -> None:

@@ -32,7 +32,7 @@ def status_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., N
         kind_and_name: Annotated[
             str, typer.Argument(metavar="KIND/NAME", autocompletion=complete, help="The owner, as for kubectl.")
         ],
-        namespace: Annotated[str | None, namespace_option("The owner's. Default: the context's.")] = None,
+        namespace: Annotated[str | None, namespace_option("The owner's namespace. Default: the context's.")] = None,
         keep_watching: Annotated[
             bool, typer.Option("--watch", "-w", help="Show each change, until Ctrl-C or the owner is gone.")
         ] = False,
@@ -44,7 +44,7 @@ def status_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., N
     ) -> None:
         """Show an owner's components and resources, and what each waits for.
 
-        It looks for itself, so it works while the operator is down. Give it the flags that `run` has.
+        It reads the resources itself, so it works while the operator is down. Give it the flags that `run` has.
         If you lack the rights or the credentials for that, it shows the operator's report.
 
         Example: status KIND/acme -n team-a --watch

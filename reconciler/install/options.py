@@ -30,24 +30,29 @@ class InstallOptions:
     args: Sequence[str] = ()
     """Further arguments of `run`, each as `--flag=value`."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables for the operator's container."""
     service_account_annotations: Mapping[str, str] = field(default_factory=dict)
+    """Annotations for the operator's ServiceAccount."""
     sticky_flags: Sequence[str] = ()
-    """Flags that say where the owners' resources are. While owners exist, none can be added, changed or dropped."""
+    """Flags that say where the owners' resources are, such as a region.
+
+    While owners exist, `install` refuses to add, change or drop one of these, since that would strand the resources.
+    """
     env_from_secrets: Sequence[str] = ()
     """Secrets in the operator's namespace, each key of which becomes a variable."""
     sticky_checks: Mapping[str, Callable[[Object, str, str], str]] = field(default_factory=dict)
-    """By sticky flag, a function that knows which owners depend on it, where not all do.
+    """Maps a sticky flag to a function that says whether a change would strand one owner, if not all are affected.
 
-    It gets an owner, the flag's running value and its new one, each empty if there is none. With no Deployment, both
-    are the new one. It returns why the owner would be stranded, such as "has machines in eu-west-1", or empty text.
+    The function gets an owner, the flag's running value and its new value, each empty if unset. With no Deployment,
+    both values are the new one. It returns a reason such as "has machines in eu-west-1", or the empty string.
     """
     sticky_defaults: Mapping[str, Callable[[Client], Awaitable[str]]] = field(default_factory=dict)
-    """By sticky flag, a function that reads from the cluster what `run` uses without it. Checks get that as its value.
+    """Maps a sticky flag to a function that reads, from the cluster, the value that `run` uses without the flag.
 
-    The installer's printed role lets it read the Namespace `kube-system`.
+    The checks then get that value. The installer's printed role allows reading the Namespace `kube-system`.
     """
     setting_names: Mapping[str, str] = field(default_factory=dict)
-    """By flag of `install`, the variable or annotation that it sets, so that `--drop` knows it by the flag too."""
+    """Maps a flag of `install` to the variable or annotation that it sets, so that `--drop` accepts the flag too."""
 
     def __or__(self, other: "InstallOptions") -> "InstallOptions":
         return InstallOptions(

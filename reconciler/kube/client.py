@@ -48,21 +48,31 @@ class Client:
     """
 
     def __init__(self, connection: Connection, field_manager: str, page_size: int = 500) -> None:
-        self.connection, self._page_size = connection, page_size
+        self.connection = connection
+        """The underlying HTTP connection, for adapters that need a request which no method here sends."""
+        self._page_size = page_size
         self.discovery = Discovery(connection)
+        """The cache of the kinds that the server serves. `kind` is the usual way to ask it."""
         self.field_manager = field_manager
+        """The name under which this client's writes appear in `managedFields`."""
         self.observer: WriteObserver | None = None
         self.before_write: Callable[[], None] = lambda: None
+        """Is called before each write, and stops the write by raising. The operator checks its Lease here."""
 
     @classmethod
     @asynccontextmanager
     async def connect(
         cls, kubeconfig: str | Path | None = None, context: str | None = None, *, field_manager: str = "reconciler"
     ) -> AsyncIterator[Self]:
+        """Open a client for an `async with` block.
+
+        With no `kubeconfig`, it uses `$KUBECONFIG`, then the Pod's service account, then `~/.kube/config`.
+        """
         async with Connection.open(kubeconfig, context, agent=field_manager) as connection:
             yield cls(connection, field_manager)
 
     async def kind(self, kind: Kind | str) -> Kind:
+        """Look up a kind's plural and scope on the server. Raises `KindNotServed` if there is no such kind."""
         if isinstance(kind, Kind):
             return kind
         if found := await self.discovery.find(KindName.parse(kind), fresh=True):
@@ -85,7 +95,9 @@ class Client:
             raise
 
     async def list(self, kind: Kind | str, namespace: str = "", *, selector: str = "", fields: str = "") -> _Objects:
-        """Every match, from all namespaces if none is given. `selector` is on labels and `fields` on fields."""
+        """List the matching objects, in all namespaces if none is given. `selector` is on labels, `fields` on
+        fields.
+        """
         kind = await self.kind(kind)
         pages = self.pages(kind, namespace, {"labelSelector": selector, "fieldSelector": fields})
         return [notice(decode(bytes(raw), kind)) async for page in pages for raw in page.items or ()]
@@ -99,9 +111,9 @@ class Client:
         *,
         keeps: Callable[[bytes], bool] | None = None,
     ) -> AsyncGenerator[Page]:
-        """The pages of one consistent list, or only the first if `query` has a `limit`.
+        """Yield the undecoded pages of one consistent list, or only the first page if `query` has a `limit`.
 
-        All are fetched before the first is given, so `keeps` saves memory that a later filter would not.
+        All pages are fetched before the first is yielded. `keeps` filters the items as they arrive, which saves memory.
         """
 
         def parse(raw: bytes) -> Page:
@@ -124,7 +136,7 @@ class Client:
             yield pages.pop(0)
 
     async def create(self, manifest: Object, *, dry_run: bool = False) -> Object:
-        """POST. Prefer `apply` for what will be updated later: an apply never removes a field that a POST set."""
+        """Create an object. Prefer `apply` if you will update it: an apply never removes a field that a create set."""
         kind, key = await self._locate(manifest)
         return await self._write("create", "POST", kind, key._replace(name=""), manifest, dry_run=dry_run)
 
@@ -163,7 +175,7 @@ class Client:
         resource_version: str = "",
         propagation: str = "Background",
     ) -> bool:
-        """Delete, provided that `uid` and `resource_version` hold where given. False if it was gone already."""
+        """Delete an object, and return False if it was already gone. `uid` and `resource_version` are preconditions."""
         kind = await self.kind(kind)
         check_name(name)
         key = kind.key(namespace, name)

@@ -39,13 +39,18 @@ class ApiError(KubeError):
 
     def __init__(self, action: str, code: int, status: Mapping[str, Any], retry_after: float | None = None) -> None:
         self.code = code
+        """The HTTP status code."""
         self.reason: str = status.get("reason") or f"HTTP {code}"
+        """The server's one-word reason, such as `AlreadyExists`."""
         self.message: str = status.get("message") or self.reason
+        """The server's explanation."""
         details = status.get("details") or {}
         self.causes: list[dict[str, str]] = details.get("causes") or []
+        """The entries of the reply's `details.causes`, such as each field that failed validation."""
         self.absent: str = details.get("name", "") if (code, self.reason) == (404, "NotFound") else ""
-        """The name of the object that the server itself says does not exist. No other 404 proves that."""
+        """The name of the object, if the API server itself says that it does not exist. No other 404 proves that."""
         self.retry_after = retry_after
+        """The seconds in the `Retry-After` header, or None."""
         super().__init__(f"cannot {action}: {self.message}")
 
     @property
@@ -55,6 +60,7 @@ class ApiError(KubeError):
 
     @property
     def busy(self) -> bool:
+        """Whether the code is 429 or a 5xx, so that a later try may succeed."""
         return self.code == 429 or self.code >= 500
 
 

@@ -47,7 +47,10 @@ def manifest_files(path: Path) -> list[Path]:
 
 
 def read_manifests(path: Path, *, generate_name: bool = False) -> list[Object]:
-    """The objects in a YAML or JSON file, or in all such files of a folder. `generate_name` allows that for a name."""
+    """Read the objects in a YAML or JSON file, or in all such files of a folder.
+
+    With `generate_name`, an object may have a `generateName` in place of a name.
+    """
     take = _printed_manifests if generate_name else _manifests
     return [manifest for file in manifest_files(path) for _, manifest in _read_file(file, take)]
 
@@ -58,12 +61,12 @@ def locate_manifests(path: Path) -> list[tuple[str, Object]]:
 
 
 def parse_manifests(data: bytes, source: str) -> list[Object]:
-    """The objects that a tool has printed. One may have a `generateName` and no name. Errors name the `source`."""
+    """Parse the objects that a tool has printed. An object may have only a `generateName`. Errors name `source`."""
     return [each for _, each in _read_file(Path(source), _printed_manifests, data)]
 
 
 def read_values(file: Path, data: bytes | None = None) -> list[Object]:
-    """The mappings in a YAML or JSON file, which may have none. `data` stands in for the file's contents."""
+    """Read the mappings in a YAML or JSON file, such as Helm values. If given, `data` is the file's content."""
     return [each for _, each in _read_file(file, _mappings, data)]
 
 
@@ -76,6 +79,7 @@ def read_document(file: Path, data: bytes | None = None) -> Object:
 
 
 def to_yaml(documents: Iterable[Object]) -> str:
+    """Write objects as a stream of YAML documents, with their keys in the given order."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 

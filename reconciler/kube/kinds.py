@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 Object = dict[str, Any]
+"""A Kubernetes object or manifest as plain JSON data: `dict[str, Any]`."""
 
 DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 """The pattern of a namespace, and of each part of an API group."""
@@ -33,21 +34,26 @@ _BUILT_IN_WITH_DATA = {
 
 
 class ObjectKey(NamedTuple):
-    """Where an object is. The namespace is empty for a cluster-scoped one."""
+    """The namespace and the name of an object."""
 
     namespace: str
+    """The namespace. It is empty for a cluster-scoped object."""
     name: str
+    """The object's name."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class KindName(NamedTuple):
-    """A kind as people write it. An empty version stands for whichever one the server prefers."""
+    """The group, version and name of a kind."""
 
     group: str
+    """The API group. The core group is the empty string."""
     version: str
+    """The API version. Empty means whichever version the server prefers."""
     kind: str
+    """The kind's name, such as `Deployment`."""
 
     @classmethod
     def parse(cls, text: str) -> "KindName":
@@ -66,19 +72,22 @@ class KindName(NamedTuple):
 
     @property
     def is_custom(self) -> bool:
+        """Whether the group is not one of Kubernetes' own, to judge by its name."""
         return "." in self.group and self.group not in _BUILT_IN_GROUPS
 
     @property
     def holds_data(self) -> bool:
-        """Whether applying the manifest again could fail to bring back what a deleted object had."""
+        """Whether objects of this kind hold data that applying the manifest again would not bring back."""
         return self.is_custom or self.unversioned in _BUILT_IN_WITH_DATA
 
     @property
     def api_version(self) -> str:
+        """The `apiVersion` of a manifest, such as `apps/v1`."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
     def unversioned(self) -> str:
+        """The kind and its group, such as `Deployment.apps`."""
         return f"{self.kind}.{self.group}" if self.group else self.kind
 
     def __str__(self) -> str:
@@ -90,10 +99,14 @@ class Kind:
     """A kind that the server serves, at one version."""
 
     name: KindName
+    """The group, version and name."""
     plural: str
+    """The name in URLs and RBAC rules, such as `deployments`."""
     namespaced: bool
+    """Whether its objects are in namespaces."""
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        """Return the URL path of the collection, or of one object or its subresource."""
         path = f"/apis/{self.name.api_version}" if self.name.group else f"/api/{self.name.version}"
         if namespace and self.namespaced:
             path += f"/namespaces/{_segment(namespace)}"
@@ -103,6 +116,7 @@ class Kind:
         return f"{path}/{_segment(subresource)}" if subresource else path
 
     def key(self, namespace: str, name: str) -> ObjectKey:
+        """Return the key of an object. The namespace is dropped if the kind is cluster-scoped."""
         return ObjectKey(namespace if self.namespaced else "", name)
 
 

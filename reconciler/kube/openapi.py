@@ -30,9 +30,9 @@ class Served(NamedTuple):
 
 
 async def read_schema(client: Client, kind: Kind, until: Callable[[Served], bool] | None = None) -> Served | None:
-    """Waits a few seconds for a schema that `until` accepts, and then returns the last one that it saw.
+    """Read a kind's OpenAPI schema from the server. Returns None if it publishes none, as an aggregated API may not.
 
-    None if the server publishes none, as an aggregated API may not.
+    With `until`, this waits a few seconds for a schema that the function accepts, and then returns the last one seen.
     """
     served = None
     for pause in _PAUSES:

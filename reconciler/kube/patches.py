@@ -7,7 +7,7 @@ from reconciler.kube.kinds import Object
 
 
 def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Object:
-    """The least patch that turns `old` into `new`."""
+    """Return the smallest JSON merge patch that turns `old` into `new`."""
     patch: Object = dict.fromkeys(old.keys() - new.keys())
     for key, value in new.items():
         before = old.get(key)

@@ -23,39 +23,44 @@ if TYPE_CHECKING:
 
 
 class Scope:
-    """One adapter's view of one reconcile."""
+    """What an adapter knows about the reconcile that is under way."""
 
     def __init__(self, reconcile: "Reconcile", adapter: str, fresh: bool, kinds: frozenset[str] | None) -> None:
         self._reconcile, record = reconcile, reconcile.journal[adapter]
         self.owner: Owner = reconcile.owner
+        """The object that is being reconciled."""
         self.kinds = frozenset(record.kinds) if kinds is None else kinds
-        """The adapter's journal entries: where to look."""
+        """The adapter's entries in the owner's journal. They say where to look for resources."""
         self.intents: Sequence[Intent] = record.intents
+        """The creates that may have happened, and whose resources have not been observed yet."""
         self.notes = frozenset(record.notes)
-        """What the journal has of `Plan.notes`."""
+        """The notes that earlier plans have stored in the journal. Read them with `Note.read`."""
         self.seals = frozenset(record.seals)
+        """The digests that earlier plans have stored with `Plan.seals`."""
         self.preview = reconcile.loop.runtime.preview
         """Whether this is for a command that only reads, such as `plan`."""
         self.origin = reconcile.journal.origin
-        """The UID under which the journal was begun, if that is known. An owner keeps it through a restore."""
+        """The owner's UID when its journal was begun, if that is known. It stays the same through a restore."""
         self.once = spec_name(reconcile.owner) if reconcile.loop.program.run_once else ""
-        """With `run_once`, a name for the owner's present spec. What has succeeded for it is not to run again."""
+        """With `run_once`, a name for the owner's present spec. What has succeeded for that spec must not run again."""
         self.fresh = fresh
-        """An empty answer will be acted on, so it must not come from a cache."""
+        """If true, the engine will act on an empty answer, so `observe` must not answer from a cache."""
         self.orphaning = reconcile.memory.is_orphaning
         """The owner is being deleted with `--cascade=orphan`, so its resources are to stay."""
         self.reader: Reader = reconcile.reader
         """Cached reads from Kubernetes. A change to anything that was read wakes the owner."""
         self.hints = reconcile.memory.hints.setdefault(adapter, {})
-        """Kept between this owner's reconciles, and lost on restart: it may save work, but never decide an outcome."""
+        """A dict that lasts between this owner's reconciles, until a restart. Use it only to save work."""
         self.scratch = reconcile.scratch.setdefault(adapter, {})
-        """Like `hints`, but dropped with the reconcile, so it can hold what is too large to keep for every owner."""
+        """A dict that lasts only for this reconcile, for what is too large to keep in `hints` for every owner."""
         self.redactor: Redactor = reconcile.redactor
+        """`redactor.conceal(value)` masks a secret in status, Events, logs and plans."""
         self.clock: Clock = reconcile.clock
+        """The engine's clock."""
 
     @property
     def last_resources(self) -> Sequence[Resource]:
-        """The names of those that were last reported. They are a lead on where to look, and never count as existing."""
+        """The resources that status last listed. They suggest where to look, but do not prove that anything exists."""
         return self._reconcile.last_resources
 
     @property
@@ -65,15 +70,17 @@ class Scope:
 
     @property
     def anchor(self) -> Object | None:
-        """A second owner reference, if there is one to give. With it, an object survives a foreground deletion."""
+        """A second owner reference, or None. An object that has it survives a foreground deletion of the owner."""
         return self._reconcile.anchor.reference
 
     def outlasts(self, component: str) -> bool:
-        """Whether this component must wait for its turn in a teardown, so that its objects need the `anchor`."""
+        """Whether this component must be deleted later than others, so that its objects need the `anchor`."""
         return self._reconcile.outlasts(component)
 
     def needs_in_teardown(self, component: str) -> None:
-        """From `observe`: the adapter has steps of its own to take before this component goes, so it `outlasts`."""
+        """Call this from `observe` if the adapter has steps to take before the component is deleted. It then
+        `outlasts`.
+        """
         self._reconcile.depended_on.add(component)
 
     async def confirm(self) -> None:
@@ -92,10 +99,11 @@ def reconcile_of(scope: Scope) -> "Reconcile":
 
 
 class Adapter(Previews[DesiredT, ObservedT], ABC):
-    """Observes, plans and executes for one family of resources. One instance serves all owners at once.
+    """The base class for code that manages one family of resources. One instance serves all owners at once.
 
-    The engine calls `observe`, the render functions, `resolve`, `plan` and `execute`, in that order, and starts again
-    until no step is left to try. It owns the journal, order, withholding of prunes, the finalizer and status.
+    The engine calls `observe`, the render functions, `resolve`, `plan` and `execute`, in that order. It starts again
+    until no step is left to try. The engine itself takes care of the journal, the order of components, the finalizer
+    and status, and it withholds prunes when it is unsure.
     """
 
     name: str
@@ -105,17 +113,23 @@ class Adapter(Previews[DesiredT, ObservedT], ABC):
 
     @abstractmethod
     async def observe(self, scope: Scope) -> ObservedT:
-        """Find what carries this owner's mark. Raise, or fill `unknown`, rather than return less than there is."""
+        """Find the resources that are labelled or tagged as this owner's.
+
+        Never return less than there is. If a lookup fails, raise, or name its entry in `Observation.unknown`.
+        """
 
     @abstractmethod
     def plan(
         self, desired: Mapping[str, DesiredT], observed: ObservedT, intents: Sequence[Intent], now: datetime
     ) -> Plan:
-        """Decide, with no I/O and no change to the arguments. `desired` is by component, and empty in a teardown."""
+        """Decide which steps to take, with no I/O and no change to the arguments.
+
+        `desired` has the result of `resolve` for each component. It is empty when the owner is being deleted.
+        """
 
     @abstractmethod
     async def execute(self, scope: Scope, step: Step, token: str) -> Outcome:
-        """Carry out one step, with one send. `token` is the idempotency token, if the step has an intent."""
+        """Carry out one step, with one request. `token` is the idempotency token, if the step has an intent."""
 
     # The rest is optional.
 
@@ -127,7 +141,9 @@ class Adapter(Previews[DesiredT, ObservedT], ABC):
         """Call `wake` for an owner whose resources have changed. If this raises, it is started again."""
 
     def connect(self, runtime: Runtime) -> AbstractAsyncContextManager[object]:
-        """Held open for as long as any other method may be called."""
+        """Open what the adapter needs, as an async context manager. It stays open while any other method may
+        be called.
+        """
         return nullcontext()
 
     def rules(self) -> Sequence[Rule]:
@@ -135,7 +151,9 @@ class Adapter(Previews[DesiredT, ObservedT], ABC):
         return ()
 
     async def check_access(self, scope: Scope, entry: str) -> None:
-        """Raise if `observe` could not look at this new journal entry. One that it cannot would never be dropped."""
+        """Raise if `observe` would not be able to read under this new journal entry, which could then never
+        be dropped.
+        """
 
     async def find_entries(self, runtime: Runtime, owner_kind: Kind) -> Mapping[str, Iterable[str]]:
         """The journal entries that have resources, by `Scope.origin`. A process asks once, when it starts to lead.
@@ -149,5 +167,7 @@ class Adapter(Previews[DesiredT, ObservedT], ABC):
         return True
 
     def combine(self, other: "Adapter[Any, Any]") -> "Adapter[DesiredT, ObservedT]":
-        """One adapter to stand for two of the same name, which would otherwise prune each other's resources."""
+        """Return one adapter that stands for two of the same name, which would otherwise prune each other's
+        resources.
+        """
         raise ValueError(f"two different adapters are named {self.name!r}; share one instance between the components")

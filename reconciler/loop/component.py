@@ -25,11 +25,16 @@ Render = Callable[[OwnerT], Any] | Callable[[OwnerT, Context[OwnerT]], Any]
 
 
 class Component(Generic[OwnerT]):
-    """A named render function, with an optional predicate, dependencies, and adapter.
+    """A named render function: one part of what an owner should have.
 
-    Its functions take the owner and, if they have a second parameter, a `Context`. Any may be async. They are called
-    whenever the engine likes, so they must have no side effects. `ready` replaces the adapter's judgement, and is
-    asked once everything is applied.
+    - `render` returns the resources that should exist.
+    - `when` returns whether the component is enabled. A disabled component's resources are pruned.
+    - `depends_on` lists the components and tasks that must be ready first. They are pruned after this one.
+    - `adapter` applies the resources, in place of the controller's adapter.
+    - `ready` replaces the adapter's judgement of readiness. It is asked once everything is applied.
+
+    Each function takes the owner and, if it has a second parameter, a `Context`. Any of them may be async. The engine
+    calls them at any time, so they must have no side effects.
     """
 
     def __init__(
@@ -50,11 +55,17 @@ class Component(Generic[OwnerT]):
         if isinstance(depends_on, str):
             raise TypeError(f"component {name}: depends_on must be a list, such as [{depends_on!r}]")
         self.name = name
+        """The name in status and in labels: up to 63 letters, digits, `-`, `_` and `.`."""
         self.render = Function(render)
+        """The render function, wrapped for the engine. To call it yourself, call the component."""
         self.when = Function(when) if when is not None else None
+        """The wrapped `when` function, or None if the component is always enabled."""
         self.ready = Function(ready) if ready is not None else None
+        """The wrapped `ready` function, or None if the adapter judges readiness."""
         self.depends_on = tuple(name_of(dependency) for dependency in depends_on)
+        """The names of the component's dependencies."""
         self.adapter = adapter
+        """The component's own adapter, or None if it uses the controller's."""
 
     def __call__(self, *arguments: Any) -> Any:
         """Call the render function, as a unit test would."""
@@ -63,18 +74,19 @@ class Component(Generic[OwnerT]):
 
 @dataclass(frozen=True)
 class ComponentSet(Generic[OwnerT]):
-    """What a `components` function may return in place of a list, to say more from what it has just read."""
+    """Computed components, with further options. A `components` function may return this in place of a list."""
 
     components: Sequence[Component[OwnerT]]
+    """The components."""
     _: KW_ONLY
     status: Render[OwnerT] | None = None
-    """As a `status` function, for this reconcile."""
+    """A function like that of `Controller.status`, for this reconcile only."""
     guard: Callable[[Sequence[Step]], object] | None = None
-    """Is shown the prunes that are due, before any step runs. If it raises, no further step is taken."""
+    """Is called with the prunes that are due, before any step runs. If it raises, no further step is taken."""
     annotations: Mapping[str, str] = field(default_factory=dict)
-    """For the owner. They are written with the journal, so before any step, and not while the owner is paused."""
+    """Annotations to set on the owner. They are written before any step, but not while the owner is paused."""
     held_by: str = ""
-    """For a preview of components that the operator would not run yet: why not. `plan` shows it on each step."""
+    """Why the operator would not run these components yet. `plan` shows this text beside each step."""
 
 
 def name_of(component: Component | str) -> str:

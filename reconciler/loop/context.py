@@ -48,10 +48,10 @@ class View(NamedTuple):
 
 
 class Context(Generic[OwnerT]):
-    """The read-only view that renders, predicates, and `components` and status functions get.
+    """The read-only view of the cluster that render, `when`, `ready`, `components` and status functions get.
 
-    Resources come in their adapter's form: for `Manifests`, the live objects as dicts. Reading them raises if the
-    adapter could not see everything, so that "not there" can be relied on.
+    Resources come in their adapter's form. For `Manifests`, they are the live objects as dicts. Reading them raises if
+    the adapter could not see everything, so you can rely on a missing resource really being absent.
     """
 
     def __init__(self, access: Access, view: View) -> None:
@@ -69,13 +69,16 @@ class Context(Generic[OwnerT]):
 
     @property
     def verdict(self) -> Verdict:
-        """In a `ready` function, the adapter's judgement of the component. In a status function, that of them all."""
+        """The adapter's judgement of readiness: of this component in a `ready` function, and of all in a status one."""
         if self._view.verdict is None:
             raise ReconcileError("only a ready function or a status function has a verdict to read")
         return self._view.verdict
 
     def conceal(self, value: str) -> None:
-        """Keep a secret that is made from another out of status, Events, logs and plans. Secrets' own values are."""
+        """Mask `value` in status, Events, logs and plans.
+
+        Use this for a secret that you derive from another. The values of Secrets are already masked.
+        """
         self._access.redactor.conceal(str(value))
 
     async def get(self, kind: str, name: str, namespace: str | None = None, *, status: bool = True) -> Object | None:
@@ -123,7 +126,7 @@ class Context(Generic[OwnerT]):
         return objects
 
     async def capabilities(self) -> tuple[str, Sequence[str]]:
-        """The version of Kubernetes, and the APIs that it serves, as a chart is told them. Empty with no cluster."""
+        """Return the Kubernetes version and the served APIs, as a Helm chart sees them. Empty with no cluster."""
         return await self._access.reader.kubernetes_version(), await self._access.reader.served_apis()
 
     @property
@@ -145,7 +148,7 @@ class Context(Generic[OwnerT]):
         return self._beside(None)
 
     def resource(self, kind: str, name: str, namespace: str | None = None) -> Any:
-        """One live resource, such as `("Secret", "login")`, or None. It is found in whichever component it is."""
+        """Return one live resource of any component, as in `context.resource("Secret", "login")`, or None."""
         self._has_read(name)
         own, (api_version, _, kind) = self._own, kind.rpartition("/")
         matches = [
@@ -155,16 +158,17 @@ class Context(Generic[OwnerT]):
         return self._copy(matches[0]) if matches else None
 
     def observed(self, dependency: "Component[OwnerT] | str") -> _Objects:
-        """The live resources of a component that this one depends on or, in a status function, of any."""
+        """Return the live resources of a dependency. A status function may ask for those of any component."""
         name, own = dependency if isinstance(dependency, str) else dependency.name, self._view.component
         if own and name not in own.depends_on:
             raise ReconcileError(f"{own.name} reads {name}, so add {name} to its depends_on")
         return self._of(name)
 
     def result(self, task: "Component[OwnerT] | str") -> Any:
-        """What a task returned at its last success, as JSON. A component or a task needs it in `depends_on`.
+        """Return what a task returned at its last success, as JSON. A component or task must list it in `depends_on`.
 
-        Until the first success, a dependent waits here. A teardown, the task itself and other functions get None.
+        A dependent waits here until the task's first success. Until then, a teardown, the task itself and other
+        functions get None.
         """
         name, own, owner = task if isinstance(task, str) else task.name, self._view.component, self._access.owner
         if name not in self._access.loop.program.task_names:
@@ -181,7 +185,7 @@ class Context(Generic[OwnerT]):
         return None
 
     async def observe(self) -> "Context[OwnerT]":
-        """In a `components` function, whose choice may depend on what exists: a context that has the resources."""
+        """Return a context that has the live resources, for a `components` function that depends on what exists."""
         if not self._view.observe:
             return self
         return Context(self._access, self._view._replace(observed=await self._view.observe(), observe=None))
@@ -231,7 +235,7 @@ class Context(Generic[OwnerT]):
 
 
 class ReconcileContext(Context[OwnerT]):
-    """For functions that may write: `reconcile`, `finalize`, timers and daemons."""
+    """The context of functions that may write: `reconcile`, `finalize`, timers and daemons."""
 
     def __init__(self, access: Access, view: View) -> None:
         super().__init__(access, view)
@@ -240,6 +244,7 @@ class ReconcileContext(Context[OwnerT]):
 
     @property
     def client(self) -> Client:
+        """A `Client` for uncached reads and for writes, with the operator's credentials."""
         return self._access.loop.runtime.client
 
     @cached_property
@@ -253,10 +258,10 @@ class ReconcileContext(Context[OwnerT]):
 
 
 class TaskContext(ReconcileContext[OwnerT]):
-    """What a task gets. Its dependencies' resources are as they were when this attempt began."""
+    """The context of a task. The resources of its dependencies are as they were when this attempt began."""
 
     token: str
-    """32 hex digits. They are the same for every attempt at this task and key, across kills, and for nothing else."""
+    """An idempotency token of 32 hex digits. It is the same for every attempt at this task and key, across kills."""
     previous_key: Any = None
     """The key of its last success, as JSON, with `"***"` in place of each secret. None if none is known."""
 

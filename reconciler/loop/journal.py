@@ -186,7 +186,10 @@ class Journal:
 
 
 def journal_of(owner: Object, adapter: str) -> Record:
-    """What an owner's journal has for one adapter, for code that runs outside that owner's reconcile."""
+    """Return the `kinds`, `notes` and `intents` in an owner's journal for the adapter with this name.
+
+    This is for code that runs outside the owner's reconcile. Within one, use the `Scope`.
+    """
     record = Record()
     for journal in readable_copies(owner):
         record.kinds |= journal[adapter].kinds

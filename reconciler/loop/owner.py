@@ -78,17 +78,23 @@ class Owner:
 
     def __init__(self, kind: Kind, obj: Object, serving: Serving = _WHOLE_KIND, shard: str = "") -> None:
         self.kind = kind
+        """The owner's kind."""
         self.object = obj
-        """As last read or written."""
+        """The whole object, as it was last read or written."""
         metadata = obj["metadata"]
         self.key = ObjectKey(metadata.get("namespace", ""), metadata["name"])
+        """The owner's namespace and name."""
         self.uid: str = metadata["uid"]
+        """The owner's `metadata.uid`."""
         self.generation: int = metadata.get("generation", 0)
+        """The owner's `metadata.generation`."""
         is_leaving = (metadata.get("labels") or {}).get(serving.label) == _LEAVING
         self.deleting = "deletionTimestamp" in metadata or not serving.selects(obj) or is_leaving
         """Whether it is to be torn down: it is being deleted, or has stopped matching its controller's selector."""
         self.may_stop_matching = bool(serving.selector)
-        """It can be torn down and live on, and then the garbage collector takes nothing."""
+        """Whether the controller has a selector. The owner can then be torn down undeleted, with no garbage
+        collection.
+        """
         self.identity = serving.identity(kind, self.key)
         """Kind, namespace and name. Unlike the UID, these survive a restore from backup."""
         self.digest = serving.digest(kind, self.key)
@@ -98,6 +104,7 @@ class Owner:
 
     @property
     def annotations(self) -> Mapping[str, str]:
+        """The owner's annotations."""
         return self.object["metadata"].get("annotations") or {}
 
 

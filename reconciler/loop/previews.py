@@ -19,11 +19,14 @@ ObservedT = TypeVar("ObservedT", bound=Observation)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Effect:
-    """What a step would do to its target, as JSON for `plan` to compare. None stands for "does not exist"."""
+    """What a step would do to its target. The `plan` command prints the difference."""
 
     before: Object | None = None
+    """The target now, as JSON, or None if it does not exist."""
     after: Object | None = None
+    """The target after the step, as JSON, or None if it would not exist."""
     note: str = ""
+    """A remark to print beside the step."""
     is_bookkeeping: bool = False
     """The target is the adapter's own record, which `plan` leaves out."""
 
@@ -33,8 +36,9 @@ class Description:
     """A live resource, as `status` shows it."""
 
     summary: str = ""
+    """A few words to show beside the resource."""
     waiting: str = ""
-    """Why it is not ready."""
+    """Why the resource is not ready. It is empty if the resource is ready."""
     within: Resource | None = None
     """The resource to show it under."""
 
@@ -44,57 +48,62 @@ class Leftover:
     """A Kubernetes object that an owner has released, or that would be left if its owner were gone."""
 
     owner: str
-    """The owner's identity."""
+    """The `Owner.identity` of the owner that left the object."""
     resource: Resource
-    """Its data has the object's metadata."""
+    """The object. Its `data` has the object's metadata."""
     _: KW_ONLY
     released: bool
+    """Whether the owner has already released the object."""
     last_patch: Object | None = None
-    """To be sent before it is deleted."""
+    """A merge patch to send before the object is deleted."""
     rank: int = 0
-    """Those of a lower rank may need it, so it is purged after them."""
+    """Objects are purged from the lowest rank up, since those of a lower rank may need this one."""
 
 
 class Previews(Generic[DesiredT, ObservedT]):
     """For `plan`, `render`, `status`, `adopt` and `kept`."""
 
     async def rehearse(self, scope: "Scope", step: Step) -> Effect | Refused:
-        """What `execute` would change, or how it would be refused."""
+        """For the `plan` command: return what `execute` would change, or how it would be refused. Write nothing."""
         return Effect()
 
     def foresee(self, desired: Mapping[str, DesiredT], observed: ObservedT, plan: Plan) -> Sequence[Step]:
-        """The steps that later plans are expected to add, once those of `plan` are done. They are only shown."""
+        """For the `plan` command: return the steps that later plans are expected to add. They are only shown."""
         return ()
 
     def adoptions(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Sequence[Step]:
-        """For `adopt`: the Kubernetes objects that are wanted and exist, but are not this owner's.
+        """For the `adopt` command: return a step for each object that is wanted and exists, but is not this owner's.
 
-        A target's `data` is the merge patch that lets the owner take it. A `reason` says who else has a claim to it.
-        A step is `irreversible` if taking the object would overwrite a secret. One with a later `stage` starts the
-        takeover of its whole component, so it is sent last, and only with all the others. One whose target has no
-        `data` is only printed, with its reason. For a target outside Kubernetes, which has no `api_version`, the patch
-        is to the owner.
+        - The target's `data` is the merge patch that lets the owner take the object. With no `data`, the step is only
+          printed.
+        - For a target outside Kubernetes, which has no `api_version`, the patch is applied to the owner.
+        - The step's `reason` says who else claims the object.
+        - The step is `irreversible` if taking the object would overwrite a secret.
+        - A step with a later `stage` starts the takeover of its whole component. It is sent last, and only together
+          with all the others.
         """
         return ()
 
     async def leftovers(self, client: Client, namespace: str) -> tuple[Sequence[Leftover], Sequence[str]]:
-        """For `kept`: those in the namespace or in none, and the kinds that could not be listed."""
+        """For the `kept` command: return the leftovers in this namespace or in none, and any kinds that
+        failed to list.
+        """
         return (), ()
 
     async def obstacle(self, client: Client, leftover: Leftover) -> str:
-        """For `kept --purge`: why the object must not be deleted now."""
+        """For `kept --purge`: return why the object must not be deleted now, or the empty string."""
         return ""
 
     def describe(self, desired: Mapping[str, DesiredT], observed: ObservedT) -> Mapping[Resource, Description]:
-        """The state of the observed resources. One that is left out counts as ready."""
+        """For the `status` command: describe the observed resources. One that is left out counts as ready."""
         return {}
 
     async def expand(self, scope: "Scope", rendered: Any) -> Any:
-        """For `render`, which has no cluster: do whatever I/O `documents` would need for this render."""
+        """For the `render` command, which has no cluster: do any I/O that `documents` needs for this render."""
         return rendered
 
     def documents(self, rendered: Any) -> Sequence[Object]:
-        """One component's render as JSON documents, with no I/O. Raising fails the render."""
+        """For the `render` command: turn one component's render into JSON documents, with no I/O. Raising fails it."""
         value = to_jsonable_python(rendered)
         items = value if isinstance(value, list) else [value]
         return [item if isinstance(item, dict) else {"value": item} for item in items]

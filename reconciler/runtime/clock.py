@@ -6,19 +6,21 @@ import anyio
 
 
 class Clock:
-    """The real one. A test passes a subclass to `Operator.run`, to have waits end sooner."""
+    """The engine's source of time. A test can pass a subclass to `Operator.run`, so that waits end sooner."""
 
     def now(self) -> datetime:
-        """For what is stored."""
+        """Return the time in UTC. The engine uses this for times that it stores."""
         return datetime.now(UTC)
 
     def monotonic(self) -> float:
-        """In seconds, for what is kept in memory."""
+        """Return seconds on a clock that never goes back. The engine uses this for times that it keeps in memory."""
         return anyio.current_time()
 
     def timeout(self, seconds: float) -> anyio.CancelScope:
+        """Return a scope that cancels its `with` block after `seconds`, and raises nothing."""
         return anyio.move_on_after(seconds)
 
     async def sleep(self, seconds: float) -> None:
+        """Wait for `seconds`, by means of `timeout`."""
         with self.timeout(seconds):
             await anyio.sleep_forever()

@@ -17,14 +17,19 @@ from reconciler.runtime.metrics import Metrics
 
 @dataclass(frozen=True)
 class Runtime:
+    """What all the controllers of one process share. An adapter gets it in `connect`."""
+
     settings: Settings
+    """The flags that the process runs with."""
     cache: Cache
     metrics: Metrics
+    """Adds Prometheus metrics to `/metrics`: call `counter`, `gauge` or `histogram` with a name, help and labels."""
     check_leadership: Callable[[], None]
     """Raises unless this process may still write. Call it just before each write to an outside service."""
     preview: bool = False
-    """This is a command that only looks, such as `plan`, and not the operator."""
+    """Whether this is a command that only reads, such as `plan`, and not the operator."""
     clock: Clock = field(default_factory=Clock)
+    """The engine's clock."""
     is_slice_running: Callable[[str, str, str], Awaitable[bool | None]] | None = None
     """For the engine: whether a process leads for a namespace, selector and controller. None if that is unknown."""
 
@@ -51,10 +56,10 @@ class Runtime:
 
     @asynccontextmanager
     async def in_cluster(self, kubeconfig: bytes, allowed_addresses: Sequence[str] = ()) -> AsyncIterator["Runtime"]:
-        """The same for another cluster, with caches of its own, and with writes behind the same leadership check.
+        """Open a `Runtime` for another cluster. It has its own caches, and its writes have the same leadership check.
 
-        The kubeconfig may be a tenant's, so one that names a file or a plugin raises `ConfigurationError`. One
-        that leads to plain HTTP, or to a local address outside `allowed_addresses`, raises `AddressRefused`.
+        The kubeconfig may be a tenant's, so one that names a file or a plugin raises `ConfigurationError`. One that
+        leads to plain HTTP, or to a local address outside `allowed_addresses`, raises `AddressRefused`.
         """
         agent = self.client.field_manager
         async with Connection.open(kubeconfig, agent=agent, allowed_addresses=allowed_addresses) as connection:
@@ -65,4 +70,5 @@ class Runtime:
 
     @property
     def client(self) -> Client:
+        """The operator's client for Kubernetes."""
         return self.cache.client

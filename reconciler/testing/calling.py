@@ -31,18 +31,25 @@ from reconciler.testing.rendering import render_among, run_apart, stored_owner
 
 
 class Event(NamedTuple):
+    """An Event that the function recorded with `context.event`."""
+
     reason: str
+    """The Event's reason, as one CamelCase word."""
     message: str
+    """The Event's text."""
     warning: bool = False
+    """Whether the type is Warning, and not Normal."""
 
 
 class _Answer(NamedTuple):
     result: Any
+    """What the function returned."""
     events: list[Event]
+    """The Events that the function recorded."""
 
 
 class Called(_Answer):
-    """It unpacks as `result, events`. `result` is what the function returned."""
+    """What `call` returns. It unpacks as `result, events`."""
 
     objects: list[Object]
     """The `existing` objects after the function's writes through `context.client`."""

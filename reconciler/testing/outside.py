@@ -19,10 +19,15 @@ class OutsideResource:
     """
 
     kind: str
+    """The sort of resource, such as an instance or a host."""
     id: str
+    """The resource's id in the service."""
     created: float
+    """When the resource was created."""
     ended: float | None
+    """When the resource was deleted, or None if it still exists."""
     attributes: Mapping[str, object]
+    """The fields that the crash explorer compares between runs."""
     named: bool = False
     """The client chose the id, so it is compared as any other text is."""
     place: str = ""
@@ -30,6 +35,7 @@ class OutsideResource:
 
     @property
     def alive(self) -> bool:
+        """Whether the resource still exists."""
         return self.ended is None
 
 
@@ -55,7 +61,8 @@ class OutsideService(Protocol):
         """A short name, which is also the `group` of its requests."""
 
     @property
-    def url(self) -> str: ...
+    def url(self) -> str:
+        """The URL at which the running service listens."""
 
     @property
     def endpoint_variable(self) -> str:
@@ -77,7 +84,8 @@ class OutsideService(Protocol):
     def tenant(self, settings: Mapping[str, object] | None = None) -> OutsideTenant:
         """A fresh tenant. `settings` are the service's own, and a bad one raises ValueError."""
 
-    def describe(self, raw: RawRequest) -> Request: ...
+    def describe(self, raw: RawRequest) -> Request:
+        """Say what a request means in this service's API, such as its verb and whether it is a write."""
 
     def error_body(self, fault: Respond) -> tuple[str, bytes]:
         """The content type and body with which the service would report `fault`."""

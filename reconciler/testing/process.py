@@ -83,6 +83,7 @@ class Process:
         cwd: Path | None = None,
     ) -> None:
         self.log = log
+        """The file that gets the process's output."""
         log.parent.mkdir(parents=True, exist_ok=True)
         self._log_start = log.stat().st_size if log.exists() else 0
         self._group = ProcessGroup()
@@ -96,6 +97,7 @@ class Process:
 
     @property
     def pid(self) -> int:
+        """The process's id."""
         return self._child.pid
 
     @property
@@ -110,6 +112,7 @@ class Process:
             return log.read().decode(errors="replace")
 
     def send_signal(self, number: int) -> None:
+        """Send a signal to the process, but not to its descendants."""
         self._child.send_signal(number)
 
     def wait(self, timeout: float | None = None) -> int:

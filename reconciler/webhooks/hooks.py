@@ -53,22 +53,24 @@ class Hooks:
 
 @dataclass(repr=False)
 class AdmissionContext(Generic[_OwnerT]):
-    """One request to create or change an owner."""
+    """The context of a `validate` or `mutate` function. It describes one request to create or change an owner."""
 
     old: _OwnerT | None
-    """None for a create. Fields that do not validate are as they are stored."""
+    """The owner before the change, or None for a create. Fields that do not validate have their stored values."""
     user: str
+    """The name of the user who made the request."""
     groups: Sequence[str]
+    """That user's groups."""
     _client: Client
     _namespace: str
     _warnings: _Texts
 
     def warn(self, text: str) -> None:
-        """kubectl prints it, whether or not the request is refused."""
+        """Send a warning, which kubectl prints whether or not the request is refused."""
         self._warnings.append(text)
 
     async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
-        """As in a render, but from the server each time."""
+        """Read one object, as `Context.get` does, but from the API server each time."""
         try:
             obj = await self._client.get(kind, name, self._namespace if namespace is None else namespace)
         except KindNotServed:
@@ -76,7 +78,7 @@ class AdmissionContext(Generic[_OwnerT]):
         return obj
 
     async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> _Objects:
-        """As in a render, but from the server each time."""
+        """List objects, as `Context.list` does, but from the API server each time."""
         namespace = self._namespace if namespace is None else namespace
         try:
             objects = await self._client.list(kind, "" if namespace == "*" else namespace, selector=selector)

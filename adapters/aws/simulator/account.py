@@ -31,12 +31,15 @@ class Account:
         if not re.fullmatch(r"[A-Za-z0-9_-]+(\.[0-9]{12})?", name):
             raise ValueError(f"the account name {name!r} is an access key id; use letters, digits, - and _")
         self.url = url
+        """The simulator's URL."""
         self.name = name
+        """The access key id that selects this account."""
         self.region = region
+        """The region that this object's methods act on."""
 
     @property
     def id(self) -> str:
-        """What GetCallerIdentity gives."""
+        """The account's twelve digits, as GetCallerIdentity returns them."""
         return str(self._send("account_id"))
 
     def other(self, account_id: str | None = None, *, region: str | None = None) -> "Account":
@@ -114,6 +117,7 @@ class Account:
         self._send("fail", action=action, code=code, message=message, times=times, zone=zone, dry_run=dry_run)
 
     def clear_failures(self) -> None:
+        """Cancel the failures that `fail` has set up."""
         self._send("clear_failures")
 
     def advance_clock(self, seconds: float) -> None:
@@ -153,7 +157,7 @@ class Account:
         hop_limit: int = 1,
         platform: str = "Linux/UNIX",
     ) -> str:
-        """`volumes` has the DeleteOnTermination of each volume besides the root, by device."""
+        """Add an AMI, and return its id. `volumes` maps each device besides the root to its DeleteOnTermination."""
         image = {"architecture": architecture, "root_device": root_device, "root_size": root_size, "state": state}
         image["platform"] = platform
         return str(
@@ -161,6 +165,7 @@ class Account:
         )
 
     def deregister_image(self, image_id: str) -> None:
+        """Deregister an AMI, so that it can no longer be launched."""
         self._send("deregister_image", image_id=image_id)
 
     def put_parameter(self, name: str, value: str, *, type: str = "String") -> None:
@@ -185,12 +190,15 @@ class Account:
         return str(self._send("add_reservation", **what, count=count, state=state, owner=owner))
 
     def change_reservation(self, reservation_id: str, *, count: int | None = None, state: str | None = None) -> None:
+        """Change the size or the state of a capacity reservation."""
         self._send("change_reservation", reservation_id=reservation_id, count=count, state=state)
 
     def add_subnet(self, zone: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
+        """Add a subnet in an availability zone, and return its id."""
         return str(self._send("add_subnet", zone=zone, vpc=vpc, tags=dict(tags or {})))
 
     def add_security_group(self, name: str, *, vpc: str | None = None, tags: Mapping[str, str] | None = None) -> str:
+        """Add a security group, and return its id."""
         return str(self._send("add_security_group", name=name, vpc=vpc, tags=dict(tags or {})))
 
     def add_instance_profile(self, name: str) -> None:
@@ -198,6 +206,7 @@ class Account:
         self._send("add_instance_profile", name=name)
 
     def set_host_state(self, host_id: str, state: str) -> None:
+        """Put a Dedicated Host in a state, such as `under-assessment`."""
         self._send("set_host_state", host_id=host_id, state=state)
 
     def set_instance_state(self, instance_id: str, state: str, *, reason: str | None = None) -> None:
@@ -205,7 +214,7 @@ class Account:
         self._send("set_instance_state", instance_id=instance_id, state=state, reason=reason)
 
     def fail_status_checks(self, instance_id: str, *checks: str) -> None:
-        """From now on these fail, of `system` and `instance`, and the others pass."""
+        """Make the named status checks fail from now on, and the others pass. The names are `system` and `instance`."""
         self._send("fail_status_checks", instance_id=instance_id, checks=checks)
 
     def schedule_event(

@@ -21,10 +21,12 @@ _READY = re.compile(r"simulating EC2 at (http://127\.0\.0\.1:\d+)/")
 
 
 class Ec2Simulator:
-    """An `OutsideService`. Its state lives in the process's memory, and ends with the `running` block."""
+    """Starts and stops the simulator. It is an `OutsideService`, whose state ends with the `running` block."""
 
     name = "ec2"
+    """The service's name in a crash scenario."""
     endpoint_variable = ENDPOINT_VARIABLE
+    """The environment variable that points an AWS SDK at the simulator."""
     unset_variables: tuple[str, ...] = (
         "AWS_PROFILE",
         "AWS_DEFAULT_PROFILE",
@@ -34,6 +36,7 @@ class Ec2Simulator:
         "AWS_ENDPOINT_URL_STS",
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
     )
+    """The variables that a client must not inherit, because they could lead it to real AWS."""
 
     def __init__(self) -> None:
         self._process: Process | None = None
@@ -72,12 +75,14 @@ class Ec2Simulator:
 
     @property
     def url(self) -> str:
+        """The URL at which the running simulator listens."""
         if self._url is None:
             raise LocalClusterError("the EC2 simulator is not running; use it inside `with simulator.running(...)`")
         return self._url
 
     @property
     def default(self) -> Account:
+        """The account that a local cluster's `env` file points at."""
         return self.account("default")
 
     def account(self, name: str | None = None) -> Account:
@@ -85,6 +90,7 @@ class Ec2Simulator:
         return Account(self.url, f"account-{uuid.uuid4().hex[:12]}" if name is None else name)
 
     def environment(self) -> dict[str, str]:
+        """Return the variables that point an AWS SDK at the default account."""
         return self.default.environment()
 
     def tenant(self, settings: Mapping[str, object] | None = None) -> Account:
@@ -106,7 +112,9 @@ class Ec2Simulator:
         return account
 
     def describe(self, raw: RawRequest) -> Request:
+        """Say what a request to AWS means, for a `FaultProxy`."""
         return traffic.describe(raw)
 
     def error_body(self, fault: Respond) -> tuple[str, bytes]:
+        """Return the content type and the body with which EC2 would report `fault`."""
         return traffic.error_body(fault)

@@ -27,11 +27,10 @@ _digests: dict[Path, tuple[object, str]] = {}
 
 
 class Chart:
-    """A Helm chart. `path` is its folder or its archive, or the archive's bytes.
+    """A Helm chart, for a render function to return. `path` is the chart's folder, its archive, or the archive's bytes.
 
-    The release is named after the owner, and is in its namespace, unless `release_name` or `namespace` says otherwise.
-    Charts run their values as templates, and paste them into YAML unquoted. So the owner's own text is refused if it
-    holds `{{` or a line break, except in the `trusted` fields, such as `"spec.config"` or `"spec.files.*.content"`.
+    Charts run their values as templates, and paste them into YAML unquoted. So text from the owner is refused if it
+    contains `{{` or a line break, unless its field is `trusted`.
     """
 
     def __init__(
@@ -46,9 +45,17 @@ class Chart:
         if isinstance(trusted, str):
             raise TypeError(f"trusted must be a list, such as [{trusted!r}]")
         self.source = path if isinstance(path, bytes) else Path(path).absolute()
+        """The chart's absolute path, or the bytes of its archive."""
         self.digest = _digest(self.source)
+        """A digest of the chart's content."""
         self.values = _plain(values)
-        self.release_name, self.namespace, self.trusted = release_name, namespace, trusted
+        """The values for this release, as plain data."""
+        self.release_name = release_name
+        """The release's name. None means the owner's name."""
+        self.namespace = namespace
+        """The release's namespace. None means the owner's namespace."""
+        self.trusted = trusted
+        """Fields of the owner that may contain any text, such as `"spec.config"` or `"spec.files.*.content"`."""
 
     def configured(self, values: Mapping[str, Any] | BaseModel | None, release_name: str | None = None) -> Self:
         """The same chart for another release. It is not read again, which for a large archive saves a little time."""
@@ -68,7 +75,7 @@ class Chart:
         return name, namespace
 
     def name_and_version(self) -> tuple[str, str]:
-        """As its Chart.yaml has them. It may block for a moment."""
+        """Return the name and the version from `Chart.yaml`. This reads the chart, so it may block for a moment."""
         try:
             metadata = yaml.load(_chart_file(self.source), yaml.BaseLoader)
             return str(metadata["name"]), str(metadata["version"])

@@ -34,12 +34,12 @@ _NOT_TO_SEND = (
 
 @dataclass(frozen=True)
 class Confined:
-    """Return manifests in this to have any refused that is cluster-scoped or outside the owner's namespace."""
+    """Wrap a render's manifests in this to refuse any that is cluster-scoped or outside the owner's namespace."""
 
     manifests: Any
     """Whatever a render may return."""
     remedy: str = ""
-    """How to lift the restriction, for the error."""
+    """Text for the error, which tells the user how to lift the restriction."""
 
 
 def normalize(rendered: Any) -> list[Object]:

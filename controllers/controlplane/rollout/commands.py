@@ -43,7 +43,7 @@ _Context = Annotated[str | None, typer.Option(help="Context in the kubeconfig. D
 
 def status(
     name: _Name,
-    watch: Annotated[bool, typer.Option(help="Wait for the end.")] = True,
+    watch: Annotated[bool, typer.Option(help="Wait until the rollout ends.")] = True,
     timeout: Annotated[float | None, duration_option("Fail after this long. Default: never.")] = None,
     kubeconfig: _Kubeconfig = None,
     context: _Context = None,
@@ -79,7 +79,8 @@ def retry(name: _Name, kubeconfig: _Kubeconfig = None, context: _Context = None)
 def undo(
     name: _Name,
     to_revision: Annotated[
-        int | None, typer.Option(min=1, help="Default: the last good revision, or else the one before the newest.")
+        int | None,
+        typer.Option(min=1, help="The revision. Default: the last good one, else the one before the newest."),
     ] = None,
     kubeconfig: _Kubeconfig = None,
     context: _Context = None,

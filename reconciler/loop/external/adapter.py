@@ -71,10 +71,10 @@ class External(Adapter[Mapping[str, Wanted], Holdings], Generic[SpecT]):
 
     @abstractmethod
     def delete(self, id: str, context: ExternalContext) -> Awaitable[None] | None:
-        """The resource counts as gone once `read` says so."""
+        """Ask the service to delete the resource. It counts as gone once `read` returns None."""
 
     def find(self, spec: SpecT, context: ExternalContext) -> str | Awaitable[str | None] | None:
-        """Optional: the id of what a create with this spec would have made. Do not go by its secrets."""
+        """Optional. Return the id of what a create with this spec would have made. Do not match on secrets."""
         return None
 
     def existing_id(self, spec: SpecT, context: ExternalContext) -> str | Awaitable[str | None] | None:

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 class ExternalContext(Context[OwnerT]):
-    """What the methods of an `External` get. `get` and `list` read as they do in a render."""
+    """The context that the methods of an `External` get. `get` and `list` read as they do in a render."""
 
     owner: OwnerT
-    """In a teardown, the fields that do not validate are as they are stored."""
+    """The owner. While it is being deleted, fields that do not validate have their raw, stored values."""
     key: str
-    """Under which the render returned the spec. Empty if it returned just one."""
+    """The key under which the render returned this spec. It is empty if the render returned a single spec."""
     token: str
-    """In `create`: 32 hex digits, which are the same whenever this create is sent again. Otherwise empty."""
+    """In `create`, an idempotency token of 32 hex digits, the same for each repeat of this create. Otherwise empty."""
 
 
 class Calls:

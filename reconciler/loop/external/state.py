@@ -30,8 +30,9 @@ class ExternalItem(Generic[SpecT]):
     """A live resource of an `External`, as `context.observed` gives it."""
 
     key: str
-    """Empty if its component returns one spec."""
+    """The key under which the render returned the spec. It is empty if the render returned a single spec."""
     id: str
+    """The id that the service chose."""
     value: SpecT
     """What `read` returned."""
 

@@ -78,7 +78,7 @@ def fetch_helm(channel: str = "conda-forge") -> Path:
 
 
 def offer_helm(folder: Path | None = None, version: str | None = None) -> None:
-    """Fetch helm for operators that may need it, unless `find_binaries` would be told to download nothing."""
+    """Fetch helm for operators that may need it, unless you have supplied your own folder of binaries."""
     if not _given(folder, version):
         try:
             fetch_helm()

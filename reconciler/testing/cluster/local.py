@@ -57,8 +57,11 @@ class LocalCluster:
         kubernetes_version: str | None = None,
     ) -> None:
         self.services = tuple(services)
+        """The simulated services that run with the cluster."""
         self.directory = directory.absolute()
+        """The folder with the cluster's state and logs."""
         self.kubeconfig = self.directory / "kubeconfig"
+        """The path of an administrator's kubeconfig."""
         self._env_file = self.directory / "env"
         self._given_binaries, self._version = binaries, kubernetes_version
         self._components: dict[str, Process] = {}
@@ -79,6 +82,7 @@ class LocalCluster:
 
     @property
     def url(self) -> str:
+        """The API server's URL, on 127.0.0.1."""
         return f"https://127.0.0.1:{self._api_port}"
 
     def environment(self) -> dict[str, str]:

@@ -17,12 +17,16 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 @dataclass
 class Report:
+    """What the crash explorer found for one scenario. `str(report)` is the text that `crashtest` prints."""
+
     scenario: Path
+    """The scenario's file."""
     results: list[TrialResult] = field(default_factory=list)
+    """One result for each trial that ran, with its `id`, `description`, `outcome` and `differences`."""
     planned: int = 0
     """How many trials the scenario has."""
     chosen: int = 0
-    """How many of them are run."""
+    """How many of the planned trials were chosen to run."""
     learned: list[str] = field(default_factory=list)
     """The fields that are ignored because undisturbed runs differed in them."""
     forbidden: list[str] = field(default_factory=list)
@@ -30,6 +34,7 @@ class Report:
     listed: dict[str, str] = field(default_factory=dict)
     """If the trials were only listed: the description of each, by id."""
     kubernetes_version: str | None = None
+    """The version of Kubernetes that was asked for, if any."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """The ids of the trials that are not run, by what left them out: sample, only or shard."""
     unrepeated: list[str] = field(default_factory=list)
@@ -37,14 +42,17 @@ class Report:
 
     @property
     def diverged(self) -> list[TrialResult]:
+        """The trials that did not do what an undisturbed run does."""
         return self._with("diverged")
 
     @property
     def passed(self) -> list[TrialResult]:
+        """The trials that did what an undisturbed run does."""
         return self._with("passed")
 
     @property
     def not_reached(self) -> list[TrialResult]:
+        """The trials whose fault was never injected, and which therefore prove nothing."""
         return self._with("not reached")
 
     @property
@@ -79,6 +87,7 @@ class Report:
         return "\n".join([*parts, *self.omissions, f"{self.scenario}: {counts}, of {self.planned} trials"])
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report as `crashtest --output json` prints it."""
         return {
             "scenario": str(self.scenario),
             "planned": self.planned,

@@ -14,9 +14,13 @@ class Respond:
     """Answer with an error and forward nothing. `reason` defaults to the usual one for `status`."""
 
     status: int
+    """The HTTP status code."""
     reason: str = ""
+    """The one-word reason in the reply's body."""
     message: str = ""
+    """The message in the reply's body."""
     retry_after: int | None = None
+    """Seconds for a `Retry-After` header, or None for no header."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Delay:
     """Forward the request `seconds` late."""
 
     seconds: float
+    """How long the request is delayed."""
 
 
 class DropRequest:
@@ -51,6 +56,7 @@ class ReadAt:
 class _Hold:
     def __init__(self) -> None:
         self.released = asyncio.Event()
+        """An `asyncio.Event` that `release()` sets."""
 
     def release(self) -> None:
         """Let go of what is held, and hold nothing more."""
@@ -77,6 +83,7 @@ class DelayEvents:
     """
 
     seconds: float
+    """How long each chunk is delayed."""
 
 
 Fault = (

@@ -15,36 +15,49 @@ class RawRequest:
     """A request as it arrived, before any API's meaning is given to it."""
 
     method: str
+    """The HTTP method."""
     path: str
+    """The URL's path."""
     query: Mapping[str, str]
+    """The URL's query parameters."""
     content_type: str
+    """The `Content-Type` header."""
     body: bytes
+    """The request's body."""
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Request:
-    """A request by what it does. A part that it does not have is the empty string.
-
-    `verb` is get, list, watch, create, update, patch, apply or delete for Kubernetes, and the reply to a `watch`
-    is streamed. `is_write` is about intent: see `forwarded` and `status` for what came of it. `status` is set
-    when the upstream or a fault answers, even if the answer then never reaches the client.
-    """
+    """A request that passed a `FaultProxy`, described by what it does. A part that it lacks is the empty string."""
 
     verb: str
+    """For Kubernetes: get, list, watch, create, update, patch, apply or delete. The reply to a watch is streamed."""
     path: str = ""
+    """The URL's path."""
     group: str = ""
+    """The API group, or the name of an outside service."""
     resource: str = ""
+    """The plural name, such as `configmaps`."""
     subresource: str = ""
+    """The subresource, such as `status`."""
     namespace: str = ""
+    """The namespace in the path."""
     name: str = ""
+    """The object's name."""
     query: Mapping[str, str] = field(default_factory=dict)
+    """The URL's query parameters."""
     body: bytes = field(default=b"", repr=False)
+    """The request's body."""
     dry_run: bool = False
+    """Whether the request is a dry run."""
     is_write: bool = False
+    """Whether the request tries to change something. `forwarded` and `status` say what came of it."""
     forwarded: bool = False
+    """Whether the proxy passed the request on."""
     status: int | None = None
+    """The HTTP status, once the server or a fault has answered, even if the answer never reached the client."""
     only_updated: bool = False
-    """An outside service is known to have created and deleted nothing for it."""
+    """Whether an outside service is known to have created and deleted nothing for this request."""
 
 
 @dataclass(frozen=True, slots=True)

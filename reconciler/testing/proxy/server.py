@@ -97,6 +97,7 @@ class FaultProxy:
     """
 
     url: str
+    """The URL at which the proxy listens."""
     kubeconfig: Path
     """Set by `for_kubeconfig`: the same user and namespace, by way of the proxy."""
 
@@ -111,6 +112,7 @@ class FaultProxy:
         observe: Callable[[Request, Reply], Awaitable[None]] | None = None,
     ) -> None:
         self.requests: list[Request] = []
+        """Every request so far, in order of arrival."""
         self._upstream = upstream.rstrip("/")
         self._describe = describe
         self._error_body = error_body

@@ -29,7 +29,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw in the account and region.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -53,18 +53,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -103,18 +103,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -140,11 +140,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -157,15 +157,15 @@ spec:
                 description: The AWS account's twelve digits.
               instances:
                 type: integer
-                description: This cluster's instances.
+                description: How many instances this cluster has there.
               hosts:
                 type: integer
-                description: The Dedicated Hosts that this cluster has allocated.
+                description: How many Dedicated Hosts this cluster has allocated there.
               orphans:
                 type: integer
-                description: Those of the instances and hosts whose NodePool has gone.
+                description: How many of those instances and hosts belong to a NodePool that no longer exists.
           spec:
-            description: Where the machines are, and who may have some.
+            description: The account and region, and which namespaces may launch there.
             required:
             - region
             type: object
@@ -186,7 +186,7 @@ spec:
                 type: string
                 description: What the role's trust policy asks for in sts:ExternalId.
               region:
-                description: Such as eu-west-1.
+                description: The AWS region, such as eu-west-1.
                 maxLength: 40
                 pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
                 type: string
@@ -194,7 +194,7 @@ spec:
                 - message: cannot be changed, since machines may be there; create another AWSAccount, or delete this one first
                   rule: self == oldSelf
               namespaceSelector:
-                description: The namespaces whose pools may use the account. By default none may, and with {} all.
+                description: The namespaces whose pools may use the account. By default none may, and {} allows all.
                 type: object
                 properties:
                   matchLabels:
@@ -237,19 +237,19 @@ spec:
                   pattern: ^[A-Za-z0-9_+=,.@-]+$
                   type: string
               limits:
-                description: What each namespace may have.
+                description: Limits on what each namespace may have.
                 type: object
                 properties:
                   instances:
                     maximum: 1000000
                     minimum: 0
                     type: integer
-                    description: By default, no limit.
+                    description: The most instances that a namespace may have. By default, there is no limit.
                   hosts:
                     maximum: 1000000
                     minimum: 0
                     type: integer
-                    description: Dedicated Hosts that its pools allocate. By default, no limit.
+                    description: The most Dedicated Hosts that a namespace's pools may allocate. By default, there is no limit.
           apiVersion:
             type: string
           kind:

@@ -21,7 +21,7 @@ spec:
     storage: true
     schema:
       openAPIV3Schema:
-        description: A Blueprint as it was at one time. The operator makes and drops these.
+        description: A Blueprint as it was at one time. The operator creates and deletes these objects itself.
         required:
         - spec
         type: object
@@ -29,7 +29,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: It cannot be changed.
+            description: The stored revision, which cannot be changed.
             required:
             - blueprint
             - revision
@@ -46,7 +46,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
               revision:
-                description: The number, from 1.
+                description: The revision's number, counted from 1.
                 type: integer
               digest:
                 description: A digest of the content.

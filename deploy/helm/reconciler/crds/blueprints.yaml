@@ -29,7 +29,7 @@ spec:
           metadata:
             type: object
           status:
-            description: The Blueprint's revisions, and its ControlPlanes.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -53,18 +53,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -103,18 +103,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -140,11 +140,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -157,50 +157,50 @@ spec:
                 description: The newest revision.
               revisionDigest:
                 type: string
-                description: A digest of what it holds.
+                description: A digest of the newest revision's content.
               version:
                 type: string
-                description: Its name.
+                description: The newest revision's spec.version.
               charts:
                 type: array
-                description: The charts from repositories that it holds.
+                description: The charts that the newest revision has fetched from repositories.
                 items:
                   description: A chart from a repository, as a revision holds it.
                   type: object
                   properties:
                     component:
-                      description: The component that renders it.
+                      description: The component that renders the chart.
                       type: string
                     repository:
-                      description: Where it came from.
+                      description: The repository that the chart came from.
                       type: string
                     name:
-                      description: Its name.
+                      description: The chart's name.
                       type: string
                     version:
-                      description: Its version.
+                      description: The chart's version.
                       type: string
                     digest:
                       description: The archive's SHA-256, as sha256:HEX.
                       type: string
               lastGoodRevision:
                 type: integer
-                description: The one that is known to work. With `rollout`, new ControlPlanes start on it.
+                description: The latest revision that is known to work. With `rollout`, new ControlPlanes start on it.
               controlPlanes:
                 type: integer
-                description: How many use this Blueprint.
+                description: How many ControlPlanes use this Blueprint.
               readyControlPlanes:
                 type: integer
-                description: How many are Ready, on any revision.
+                description: How many ControlPlanes are Ready, on any revision.
               updatedControlPlanes:
                 type: integer
-                description: How many are Ready on the newest revision.
+                description: How many ControlPlanes are Ready on the newest revision.
               movingControlPlanes:
                 type: integer
-                description: How many count against rollout.maxConcurrent.
+                description: How many ControlPlanes are updating, and so count against rollout.maxConcurrent.
               heldControlPlanes:
                 type: integer
-                description: 'How many stay where they are: pinned, paused, being deleted, or not permitted.'
+                description: How many ControlPlanes stay on their revision because they are pinned, paused, deleted or not permitted.
               revisions:
                 type: array
                 description: The revisions that are kept.
@@ -209,17 +209,17 @@ spec:
                   type: object
                   properties:
                     revision:
-                      description: Its number.
+                      description: The revision's number.
                       type: integer
                     controlPlanes:
-                      description: How many run it.
+                      description: How many ControlPlanes run the revision.
                       type: integer
                     ready:
-                      description: How many of those are Ready.
+                      description: How many of those ControlPlanes are Ready.
                       type: integer
               waves:
                 type: array
-                description: One for each of rollout.waves, and a last one for the other ControlPlanes.
+                description: One entry for each of rollout.waves, and a last entry for the other ControlPlanes.
                 items:
                   description: How far the newest revision has come in one wave.
                   type: object
@@ -228,15 +228,15 @@ spec:
                       description: Waiting, Progressing, Soaking, Stalled, Failed, Done or Empty.
                       type: string
                     controlPlanes:
-                      description: How many take part in it.
+                      description: How many ControlPlanes are in the wave.
                       type: integer
                     updated:
-                      description: How many of those are Ready on the newest revision.
+                      description: How many of those ControlPlanes are Ready on the newest revision.
                       type: integer
                     soakEnds:
                       format: date-time
                       type: string
-                      description: When the next wave begins, if they all stay Ready.
+                      description: When the next wave begins, if this wave's ControlPlanes all stay Ready.
               waitingFor:
                 type: array
                 description: The first of the ControlPlanes that the rollout waits for.
@@ -245,16 +245,16 @@ spec:
                   type: object
                   properties:
                     namespace:
-                      description: Its namespace.
+                      description: The ControlPlane's namespace.
                       type: string
                     name:
-                      description: Its name.
+                      description: The ControlPlane's name.
                       type: string
                     reason:
-                      description: Why, as one word.
+                      description: Why the rollout waits for it, as one word.
                       type: string
                     message:
-                      description: Why, for people.
+                      description: Why the rollout waits for it, as a sentence.
                       type: string
           spec:
             description: The stack that this Blueprint describes.
@@ -300,20 +300,20 @@ spec:
                           items:
                             type: string
               rollout:
-                description: Move a few ControlPlanes at a time. By default, all follow an edit at once.
+                description: Update a few ControlPlanes at a time. By default, all of them follow an edit at once.
                 type: object
                 properties:
                   maxConcurrent:
                     x-kubernetes-int-or-string: true
                     default: 1
-                    description: 'How many may be moving at once: a number, or a percentage, which is rounded down to no less than 1.'
+                    description: 'How many ControlPlanes may be updating at once: a number, or a percentage (rounded down, but at least 1).'
                     x-kubernetes-validations:
                     - message: must be a number above 0, or a percentage such as 10%
                       rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
                   waves:
                     maxItems: 20
                     type: array
-                    description: The order in which they move. Those that match no wave go last.
+                    description: The order in which ControlPlanes are updated. Those that match no wave go last.
                     items:
                       description: ControlPlanes that get a new revision before those of later waves.
                       required:
@@ -321,7 +321,7 @@ spec:
                       type: object
                       properties:
                         selector:
-                          description: On the ControlPlanes' labels. Each belongs to the first wave that matches.
+                          description: Selects ControlPlanes by their labels. A ControlPlane belongs to the first wave that matches it.
                           type: object
                           properties:
                             matchLabels:
@@ -359,7 +359,7 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
-                          description: How long they must all stay Ready before the next wave begins, such as 30m.
+                          description: How long the wave's ControlPlanes must all stay Ready before the next wave begins, such as 30m.
                   progressDeadline:
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
@@ -367,23 +367,23 @@ spec:
                     x-kubernetes-validations:
                     - message: must be above 0
                       rule: duration(self) > duration('0s')
-                    description: How long one that has been moved may be unready. By default for ever or, with onFailure, 10m.
+                    description: How long an updated ControlPlane may stay unready. The default is no limit or, with onFailure, 10m.
                   onFailure:
                     enum:
                     - Halt
                     - Rollback
                     type: string
-                    description: What a missed deadline does. Halt, the default, moves no more. Rollback returns to the last good revision.
+                    description: What a missed deadline does. Halt, the default, updates no more. Rollback returns to the last good revision.
               prunePolicy:
                 enum:
                 - Guarded
                 - Automatic
                 type: string
-                description: 'Guarded, the default: a revision that takes data away, or with `rollout` deletes anything, awaits approval.'
+                description: With Guarded, the default, a revision needs approval if it removes data or, with `rollout`, deletes anything.
               version:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]{0,62}$
                 type: string
-                description: A name for this revision, by which ControlPlanes can pin it. Any other content needs another name.
+                description: A name for this revision, by which ControlPlanes can pin it. Changed content needs a new name.
               schema:
                 type: object
                 description: A JSON Schema for the values. Keys that it does not name are errors.
@@ -401,7 +401,7 @@ spec:
                   type: string
               batch:
                 type: string
-                description: An included Blueprint of another batch is waited for, so that a stack in several parts changes at once.
+                description: 'Makes Blueprints change together: no revision is made while an included Blueprint names another batch.'
               components:
                 description: The parts of the stack.
                 type: array
@@ -444,7 +444,7 @@ spec:
                             description: A CEL expression. While it is false, the object is not wanted.
                           forEach:
                             type: string
-                            description: A CEL expression that gives a list or a map. The manifest is rendered for each item or key, as `item`.
+                            description: A CEL expression that results in a list or a map. The manifest is rendered for each item or key, as `item`.
                           readyWhen:
                             type: string
                             description: A CEL expression over the live object, `self`, in place of the usual rules of readiness.
@@ -481,10 +481,10 @@ spec:
                           type: object
                           properties:
                             namespace:
-                              description: Its namespace.
+                              description: The Secret's namespace.
                               type: string
                             name:
-                              description: Its name.
+                              description: The Secret's name.
                               type: string
                         digest:
                           pattern: ^sha256:[0-9a-f]{64}$

@@ -29,7 +29,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -53,18 +53,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -103,18 +103,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -140,11 +140,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -157,19 +157,19 @@ spec:
                 description: The revision of the Blueprint that is being run.
               revisionDigest:
                 type: string
-                description: A digest of what that holds.
+                description: A digest of that revision's content.
               version:
                 type: string
-                description: Its name.
+                description: That revision's spec.version.
               revisionTime:
                 format: date-time
                 type: string
-                description: When it began to run that revision, if the rollout has waves or a deadline.
+                description: When the ControlPlane began to run that revision, if the rollout has waves or a deadline.
               previousRevision:
                 type: integer
-                description: The one that it has moved from, until it is Ready. 0 if that is unknown.
+                description: The revision before the update, until the ControlPlane is Ready again. 0 if that is unknown.
               served:
-                description: What it has been given so far.
+                description: What the operator has granted to this ControlPlane so far.
                 type: object
                 properties:
                   blueprint:
@@ -177,16 +177,16 @@ spec:
                     type: string
                   revision:
                     type: string
-                    description: The one that it runs, as NUMBER/DIGEST. The number is 0 for an edit that has not been stored as a revision.
+                    description: The revision that it runs, as NUMBER/DIGEST. The number is 0 for an edit that is not stored as a revision.
                   version:
                     type: string
-                    description: The name of that revision.
+                    description: The spec.version of that revision.
                   clusterScope:
-                    description: Whether it has been allowed objects outside its namespace.
+                    description: Whether the ControlPlane has been allowed objects outside its namespace.
                     type: boolean
                   unreadValues:
                     type: array
-                    description: The keys of its values that nothing reads, and that it may keep.
+                    description: The keys in spec.values that the Blueprint does not read, but that the ControlPlane may keep.
                     items:
                       type: string
               podsUpdated:
@@ -215,13 +215,15 @@ spec:
               revision:
                 minimum: 1
                 type: integer
-                description: 'Stay on this revision of the Blueprint: one that it has run, or that a new ControlPlane could get.'
+                description: |-
+                  Pin this revision of the Blueprint. It must be one that this ControlPlane has run, or that a new one
+                  could get.
               version:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]{0,62}(@[0-9a-f]{16})?$
                 type: string
-                description: The same, by the name in the Blueprint's spec.version. NAME@DIGEST also states what it must hold.
+                description: Pin the revision that has this spec.version. NAME@DIGEST also requires that its content has that digest.
               values:
-                description: 'Merged over the Blueprint''s defaults: maps key by key, and anything else whole.'
+                description: Values that are merged over the Blueprint's defaults. Maps are merged by key, and anything else is replaced.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pausedUntil:

@@ -23,7 +23,7 @@ spec:
     storage: true
     schema:
       openAPIV3Schema:
-        description: A set of like EC2 instances, on Dedicated Hosts if asked.
+        description: A set of identical EC2 instances, optionally on Dedicated Hosts.
         required:
         - spec
         type: object
@@ -31,7 +31,7 @@ spec:
           metadata:
             type: object
           status:
-            description: What the operator last saw.
+            description: What the operator last reported, or None for a new object.
             type: object
             properties:
               observedGeneration:
@@ -55,18 +55,18 @@ spec:
                       description: What the condition is about, such as Ready.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     reason:
-                      description: Why, as one CamelCase word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The reason for the status, as a sentence for people.
                       type: string
                     observedGeneration:
                       type: integer
@@ -105,18 +105,18 @@ spec:
                             description: What the condition is about, such as Ready.
                             type: string
                           status:
-                            description: Whether it holds.
+                            description: Whether the condition is true.
                             enum:
                             - "True"
                             - "False"
                             - Unknown
                             type: string
                           reason:
-                            description: Why, as one CamelCase word for programs.
+                            description: The reason for the status, as one CamelCase word for programs.
                             type: string
                           message:
                             default: ""
-                            description: Why, for people.
+                            description: The reason for the status, as a sentence for people.
                             type: string
                           observedGeneration:
                             type: integer
@@ -142,11 +142,11 @@ spec:
                             description: The kind of resource.
                             type: string
                           name:
-                            description: Its name or id.
+                            description: The resource's name or id.
                             type: string
                           namespace:
                             type: string
-                            description: Its namespace, if it has one.
+                            description: The resource's namespace, if it has one.
                     omittedResources:
                       type: integer
                       description: How many more resources exist than are listed.
@@ -180,10 +180,10 @@ spec:
                 description: With amiParameter, the AMI that the pool launches.
               latestAmi:
                 type: string
-                description: The parameter's value when it was last read.
+                description: The value of amiParameter when it was last read.
               amiRevisions:
                 type: array
-                description: The revision in use, and then the last four, to which amiRevision can go back.
+                description: The amiRevision in use, and then the last four, to which the pool can go back.
                 items:
                   description: The AMI that amiParameter gave for one amiRevision.
                   type: object
@@ -220,7 +220,7 @@ spec:
                 maximum: 10000
                 minimum: 0
                 type: integer
-                description: 'How many instances. Leave it out for an autoscaler: the operator then sets the pool''s present size, or 1.'
+                description: 'The number of instances. Leave it out for an autoscaler: the operator then sets the pool''s present size, or 1.'
               arch:
                 default: amd64
                 description: The architecture that the instance type and the AMI must have.
@@ -229,7 +229,7 @@ spec:
                 - arm64
                 type: string
               userDataSecretRef:
-                description: The instances' user data.
+                description: The Secret that holds the instances' user data.
                 required:
                 - name
                 type: object
@@ -241,7 +241,7 @@ spec:
                     type: string
                   key:
                     default: value
-                    description: The key within it.
+                    description: The key within the Secret.
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
@@ -250,7 +250,7 @@ spec:
                     description: With false, only new instances get changed content, so that a join token can rotate with no replacement.
                     type: boolean
               nodeRegistration:
-                description: With this, ready means a Ready Node, and not just running.
+                description: If set, an instance counts as ready only once it is a Ready Node. Otherwise it only has to be running.
                 type: object
                 x-kubernetes-validations:
                 - message: timeout must be longer than 0, or every instance would be replaced as soon as it starts
@@ -275,12 +275,12 @@ spec:
                         type: string
                       key:
                         default: value
-                        description: The key within it.
+                        description: The key within the Secret.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
               nodeLabels:
-                description: Kept on the Nodes in place, beside reconciler.dev/nodepool.
+                description: Labels for the pool's Nodes, besides reconciler.dev/nodepool. A change replaces no instance.
                 maxProperties: 100
                 type: object
                 additionalProperties:
@@ -288,7 +288,7 @@ spec:
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   type: string
               taints:
-                description: Kept on the Nodes in place.
+                description: Taints for the pool's Nodes. A change replaces no instance.
                 maxItems: 50
                 type: array
                 items:
@@ -302,13 +302,13 @@ spec:
                     rule: '!self.key.startsWith(''node.kubernetes.io/'')'
                   properties:
                     key:
-                      description: Such as dedicated or example.com/gpu.
+                      description: The taint's key, such as dedicated or example.com/gpu.
                       maxLength: 253
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     value:
                       default: ""
-                      description: Up to 63 characters.
+                      description: The taint's value, of up to 63 characters.
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
@@ -413,7 +413,7 @@ spec:
                         type: string
                         description: The name of the AWSAccount to launch in. By default, the operator's own account and region.
                       instanceType:
-                        description: Such as m5.large.
+                        description: The EC2 instance type, such as m5.large.
                         pattern: ^[a-z0-9-]+\.[a-z0-9-]+$
                         type: string
                       ami:
@@ -458,7 +458,7 @@ spec:
                               x-kubernetes-list-map-keys:
                               - name
                               x-kubernetes-list-type: map
-                              description: Everything that matches all of these.
+                              description: Selects everything that matches all of these EC2 filters.
                               items:
                                 description: An EC2 filter.
                                 required:
@@ -467,18 +467,18 @@ spec:
                                 type: object
                                 properties:
                                   name:
-                                    description: Such as tag:tier or vpc-id.
+                                    description: The filter's name, such as tag:tier or vpc-id.
                                     minLength: 1
                                     type: string
                                   values:
-                                    description: Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them.
+                                    description: The values, any of which may match. As in EC2, * and ? are wildcards unless a backslash precedes them.
                                     maxItems: 200
                                     minItems: 1
                                     type: array
                                     items:
                                       type: string
                       securityGroups:
-                        description: By default, the VPC's default group.
+                        description: The instances' security groups. By default, the VPC's default group.
                         maxItems: 16
                         type: array
                         items:
@@ -500,7 +500,7 @@ spec:
                               x-kubernetes-list-map-keys:
                               - name
                               x-kubernetes-list-type: map
-                              description: Everything that matches all of these.
+                              description: Selects everything that matches all of these EC2 filters.
                               items:
                                 description: An EC2 filter.
                                 required:
@@ -509,11 +509,11 @@ spec:
                                 type: object
                                 properties:
                                   name:
-                                    description: Such as tag:tier or vpc-id.
+                                    description: The filter's name, such as tag:tier or vpc-id.
                                     minLength: 1
                                     type: string
                                   values:
-                                    description: Any of these matches. As in EC2, * and ? are wildcards unless a backslash precedes them.
+                                    description: The values, any of which may match. As in EC2, * and ? are wildcards unless a backslash precedes them.
                                     maxItems: 200
                                     minItems: 1
                                     type: array
@@ -524,7 +524,7 @@ spec:
                         type: string
                         description: The name or ARN of an IAM instance profile.
                       rootVolume:
-                        description: By default, as in the AMI, but encrypted.
+                        description: The root volume. By default it is as in the AMI, but encrypted.
                         type: object
                         x-kubernetes-validations:
                         - message: iops is required for io1 and io2, and allowed only for those and gp3
@@ -537,11 +537,11 @@ spec:
                           iops:
                             minimum: 100
                             type: integer
-                            description: Required for io1 and io2, and optional for gp3.
+                            description: The provisioned IOPS. Required for io1 and io2, and optional for gp3.
                           throughput:
                             minimum: 125
                             type: integer
-                            description: In MiB/s, for gp3.
+                            description: The throughput in MiB/s, for gp3.
                           encrypted:
                             type: boolean
                             description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
@@ -554,7 +554,7 @@ spec:
                             maximum: 65536
                             minimum: 8
                             type: integer
-                            description: In GiB, at least 8. By default, the AMI's.
+                            description: The size in GiB. By default, the AMI's.
                           type:
                             enum:
                             - gp2
@@ -562,7 +562,7 @@ spec:
                             - io1
                             - io2
                             type: string
-                            description: By default, the AMI's.
+                            description: The EBS volume type. By default, the AMI's.
                       dataVolumes:
                         description: Further EBS volumes for each instance.
                         maxItems: 20
@@ -571,7 +571,7 @@ spec:
                         - deviceName
                         x-kubernetes-list-type: map
                         items:
-                          description: A further EBS volume. It is deleted with its instance, and it is for the user data to format and mount.
+                          description: A further EBS volume, which is deleted with its instance. Your user data must format and mount it.
                           required:
                           - deviceName
                           - size
@@ -587,11 +587,11 @@ spec:
                             iops:
                               minimum: 100
                               type: integer
-                              description: Required for io1 and io2, and optional for gp3.
+                              description: The provisioned IOPS. Required for io1 and io2, and optional for gp3.
                             throughput:
                               minimum: 125
                               type: integer
-                              description: In MiB/s, for gp3.
+                              description: The throughput in MiB/s, for gp3.
                             encrypted:
                               type: boolean
                               description: Unless this is false, the volume is encrypted with kmsKey, or with the account's default key.
@@ -601,12 +601,12 @@ spec:
                               type: string
                               description: The id, alias/NAME or ARN of the KMS key to encrypt with.
                             deviceName:
-                              description: Such as /dev/sdf.
+                              description: The device's name, such as /dev/sdf.
                               maxLength: 32
                               pattern: ^(/dev/)?[a-z]+[0-9]*$
                               type: string
                             size:
-                              description: In GiB.
+                              description: The size in GiB.
                               maximum: 65536
                               minimum: 1
                               type: integer
@@ -622,7 +622,7 @@ spec:
                               - sc1
                               type: string
                       resourceTags:
-                        description: For instances, their volumes and interfaces, and dynamic hosts. A change is made in place.
+                        description: Tags for instances, their volumes and interfaces, and dynamic hosts. A change replaces no instance.
                         maxItems: 45
                         type: array
                         x-kubernetes-list-map-keys:
@@ -639,12 +639,12 @@ spec:
                             rule: '!self.key.lowerAscii().startsWith(''aws:'') && !self.key.startsWith(''reconciler.dev/'')'
                           properties:
                             key:
-                              description: Up to 127 characters.
+                              description: The tag's key, of up to 127 characters.
                               maxLength: 127
                               minLength: 1
                               type: string
                             value:
-                              description: Up to 256 characters.
+                              description: The tag's value, of up to 256 characters.
                               maxLength: 256
                               type: string
                       cpuOptions:
@@ -665,7 +665,9 @@ spec:
                             maximum: 64
                             minimum: 1
                             type: integer
-                            description: Pods that are not on the host's network need 2 to reach it, and then have the instance's role. By default, 1.
+                            description: |-
+                              The hop limit, 1 by default. With 2, Pods off the host's network reach the service and get the
+                              instance's role.
                       hostPlacement:
                         description: Puts the instances on Dedicated Hosts.
                         required:

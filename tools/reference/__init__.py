@@ -1,0 +1,1 @@
+"""`make reference`: the pages of docs/reference that are written from the code."""
