@@ -1,0 +1,1 @@
+"""`make docs`: the manual as a site."""
