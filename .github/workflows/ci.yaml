@@ -21,6 +21,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make lint
+      - run: make docs
       - run: make test
 
   node:

@@ -98,7 +98,7 @@ def _class(cls: griffe.Class, members: list[str]) -> str:
         each.kind is _KIND.keyword_only for each in hook.parameters
     ):
         keywords = [f"{each.name}={each.default}" for each in hook.parameters if each.kind is _KIND.keyword_only]
-        return _call("class YourKind", [cls.name, *keywords], ": ...")
+        return _call("class YourKind", [cls.name, *keywords], ": ...").replace("'", '"')
     if "__new__" in members and "NamedTuple" in map(str, cls.bases):
         fields = (each for each in cls.attributes.values() if "property" not in each.labels)
         return _call(cls.name, [_typed(each.name, each.annotation, each.value) for each in fields])
