@@ -161,7 +161,8 @@ class _Adoption:
         if not request.name:
             where = f" in namespace {namespace}" if namespace else ""
             outcome = f"{len(self.failed):,} failed" if self.failed else "dry run" if request.dry_run else "none failed"
-            typer.echo(f"{len(keys):,} {kind.plural}{where}: {outcome}")
+            noun = kind.name.kind.lower() if len(keys) == 1 else kind.plural
+            typer.echo(f"{len(keys):,} {noun}{where}: {outcome}")
 
     async def _owners(self, namespace: str) -> list[ObjectKey]:
         kind, selector = self.request.kind, Selector.parse(self.program.selector)
