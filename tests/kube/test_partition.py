@@ -6,7 +6,7 @@ import pytest
 from reconciler import Client, KubeError
 from reconciler.kube.cache.cache import Cache
 from reconciler.kube.cache.partition import Partition, by_label
-from reconciler.testing import FaultProxy, HoldReply
+from reconciler.testing import FaultProxy, HoldReply, Respond
 from tests.fixtures.widgets import CONFIG_MAP, config_map
 from tests.world import eventually
 
@@ -56,3 +56,49 @@ async def test_a_shard_that_is_gained_is_listed_while_the_others_events_go_on(cl
         await put("stays", "1", "new")
         await eventually(lambda: cached("1")["stays"] == "new")
         assert cached("0") == {}
+
+
+async def test_neither_a_late_watch_nor_a_failed_relist_makes_a_gained_shard_wrong(cluster, namespace):
+    async with (
+        Client.connect(cluster.kubeconfig) as admin,
+        FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy,
+        Client.connect(proxy.kubeconfig) as client,
+        Cache.open(client) as cache,
+    ):
+
+        async def put(name, digest):
+            made = config_map(name, namespace=namespace)
+            await admin.apply(made | {"metadata": made["metadata"] | {"labels": {LABEL: digest}}})
+
+        cache.partition, told = Partition(4, {0}), []
+        informer = cache.informer(await client.kind(CONFIG_MAP), namespace, LABEL, LABEL, by_label)
+        informer.listen(lambda change, initial: told.append(change.key.name))
+        await informer.cover(0)
+        await eventually(lambda: any(each.verb == "watch" and each.status for each in proxy.requests))
+
+        # The shard's last holder made and deleted an object, and this watch has yet to tell of that.
+        with proxy.stalled_watches():
+            await put("gone", "1")
+            await admin.delete(CONFIG_MAP, "gone", namespace)
+            await put("one", "1")
+            cache.partition.held.add(1)
+            await informer.cover(1)
+        await put("zero", "0")
+        await eventually(lambda: "zero" in told)
+        late = [*told]
+
+        # A further shard is gained, and a whole list fails, while one shard is being listed.
+        await put("three", "3")
+        cache.partition.held.add(2)
+        held = proxy.inject(lambda request: request.verb == "list", hold := HoldReply(), times=1)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(informer.cover, 2)
+            await held.reached()
+            cache.partition.held.add(3)
+            failing = proxy.inject(lambda request: request.verb == "list", Respond(500))
+            proxy.cut_watches()
+            await eventually(lambda: failing.hits >= 2 and informer.outage)
+            hold.release()
+        failing.remove()
+        await informer.cover(3)
+        assert (late, [each["metadata"]["name"] for each in informer.indexed("3")]) == (["one", "zero"], ["three"])

@@ -59,6 +59,8 @@ class Cache:
                 yield cache
             finally:
                 client.observer = None
+                # An adapter may keep its runtime, and with it this cache, until it is next connected.
+                cache._sources.clear()
                 tasks.cancel_scope.cancel()
 
     def informer(

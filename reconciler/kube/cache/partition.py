@@ -16,7 +16,7 @@ from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.watch import list_items
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
-from reconciler.kube.items import Item
+from reconciler.kube.items import Item, revision_of
 from reconciler.kube.kinds import Kind, ObjectKey
 
 DigestOf = Callable[[ObjectKey, str], str]
@@ -53,6 +53,10 @@ class PartitionedInformer(Informer):
         self._covered: set[int] = set()
         """Those of them that have been listed too."""
         self._listing: set[int] = set()
+        self._adding: set[int] = set()
+        """What the whole list under way is for, and what the list of gained shards is for. They can overlap in time."""
+        self._added_at: dict[int, int] = {}
+        """The revision at which each gained shard was listed. The watch may be behind that."""
         self._list_ended: anyio.Event | None = None
         self._lists, self._covering = 0, anyio.Lock()
 
@@ -73,9 +77,9 @@ class PartitionedInformer(Informer):
 
     def drop(self, shard: int) -> None:
         """Nobody is told, since the objects have not gone."""
-        for shards in (self._followed, self._covered, self._listing):
+        for shards in (self._followed, self._covered, self._listing, self._adding):
             shards.discard(shard)
-        self._store.discard(lambda key, index: self._partition.shard_of(self._digest_of(key, index)) == shard)
+        self._store.discard(lambda key, index: self._shard_at(key, index) == shard)
 
     def listing(self) -> None:
         self._followed |= self._partition.held
@@ -84,6 +88,7 @@ class PartitionedInformer(Informer):
 
     def listed(self, items: list[Item], resource_version: str) -> None:
         self._covered, self._lists = self._covered | self._listing, self._lists + 1
+        self._added_at.clear()
         super().listed([*filter(self.keeps, items)], resource_version)
         self._end_list()
 
@@ -92,8 +97,11 @@ class PartitionedInformer(Informer):
         self._end_list()
 
     def changed(self, item: Item, *, deleted: bool) -> None:
+        shard = self._shard_of(item)
+        # A list that is newer than this event, and did not have the object, shows that it has gone since.
+        has_gone = self.revision(item.key) < item.revision <= self._added_at.get(shard, 0)
         # An object whose label now names another shard's owner has left, as far as this cache goes.
-        super().changed(item, deleted=deleted or not self.keeps(item))
+        super().changed(item, deleted=deleted or has_gone or shard not in self._followed)
 
     def written(self, item: Item) -> None:
         if self.keeps(item) or self.revision(item.key):
@@ -104,19 +112,29 @@ class PartitionedInformer(Informer):
             return self._shard_of(item) in shards
 
         self._followed |= shards
-        self._listing, lists = {*shards}, self._lists
+        self._adding, lists = {*shards}, self._lists
         with self._store.merging() as merge:
-            items, _ = await list_items(self._client, self.kind, self.namespace, self.selector, is_new)
+            items, position = await list_items(self._client, self.kind, self.namespace, self.selector, is_new)
             # A whole list that has ended meanwhile may be the newer, and has covered these shards.
-            if lists == self._lists and not self._list_ended:
-                self._covered |= self._listing
-                for change in merge(each for each in items if self._shard_of(each) in self._listing):
-                    self._announce(change, initial=True)
+            if lists != self._lists or self._list_ended:
+                return
+            revision, listed = revision_of(position), {each.key for each in items}
+
+            def has_gone(key: ObjectKey, index: str) -> bool:
+                is_missing = key not in listed and 0 < self.revision(key) <= revision
+                return is_missing and self._shard_at(key, index) in self._adding
+
+            self._store.discard(has_gone)
+            self._covered |= self._adding
+            self._added_at |= dict.fromkeys(self._adding, revision)
+            for change in merge(each for each in items if self._shard_of(each) in self._adding):
+                self._announce(change, initial=True)
 
     def _shard_of(self, item: Item) -> int:
-        return self._partition.shard_of(
-            self._digest_of(item.key, (item.metadata.labels or {}).get(self.index_label, ""))
-        )
+        return self._shard_at(item.key, (item.metadata.labels or {}).get(self.index_label, ""))
+
+    def _shard_at(self, key: ObjectKey, index: str) -> int:
+        return self._partition.shard_of(self._digest_of(key, index))
 
     def _end_list(self) -> None:
         if ended := self._list_ended:
