@@ -68,6 +68,10 @@ class Election:
         """Hold the Lease together with every process that has this identity. Each renews it for itself."""
         self._identity, self._is_used_by_others = identity, is_used_by_others
 
+    async def locate(self) -> ObjectKey:
+        """Before the first try, `lease` is only where it would be if the operator were not installed."""
+        return await self._finder.locate() if self._finder else self.lease
+
     async def renew(self) -> bool:
         return self.is_held() and await self._try()
 

@@ -5,17 +5,16 @@ Lease that someone else holds, and stands by. That is all that a change of the n
 
 Guarantees: a tenure's check passes only within `RENEW_DEADLINE` of sending a renewal that succeeded, and nobody takes a
 shard until its Lease is released, or they have seen it stand still for `LEASE_SECONDS`. A shard is released only once
-its work has ended. Work starts only after the operator's Lease was renewed with the shard already taken, so a replica
-that sees every shard free may release that Lease.
+its work has ended and, if that was cut short, its last write has had time to arrive. Work starts only after the
+operator's Lease was renewed with the shard already taken, so a replica that sees every shard free may release it.
 Assumptions and caveats: those of `leader.py`.
 """
 
 import math
 import random
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any
 
 import anyio
 import structlog
@@ -37,6 +36,9 @@ WANTED_BY = "reconciler.dev/wanted-by"
 _NEGLECT_SECONDS = 1.5 * RETRY_PERIOD
 # While a shard is on its way here, nobody serves it between its release and this replica's next look.
 _AWAITING_SECONDS = 0.25
+# Replicas that begin together, as when the number of shards changes, find that out within a `RETRY_PERIOD`. Until then
+# each takes one shard, or the first would take them all and need the memory for every owner.
+_GATHERING_SECONDS = 1.5 * RETRY_PERIOD
 
 Serve = Callable[[Tenure], Awaitable[None]]
 
@@ -52,6 +54,9 @@ class ShardLeases:
         self._seen: dict[int, tuple[Object, float]] = {}
         """Each Lease's spec, and since when it has been that."""
         self._has_ended = anyio.Event()
+        self._quiet_at: dict[int, float] = {}
+        """For a shard whose work was cut short: when the writes that were under way will have arrived."""
+        self._gathered_at = math.inf
         election.share(f"{count} shards", self._is_any_held)
 
     def is_held(self, shard: int) -> bool:
@@ -60,7 +65,7 @@ class ShardLeases:
     async def check_rights(self) -> None:
         """A process that may not list Leases would otherwise serve nothing for ever, looking well."""
         try:
-            await self._list()
+            await self._client.list(LEASES, (await self._election.locate()).namespace)
         except Forbidden as error:
             raise ConfigurationError(f"{error}; --shards needs to list Leases there") from None
         except KubeError:
@@ -75,9 +80,15 @@ class ShardLeases:
                 tenure.leaving.set()
             self._has_ended.set()
 
+        async def gather() -> None:
+            await self._clock.sleep(_GATHERING_SECONDS)
+            self._gathered_at = monotonic()
+
+        self._gathered_at = math.inf
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(leave_when_asked)
+                tasks.start_soon(gather)
                 while self.tenures or not stop.is_set():
                     self._has_ended, pause = anyio.Event(), RETRY_PERIOD * random.uniform(0.8, 1)
                     try:
@@ -98,7 +109,7 @@ class ShardLeases:
                 await _each(self._release, self._own())
 
     async def _round(self, tasks: TaskGroup, serve: Serve, stop: anyio.Event) -> bool:
-        """Returns whether a shard that this replica has asked for has yet to come."""
+        """Returns whether this replica is waiting for a shard, and so should look again soon."""
         await self._list()
         own = self._own()
         for number, tenure in self.tenures.items():
@@ -111,21 +122,29 @@ class ShardLeases:
             return False
         take, ask = plan_moves(self._identity, [*map(self._state, range(self.count))])
         started, take = monotonic(), [each for each in take if each not in self.tenures]
-        await _each(self._hold, take)
+        if is_gathering := self._gathered_at == math.inf:
+            promised = [each for each in take if self._state(each).asker == self._identity]
+            take = promised or ([] if self.tenures else take[:1])
+        # A Lease that has expired may still name this replica, so only a write that succeeded counts.
+        taken = await _each(self._hold, take)
         await _each(self._ask, ask)
-        if (taken := [each for each in take if each in self._own()]) and await self._election.renew():
+        if taken and await self._election.renew():
             for number in () if stop.is_set() else taken:
                 self.tenures[number] = Tenure(number, started)
                 tasks.start_soon(self._serve, serve, self.tenures[number])
-        return any(self._state(each).asker == self._identity for each in range(self.count))
+        return is_gathering or any(self._state(each).asker == self._identity for each in range(self.count))
 
     async def _serve(self, serve: Serve, tenure: Tenure) -> None:
         log.info("serving a shard", shard=tenure.shard, of=self.count)
+        has_finished = False
         try:
             with tenure.lifetime:
                 await serve(tenure)
+                has_finished = True
                 log.info("giving up a shard", shard=tenure.shard)
         finally:
+            if not has_finished:
+                self._quiet_at[tenure.shard] = monotonic() + LEASE_SECONDS - RENEW_DEADLINE
             tenure.lifetime.cancel()
             del self.tenures[tenure.shard]
             self._has_ended.set()
@@ -152,7 +171,8 @@ class ShardLeases:
         lasts = spec.get("leaseDurationSeconds", LEASE_SECONDS) if spec.get("holderIdentity") else 0
         free_for, metadata = monotonic() - since - lasts, self._leases.get(number, {}).get("metadata", {})
         asker = metadata.get("annotations", {}).get(WANTED_BY, "")
-        return ShardState(spec["holderIdentity"] if free_for < 0 else "", asker, free_for > _NEGLECT_SECONDS)
+        is_neglected = min(free_for, monotonic() - self._gathered_at) > _NEGLECT_SECONDS
+        return ShardState(spec["holderIdentity"] if free_for < 0 else "", asker, is_neglected)
 
     def _own(self) -> list[int]:
         return [number for number, each in self._leases.items() if _holder(each) == self._identity]
@@ -163,8 +183,8 @@ class ShardLeases:
 
     async def _list(self) -> None:
         """A Lease that has been deleted counts as it was last seen, since its holder may not know yet."""
-        namespace, parent = self._election.lease
-        listed = await self._client.list(LEASES, namespace, selector=f"{LABEL}={parent}")
+        # Not by label, since a Lease that had lost it could be neither found nor created.
+        listed = await self._client.list(LEASES, self._election.lease.namespace)
         by_name, self._leases = {each["metadata"]["name"]: each for each in listed}, {}
         for number in range(self.count):
             if lease := by_name.get(self._name(number)):
@@ -194,7 +214,8 @@ class ShardLeases:
             await self._write(number, {}, {WANTED_BY: None if holder == self._identity else self._identity})
 
     async def _release(self, number: int) -> None:
-        await self._write(number, {"holderIdentity": None})
+        if monotonic() > self._quiet_at.get(number, -math.inf):
+            await self._write(number, {"holderIdentity": None})
 
     async def _write(self, number: int, spec: Object, annotations: Object | None = None) -> bool:
         """Only if the Lease is as it was last seen."""
@@ -219,8 +240,15 @@ def _holder(lease: Object) -> str:
     return (lease.get("spec") or {}).get("holderIdentity") or ""
 
 
-async def _each(write: Callable[[int], Coroutine[Any, Any, object]], numbers: list[int]) -> None:
-    """All at once, so that a request which hangs costs no other shard its renewal."""
+async def _each(write: Callable[[int], Awaitable[bool | None]], numbers: list[int]) -> list[int]:
+    """All at once, so that a request which hangs costs no other shard its renewal. Returns those that succeeded."""
+    written = []
+
+    async def one(number: int) -> None:
+        if await write(number):
+            written.append(number)
+
     async with anyio.create_task_group() as tasks:
         for number in numbers:
-            tasks.start_soon(write, number)
+            tasks.start_soon(one, number)
+    return written

@@ -178,6 +178,9 @@ class Term:
             await (self._inner.run(tenure.leaving, lambda: None, patient=True) if unsharded else tenure.leaving.wait())
         finally:
             self._inner, self._leads = None, anyio.Event()
+            # Its caches are in reference cycles, as any term's are.
+            if unsharded:
+                gc.collect()
 
     async def _lead(
         self, elected: anyio.Event, leading: anyio.Event, ended: anyio.Event, living: anyio.CancelScope

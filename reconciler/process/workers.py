@@ -128,6 +128,8 @@ class Workers:
     def close(self) -> None:
         """The term has ended, so its owners leave the metrics."""
         self._memories, self._reports.is_shown = {}, False
+        self.queue.metrics.reset()
+        self._metrics.reset()
 
     async def _lead(self, tasks: TaskGroup) -> None:
         await self._leading.wait()
@@ -147,7 +149,9 @@ class Workers:
         self._owners.replay(self._owner_changed, shard.number)
         reclaim = partial(self._owners.reclaim, shard.number, {*shard.recovered})
         await until_done(reclaim, "cannot search for owners that lost their labels")
-        await failure_of(partial(self._strays.wake_owners, shard.number))
+        # After a lasting error it is the watch that lists again.
+        while (error := await failure_of(partial(self._strays.wake_owners, shard.number))) and may_pass(error):
+            await self._runtime.clock.sleep(START_BACKOFF.longest)
         if shard.recovered:
             uids = self._owners.uids()
             shard.recovered = {uid: each for uid, each in shard.recovered.items() if uid in uids}

@@ -117,7 +117,7 @@ class Schedule:
 
 class WorkQueue:
     def __init__(self, workers: int, metrics: QueueMetrics, clock: Clock) -> None:
-        self._workers, self._metrics, self._clock = workers, metrics, clock
+        self._workers, self.metrics, self._clock = workers, metrics, clock
         self.held_since: dict[ObjectKey, float] = {}
         self._slow_at: dict[ObjectKey, float] = {}
         """In `_idle_time`."""
@@ -132,7 +132,7 @@ class WorkQueue:
     def add(self, key: ObjectKey, priority: int = FRESH) -> None:
         if key not in self._added_at:
             self._added_at[key] = anyio.current_time()
-            self._metrics.adds.inc()
+            self.metrics.adds.inc()
         self._schedule.add(key, priority)
         self._changed.set()
 
@@ -144,7 +144,7 @@ class WorkQueue:
                 timeout = anyio.move_on_after(SLOW_SECONDS / 10)
             elif key := self._schedule.take(self._clock.monotonic()):
                 self.held_since[key], self._slow_at[key] = now, idle + SLOW_SECONDS
-                self._metrics.waited.observe(now - self._added_at.pop(key, now))
+                self.metrics.waited.observe(now - self._added_at.pop(key, now))
                 return key
             else:
                 timeout = self._clock.timeout(self._schedule.next_timer() - self._clock.monotonic())
@@ -153,9 +153,9 @@ class WorkQueue:
         return None
 
     def finish(self, key: ObjectKey, *, failed: bool = False, after: float = math.inf) -> None:
-        self._metrics.worked.observe(anyio.current_time() - self.held_since.pop(key))
+        self.metrics.worked.observe(anyio.current_time() - self.held_since.pop(key))
         if failed or after < math.inf:
-            self._metrics.retries.inc()
+            self.metrics.retries.inc()
         slow = self._slow_at.pop(key) <= _idle_time()
         self._schedule.finish(key, self._clock.monotonic(), failed=failed, after=after, slow=slow)
         self._changed.set()

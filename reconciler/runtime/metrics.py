@@ -55,6 +55,9 @@ class QueueMetrics:
         self.unfinished: Gauge = one(metrics.gauge, "unfinished_work_seconds", "Summed age of running reconciles.")
         self.longest: Gauge = one(metrics.gauge, "longest_running_processor_seconds", "Age of the oldest reconcile.")
 
+    def reset(self) -> None:
+        _reset(self.depth, self.unfinished, self.longest)
+
 
 class ReconcileMetrics:
     def __init__(self, metrics: Metrics, controller: str) -> None:
@@ -77,3 +80,12 @@ class ReconcileMetrics:
         self.intents: Gauge = one(metrics.gauge, "reconciler_open_intents", "Creates not yet seen to have landed.")
         owners = metrics.gauge("reconciler_owners", "Owners, as of their last reconcile.", ["controller", "state"])
         self.owners = {state: owners.labels(controller, state) for state in ("ready", "not_ready", "deleting")}
+
+    def reset(self) -> None:
+        _reset(self.active, self.intents, *self.owners.values())
+
+
+def _reset(*gauges: Gauge) -> None:
+    """Their functions would go on reporting a term that has ended, and keep it in memory."""
+    for gauge in gauges:
+        gauge.set_function(lambda: 0)

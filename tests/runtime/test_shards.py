@@ -1,15 +1,22 @@
 """`--shards`: replicas divide the owners between them, and an owner never has two writers."""
 
+import gc
 import signal
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import pytest
 
-from reconciler import Controller, CustomResource, KubeError, ObjectKey, Operator, Rule, Settings
+from reconciler import Client, Controller, CustomResource, KubeError, ObjectKey, Operator, Rule, Settings
+from reconciler.install.rbac import roles_and_bindings
+from reconciler.kube.cache.informer import Informer
 from reconciler.kube.errors import ConfigurationError
-from reconciler.process.leader import Election
+from reconciler.process.leader import RENEW_DEADLINE, Election
+from reconciler.process.leases import LeaseFinder
+from reconciler.process.peers import LEASE_SECONDS
+from reconciler.process.shard_leases import ShardLeases
 from reconciler.testing import FaultProxy, Respond
 from tests.fixtures.widgets import CONFIG_MAP, bare, config_map, part, spelled_out
 from tests.runtime.test_leader import LEASE, asked
@@ -172,6 +179,120 @@ async def test_a_controller_that_is_not_sharded_goes_with_shard_0(world, replica
         await eventually(lambda: len({*served}) == 2 * len(OWNERS))
 
 
+async def test_a_replica_that_loses_shard_0_keeps_neither_its_caches_nor_its_gauges(world, widget_role):
+    overseers, began = Controller(Overseer, sharded=False), anyio.Event()
+
+    @overseers.reconcile
+    async def hang(owner):
+        began.set()
+        await anyio.sleep_forever()
+
+    def cached():
+        return {each for each in gc.get_objects() if type(each) is Informer and each.kind.plural == "overseers"}
+
+    await world.apply({"apiVersion": "test.reconciler.dev/v1", "kind": "Overseer", "metadata": {"name": "o"}})
+    flags = {"shards": 2, "leader_elect": True, "leader_election_namespace": world.namespace}
+    others = cached()
+    async with world.operator(spelled_out(), overseers, clock=FastClock(8), **flags):
+        await began.wait()
+        assert await world.metric("controller_runtime_active_workers", controller=overseers.name) > 0
+        taken = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+        await world.client.patch(LEASE, "widgets-shard-0", world.namespace, {"spec": taken})
+        await world.measures(0, "controller_runtime_active_workers", controller=overseers.name)
+        assert await world.metric("workqueue_longest_running_processor_seconds", controller=overseers.name) == 0
+        gc.collect()
+        assert cached() <= others
+
+
+async def test_a_shard_is_served_only_after_a_write_to_its_lease_which_is_in_the_operators_namespace(world, cluster):
+    name = home = world.namespace
+    await world.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    for each in roles_and_bindings(Operator(name, spelled_out()), home):
+        await world.client.apply(each)
+    tenures, stop = [], anyio.Event()
+
+    async def serve(tenure):
+        tenures.append(tenure)
+        await tenure.leaving.wait()
+
+    async with (
+        FaultProxy.for_kubeconfig(cluster.service_account_kubeconfig(home, name)) as proxy,
+        Client.connect(proxy.kubeconfig) as client,
+        anyio.create_task_group() as tasks,
+    ):
+        await eventually(
+            lambda: cluster.kubectl(
+                "auth",
+                "can-i",
+                "list",
+                "leases",
+                f"--namespace={home}",
+                f"--as=system:serviceaccount:{home}:{name}",
+                check=False,
+            ).startswith("yes")
+        )
+        finder = LeaseFinder(client, name, (), Settings(namespace="default"))
+        election = Election(client, finder.usual, finder)
+        shards = ShardLeases(client, election, 2, FastClock(20))
+        await shards.check_rights()
+        await election.acquire()
+        tasks.start_soon(shards.run, serve, stop)
+        await eventually(lambda: len(tenures) == 2)
+
+        # As after an outage, the Lease has expired under this replica's name, and another replica gets to it first.
+        lease = f"{election.lease.name}-shard-1"
+        refusals = proxy.inject(lambda request: request.name == lease, Respond(409))
+        await world.client.patch(LEASE, lease, home, {"spec": {"leaseDurationSeconds": 1}})
+        tenures[1].leaving.set()
+        proxy.requests.clear()
+        await eventually(lambda: sum(each.name == lease and b"renewTime" in each.body for each in proxy.writes) > 2)
+        assert len(tenures) == 2
+
+        await world.client.patch(LEASE, lease, home, {"metadata": {"labels": None}})
+        refusals.remove()
+        await eventually(lambda: len(tenures) == 3, seconds=10)
+        stop.set()
+
+
+@asynccontextmanager
+async def contenders(world, count, replicas, clock):
+    """Replicas with nothing but their Leases. Gives each one's tenures, past and present."""
+    tenures, stop = [[] for _ in range(replicas)], anyio.Event()
+
+    async def run(own):
+        async def serve(tenure):
+            own.append(tenure)
+            await tenure.leaving.wait()
+
+        election = Election(world.client, ObjectKey(world.namespace, "widgets"), clock=clock)
+        shards = ShardLeases(world.client, election, count, clock)
+        await election.acquire()
+        tasks.start_soon(election.hold)
+        await shards.run(serve, stop)
+
+    async with anyio.create_task_group() as tasks:
+        for own in tenures:
+            tasks.start_soon(run, own)
+        yield tenures
+        tasks.cancel_scope.cancel()
+
+
+async def test_of_replicas_that_begin_together_none_ever_serves_more_than_its_share(world):
+    async with contenders(world, 9, 3, FastClock(1)) as tenures:
+        await eventually(lambda: sum(map(len, tenures)) >= 9)
+        assert [*map(len, tenures)] == [3, 3, 3]
+
+
+@pytest.mark.slow
+async def test_a_shard_that_has_lapsed_stays_taken_while_its_last_write_may_be_on_its_way(world):
+    async with contenders(world, 2, 1, FastClock(8)) as [tenures]:
+        await eventually(lambda: len(tenures) == 2)
+        began, tenures[1].renewed_at = time.monotonic(), time.monotonic() - RENEW_DEADLINE
+        await eventually(lambda: len(tenures) == 3)
+        assert tenures[2].renewed_at - began >= LEASE_SECONDS - RENEW_DEADLINE
+        assert tenures[0].is_held()
+
+
 @pytest.mark.slow
 async def test_a_shard_whose_lease_cannot_be_renewed_stops_writing_and_the_others_go_on(world, replicas):
     errors, controller = {}, bare()
@@ -187,7 +308,7 @@ async def test_a_shard_whose_lease_cannot_be_renewed_stops_writing_and_the_other
                     await context.client.apply(config_map(name, namespace=world.namespace))
                 except KubeError as error:
                     errors[name] = str(error)
-                await anyio.sleep(0.3)
+                await anyio.sleep(1)
 
     has_ended = anyio.Event()
     for name in OWNERS:
