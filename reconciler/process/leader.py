@@ -65,7 +65,7 @@ class Election:
         self._may_hold = self._tried = False
 
     def share(self, identity: str, is_used_by_others: Callable[[], Awaitable[bool]]) -> None:
-        """Hold the Lease together with every process that has this identity. Each renews it for itself."""
+        """Hold the Lease together with every process that has this identity. Each sees to it that it is renewed."""
         self._identity, self._is_used_by_others = identity, is_used_by_others
 
     async def locate(self) -> ObjectKey:
@@ -177,8 +177,18 @@ class Election:
                 return False
             spec |= {"acquireTime": now, "leaseTransitions": held.get("leaseTransitions", 0) + 1}
         self._may_hold = True
-        await self._patch(lease, spec)
+        try:
+            await self._patch(lease, spec)
+        except Conflict:
+            if not (self._is_used_by_others and await self._is_renewed_since(held)):
+                raise
         return True
+
+    async def _is_renewed_since(self, read: Object) -> bool:
+        """A sharer's renewal since our read holds others off as long as ours would. Trying again could starve us."""
+        lease = await self._client.get(LEASE, self.lease.name, self.lease.namespace)
+        spec = (lease or {}).get("spec") or {}
+        return spec != read and spec.get("holderIdentity") == self._identity
 
     async def _patch(self, lease: Object, spec: Object) -> None:
         patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"], **self._metadata}, "spec": spec}

@@ -15,9 +15,9 @@ from reconciler.kube.cache.informer import Informer
 from reconciler.kube.errors import ConfigurationError
 from reconciler.process.leader import RENEW_DEADLINE, Election
 from reconciler.process.leases import LeaseFinder
-from reconciler.process.peers import LEASE_SECONDS
+from reconciler.process.peers import LEASE_SECONDS, timestamp
 from reconciler.process.shard_leases import ShardLeases
-from reconciler.testing import FaultProxy, Respond
+from reconciler.testing import FaultProxy, HoldRequest, Respond
 from tests.fixtures.widgets import CONFIG_MAP, bare, config_map, part, spelled_out
 from tests.runtime.test_leader import LEASE, asked
 from tests.world import FastClock, eventually
@@ -55,10 +55,13 @@ def replicas(world, widget_role):
     async def running():
         async with AsyncExitStack() as stack, anyio.create_task_group() as tasks:
 
-            async def start(*controllers, shards=4):
+            async def start(*controllers, shards=4, **flags):
                 replica = Replica(await stack.enter_async_context(FaultProxy.for_kubeconfig(widget_role)))
                 settings = Settings(
-                    kubeconfig=replica.proxy.kubeconfig, shards=shards, leader_election_namespace=world.namespace
+                    kubeconfig=replica.proxy.kubeconfig,
+                    shards=shards,
+                    leader_election_namespace=world.namespace,
+                    **flags,
                 )
                 operator = Operator("widgets", *controllers or [spelled_out()])
 
@@ -128,6 +131,21 @@ async def test_replicas_divide_the_owners_and_neither_a_move_nor_a_new_count_rec
         await third.end()
         assert await release.try_to_acquire()
     assert await world.uids(CONFIG_MAP) == {each["metadata"]["name"]: each["metadata"]["uid"] for each in before}
+
+
+async def test_shards_divide_the_owners_that_a_namespace_and_a_selector_choose(world, replicas):
+    chosen, flags = OWNERS[:10], {"namespace": world.namespace, "selector": "tier=gold"}
+    async with replicas() as start:
+        first, second = await start(**flags), await start(**flags)
+        await divided(world, 2, 2)
+        for name in OWNERS:
+            await world.create(name, components=[part("main", config_map(name))])
+            labels = {"tier": "gold" if name in chosen else "iron"}
+            await world.patch(world.owner_kind, name, {"metadata": {"labels": labels}})
+        for name in chosen:
+            await world.ready(name)
+        assert first.wrote_for()
+        assert second.wrote_for() == {*chosen} - first.wrote_for() != set()
 
 
 async def test_a_task_moves_with_its_shard_under_the_same_token_and_the_others_run_on(world, replicas):
@@ -275,6 +293,25 @@ async def contenders(world, count, replicas, clock):
             tasks.start_soon(run, own)
         yield tenures
         tasks.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize(("winner", "is_renewed"), [("2 shards", True), ("3 shards", False)])
+async def test_a_renewal_that_loses_a_race_counts_if_the_winner_shares_the_lease(world, cluster, winner, is_renewed):
+    async with FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy, Client.connect(proxy.kubeconfig) as client:
+        election = Election(client, ObjectKey(world.namespace, "widgets"))
+        ShardLeases(client, election, 2, FastClock(1))
+        await election.acquire()
+        held = proxy.inject(lambda request: request.is_write, hold := HoldRequest(), times=1)
+        proxy.inject(lambda request: request.is_write, Respond(409))
+
+        async def overtake():
+            await eventually(lambda: held.hits)
+            await world.patch(LEASE, "widgets", {"spec": {"holderIdentity": winner, "renewTime": timestamp()}})
+            hold.release()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(overtake)
+            assert await election.renew() == election.is_held() == is_renewed
 
 
 async def test_of_replicas_that_begin_together_none_ever_serves_more_than_its_share(world):
