@@ -1,4 +1,4 @@
-"""The soak's operator: the shipped one, and a kind with tasks, a timer and webhooks."""
+"""The soak's operator: the shipped one, a chart, an `External`, and a kind with tasks, a timer and webhooks."""
 
 import os
 import shutil
@@ -7,6 +7,8 @@ from pathlib import Path
 from adapters.kubernetes import Manifests
 from controllers.main import operator as shipped
 from controllers.nodepool.flags import run_flags
+from examples.chart.shops import shops
+from examples.external.monitors import checks
 from reconciler import (
     AdmissionContext,
     Controller,
@@ -73,6 +75,6 @@ async def tick(ledger: Ledger, context: ReconcileContext) -> None:
 
 
 if __name__ == "__main__":
-    operator = Operator(shipped.name, *shipped.controllers, ledgers)
+    operator = Operator(shipped.name, *shipped.controllers, ledgers, shops, checks)
     operator.run_options(run_flags)
     operator.main()

@@ -14,11 +14,15 @@ import anyio
 from adapters.aws.simulator import Account
 from benchmarks.board import is_ready
 from benchmarks.ec2_calls import pool
+from benchmarks.soak.patience import Patience
 from reconciler import ApiError, Client, KubeError, Object
 
 API, NAMESPACE = "reconciler.dev/v1alpha1", "default"
 PLANE, POOL, LEDGER = f"{API}/ControlPlane", f"{API}/NodePool", f"{API}/Ledger"
-_MOST = {PLANE: 15, POOL: 5, LEDGER: 5}
+SHOP, CHECK = "charts.example.com/v1/Shop", "example.com/v1/Check"
+_MOST = {PLANE: 15, POOL: 5, LEDGER: 5, SHOP: 4, CHECK: 6}
+# `writers.py` tells a request's owner by these.
+_PREFIXES = {PLANE: "plane", POOL: "pool", LEDGER: "ledger", SHOP: "shop", CHECK: "check"}
 _STEADY = "steady"
 _SWITCHES = {"cache": "v1/Service", "web": "apps/v1/Deployment", "reader": "rbac.authorization.k8s.io/v1/ClusterRole"}
 _CHILDREN = {"base": "v1/ConfigMap", **_SWITCHES}
@@ -62,23 +66,27 @@ def _name(part: str) -> str:
 class Tenants:
     client: Client
     account: Account
+    monitors: dict[str, Object]
     ledgers: Path
     rng: random.Random
     changes: int = 0
     releases: int = 0
     _specs: dict[str, dict[str, Object]] = field(default_factory=lambda: {kind: {} for kind in _MOST})
     _base_uids: dict[str, str] = field(default_factory=dict)
+    _passwords: dict[str, str] = field(default_factory=dict)
     _most_shared_launches: int = 0
 
     async def begin(self) -> None:
         await self.client.apply(blueprint(0))
-        with anyio.fail_after(60):
-            while await self._admits_a_bad_ledger():
-                await anyio.sleep(0.2)
+        patience = Patience(60)
+        while await self._admits_a_bad_ledger():
+            if patience.has_run_out():
+                raise SystemExit("the webhooks were never set up")
+            await anyio.sleep(0.2)
         await self._apply(POOL, _STEADY, _pool_spec(3, "c8i.12xlarge", dedicated=True))
 
     async def change_something(self) -> None:
-        kind = self.rng.choice((PLANE, PLANE, POOL, LEDGER))
+        kind = self.rng.choice((PLANE, PLANE, PLANE, POOL, POOL, LEDGER, SHOP, CHECK))
         existing = [name for name in self._specs[kind] if name != _STEADY]
         self.changes += 1
         if self.rng.random() < 0.02:
@@ -88,7 +96,7 @@ class Tenants:
         if existing and self.rng.random() < 0.2:
             await self._delete(kind, self.rng.choice(existing))
             return
-        name = self.rng.choice(existing) if len(existing) >= _MOST[kind] else f"owner-{self.changes}"
+        name = self.rng.choice(existing) if len(existing) >= _MOST[kind] else f"{_PREFIXES[kind]}-{self.changes}"
         await self._edit(kind, name)
 
     @asynccontextmanager
@@ -97,13 +105,21 @@ class Tenants:
         before = {kind: dict(specs) for kind, specs in self._specs.items()}
         for kind, name in [(kind, name) for kind, specs in before.items() for name in specs if name != _STEADY]:
             self.changes += 1
-            await self._edit(kind, name)
+            await self._edit(kind, name, to_be_lost=True)
         yield
         for name, spec in before[POOL].items():
             self._expect_launches(name, spec)
         self._specs = before
 
-    async def _edit(self, kind: str, name: str) -> None:
+    async def _edit(self, kind: str, name: str, *, to_be_lost: bool = False) -> None:
+        if kind == SHOP:
+            await self._apply(SHOP, name, {"version": str(self.changes)})
+            return
+        if kind == CHECK:
+            # A new region replaces the monitor. Only etcd has the new one's id, so a restore would lose it for good.
+            region = self._specs[CHECK][name]["region"] if to_be_lost else self.rng.choice(("eu", "eu", "us"))
+            await self._apply(CHECK, name, {"url": f"https://example.com/{self.changes}", "region": region})
+            return
         if kind == LEDGER:
             await self._apply(LEDGER, name, {"entry": self.changes})
             return
@@ -141,6 +157,7 @@ class Tenants:
             live = {each["metadata"]["name"] for each in await self._list(kind, "reconciler.dev/owner")}
             wanted = {f"{name}-{part}" for name, spec in self._specs[PLANE].items() if spec["values"].get(part, True)}
             wanted |= {f"{name}-page" for name in self._specs[LEDGER] if part == "base"}
+            wanted |= {name for name in self._specs[SHOP] if part == "web"}
             found += (f"{kind} {name} has leaked" for name in live - wanted)
             found += (f"{kind} {name} is missing" for name in wanted - live)
         for base in await self._list(_CHILDREN["base"], "reconciler.dev/component=base"):
@@ -148,7 +165,8 @@ class Tenants:
             edition = self._specs[PLANE].get(name, {}).get("values", {}).get("edition")
             if data != {"edition": str(edition), "release": str(self.releases)}:
                 found.append(f"{name} has {data}")
-        return [*found, *self._cloud_differences(), *self._ledger_differences()]
+        found += await self._shop_differences()
+        return [*found, *self._cloud_differences(), *self._ledger_differences(), *self._monitor_differences()]
 
     async def harm(self) -> list[str]:
         """What was deleted or duplicated wrongly, which no later reconcile makes good. Call it when converged."""
@@ -157,6 +175,10 @@ class Tenants:
             name, uid = base["metadata"]["name"], base["metadata"]["uid"]
             if self._base_uids.setdefault(name, uid) != uid:
                 found.append(f"ConfigMap {name} was deleted while it was wanted")
+        for secret in await self._list("v1/Secret", "reconciler.dev/owner"):
+            name, password = secret["metadata"]["name"], secret["data"].get("PASSWORD")
+            if password and self._passwords.setdefault(name, password) != password:
+                found.append(f"the password that a chart made for {name} has changed")
         for folder in self.ledgers.iterdir():
             runs = Counter(each.name.partition("-")[0] for each in folder.iterdir())
             found += (f"{folder.name} recorded {entry} under {n} tokens" for entry, n in runs.items() if n > 1)
@@ -169,6 +191,26 @@ class Tenants:
         if (shared := sum(each["type"] == "m5.large" for each in instances)) > self._most_shared_launches:
             found.append(f"{shared} instances were launched, and only {self._most_shared_launches} were ever asked for")
         return found
+
+    async def _shop_differences(self) -> list[str]:
+        shops = self._specs[SHOP]
+        found = [f"the hook {each['metadata']['name']} is left" for each in await self._list("batch/v1/Job")]
+        live = {each["metadata"]["name"] for each in await self._list("v1/Secret", "reconciler.dev/owner")}
+        wanted = {each for name in shops for each in (f"{name}-login", f"reconciler.chart.{name}")}
+        found += (f"Secret {name} {'has leaked' if name in live else 'is missing'}" for name in live ^ wanted)
+        for web in await self._list(_CHILDREN["web"], "reconciler.dev/owner"):
+            name, [container] = web["metadata"]["name"], web["spec"]["template"]["spec"]["containers"]
+            if name in shops and container["image"] != f"example.com/shop:{shops[name]['version']}":
+                found.append(f"{name} runs {container['image']}")
+        return found
+
+    def _monitor_differences(self) -> Iterator[str]:
+        live = Counter((each["name"], each["url"], each["region"]) for each in self.monitors.values())
+        wanted = Counter(
+            (f"{NAMESPACE}/{name}", each["url"], each["region"]) for name, each in self._specs[CHECK].items()
+        )
+        yield from (f"the monitor {each} has leaked" for each in live - wanted)
+        yield from (f"the monitor {each} is missing" for each in wanted - live)
 
     def _cloud_differences(self) -> Iterator[str]:
         instances, wanted = self.account.live_instances(), sum(spec["replicas"] for spec in self._specs[POOL].values())
@@ -204,7 +246,8 @@ class Tenants:
 
 def _owner(kind: str, name: str, spec: Object) -> Object:
     metadata = {"name": name, "namespace": NAMESPACE}
-    return {"apiVersion": API, "kind": kind.rpartition("/")[2], "metadata": metadata, "spec": spec}
+    api_version, _, kind_name = kind.rpartition("/")
+    return {"apiVersion": api_version, "kind": kind_name, "metadata": metadata, "spec": spec}
 
 
 def _pool_spec(replicas: int, instance_type: str, dedicated: bool) -> Object:
@@ -221,7 +264,8 @@ def _has_intents(owner: Object) -> bool:
 
 async def _insist(request: Callable[[], Awaitable[_Result]]) -> _Result:
     """The API server is restarted under the tenants too, and at times no replica serves the webhooks."""
-    for _ in range(200):
+    patience = Patience(60)
+    while not patience.has_run_out():
         try:
             return await request()
         except KubeError:
