@@ -47,8 +47,8 @@ class Churn:
 
     async def run(self, seconds: float) -> list[str]:
         """Returns the failures."""
-        started, samples, cycles = time.monotonic(), [], 0
         await self._tenants.begin()
+        started, samples, cycles = time.monotonic(), [], 0
         while (elapsed := time.monotonic() - started) < seconds or len(samples) < 2:
             killing = elapsed < seconds * KILLING_PART
             await self._cycle(killing=killing)

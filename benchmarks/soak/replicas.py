@@ -94,8 +94,9 @@ class Replica:
         if code is None:
             return [f"{self.name} did not end after SIGTERM"] if self._grace and self._grace.has_run_out() else []
         # A process that starts in an outage exits with one line, and relies on the kubelet to start it again.
-        started_in_outage = code == 1 and "no answer from" in output.splitlines()[-1]
-        if started_in_outage or (self.is_leaving and code in (0, -signal.SIGKILL)):
+        # So does one whose port another program on this machine has taken since it was chosen.
+        could_not_start = code == 1 and re.search("no answer from|(?i:address already in use)", output.splitlines()[-1])
+        if could_not_start or (self.is_leaving and code in (0, -signal.SIGKILL)):
             return []
         return [f"{self.name} ended with {code}:\n{output[-4000:]}"]
 

@@ -41,6 +41,8 @@ class Writers:
         self._unchecked: deque[tuple[float, Sender, Request]] = deque()
         self._held: dict[str, _Renewal] = {}
         self._last_holders: dict[str, Sender] = {}
+        self._marked: dict[str, str] = {}
+        """The name of each marker's owner, which a delete does not tell."""
 
     def record(self, sender: Sender, request: Request) -> None:
         if request.is_write:
@@ -53,11 +55,22 @@ class Writers:
             at, sender, request = self._unchecked.popleft()
             if request.resource == "leases":
                 self._follow(at, sender, request)
-            elif shards := _shards_for(request, sender.shards):
+            elif shards := _shards_for(request, self._subject(request), sender.shards):
                 self.tally["writes checked"] += 1
                 if all(objections := [self._objection(at, sender, each) for each in shards]):
                     found.append(f"{sender.name} sent {request.verb} {request.path} {request.name} {objections[0]}")
         return found
+
+    def _subject(self, request: Request) -> str:
+        """A name that begins with its owner's."""
+        if request.resource == "podtemplates":
+            if request.verb == "apply":
+                annotations = json.loads(request.body)["metadata"]["annotations"]
+                self._marked[request.name] = annotations["reconciler.dev/owner-name"]
+            return self._marked[request.name]
+        if request.resource == "events" and not request.name:
+            return str(json.loads(request.body)["involvedObject"]["name"])
+        return request.name
 
     def _follow(self, at: float, sender: Sender, request: Request) -> None:
         spec = json.loads(request.body).get("spec", {})
@@ -80,13 +93,8 @@ class Writers:
         return f"{at - part.at:.0f} s after it had last renewed shard {shard}" if at - part.at > LEASE_SECONDS else ""
 
 
-def _shards_for(request: Request, count: int) -> list[int]:
+def _shards_for(request: Request, name: str, count: int) -> list[int]:
     """Its sender must hold one of these. The hash is worked out here, from the stored format, and not by the engine."""
-    name = request.name
-    if not name and request.resource == "events":
-        name = json.loads(request.body)["involvedObject"]["name"]
-    if request.resource == "podtemplates":
-        return [int(name.rpartition("-")[2][:8], 16) % count]
     if owner := _OWNER.match(name):
         digest = hashlib.sha256(f"{_SHARDED[owner[2]]}/default/{owner[1]}".encode()).hexdigest()
         # A rollout moves a ControlPlane by this annotation.
