@@ -32,7 +32,9 @@ def build(root: Path, output: Path) -> None:
     command = [sys.executable, "-m", "zensical", "build", "--strict", "--config-file", "mkdocs.yml"]
     done = subprocess.run(command, cwd=output, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
-        raise BrokenSite(done.stdout)
+        # Zensical colours its warnings even in a log, and follows them with a traceback that adds nothing.
+        noise = r"\x1b\[[\d;]*m|Traceback .*Aborted because --strict flag is set\n"
+        raise BrokenSite(re.sub(noise, "", done.stdout, flags=re.DOTALL))
 
 
 def _navigation(docs: Path, sources: Sources) -> list[Any]:
