@@ -57,7 +57,9 @@ class Sources:
     def _relinked(self, text: str, source: Path) -> str:
         def replacement(match: re.Match[str]) -> str:
             if not match["path"]:
-                return match[0]
+                # GitHub needs a bar escaped in a table's code, where Python-Markdown would show the backslash.
+                is_in_table = text.startswith("|", text.rfind("\n", 0, match.start()) + 1)
+                return match[0].replace("\\|", "|") if is_in_table else match[0]
             target = self.resolve(match["path"], source if source.is_dir() else source.parent)
             if not (target.exists() and target.is_relative_to(self._root)):
                 self.broken.append(f"{source.relative_to(self._root)} links to {match[0]}, which does not exist")
