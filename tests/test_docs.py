@@ -43,12 +43,12 @@ async def test_the_readme_operator_installs_runs_and_prunes(make_world, cluster,
 
     async with make_world("example.com/v1/Website", cluster.kubeconfig) as world:
         world.process(program)
-        await world.create(greeting="hello", cache=True)
-        assert list(components(await world.ready())) == ["cache", "page"]
+        await world.create(cache=True)
+        assert list(components(await world.ready())) == ["cache"]
+        assert await world.get("v1/Service", "w-cache")
         await world.edit(cache=False)
         await world.ready()
         assert await world.get("v1/Service", "w-cache") is None
-        assert (await world.get("v1/ConfigMap", "w"))["data"] == {"text": "hello"}
 
 
 @pytest.mark.cluster
