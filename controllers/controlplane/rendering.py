@@ -58,7 +58,8 @@ class Rendering:
         self._public: dict[CompiledResource, list[Object]] = {}
         """The manifests again, with a placeholder for whatever is made from a secret."""
         self._secret_texts = defaultdict[CompiledResource, set[str]](set)
-        self._ahead: dict[tuple[Callable[..., Any], CompiledComponent], Future[Any]] = {}
+        self._ahead: dict[tuple[str, CompiledComponent], Future[Any]] = {}
+        """By the name of the method. A bound method would make a cycle, which only the garbage collector frees."""
 
     def _values(self) -> Object:
         return self._blueprint.values(self._plane.spec.values)
@@ -73,7 +74,7 @@ class Rendering:
         """The predicates that look nothing up and then, where they hold, such renders. Each lot takes one request."""
 
         def settle(function: Callable[..., Any], component: CompiledComponent) -> Any:
-            outcome = self._ahead[function, component] = Future()
+            outcome = self._ahead[function.__name__, component] = Future()
             try:
                 outcome.set_result(function(component, None))
             except Exception as error:
@@ -116,9 +117,9 @@ class Rendering:
     def _component(self, component: CompiledComponent) -> Component:
         def bound(function: Any, *, looks_up: bool) -> Any:
             async def evaluated(_: ControlPlane) -> Any:
-                return self._ahead[function, component].result()
+                return self._ahead[function.__name__, component].result()
 
-            if (function, component) in self._ahead:
+            if (function.__name__, component) in self._ahead:
                 return evaluated
             # The engine calls a function that takes no context only once in a reconcile.
             return (

@@ -47,6 +47,8 @@ UNREVISED = ("rollout", "namespaceSelector", "prunePolicy")
 # Room for two revisions at the limits, as in a rollout.
 _CACHED_BYTES = 2 * (limits.STACK_BYTES + limits.COMPILED_BYTES)
 
+_Get = Callable[[str], Awaitable[Object | None]]
+
 
 class Revision(NamedTuple):
     """Numbers start again when a Blueprint is recreated, so the digest is part of the identity.
@@ -107,26 +109,10 @@ class Content:
         return self.specs[-1][1].get("version") if self.specs else None
 
     @classmethod
-    async def gather(cls, blueprint: Object, get: Callable[[str], Awaitable[Object | None]]) -> Self:
+    async def gather(cls, blueprint: Object, get: _Get) -> Self:
         """From the live Blueprints, which `get` reads by name."""
         specs: dict[str, Object] = {}
-
-        async def visit(name: str, spec: Object, above: tuple[str, ...]) -> None:
-            for other in spec.get("include") or ():
-                if other in (*above, name):
-                    raise Invalid("spec.include", f"these form a cycle: {' -> '.join((*above, name, other))}")
-                if other in specs:
-                    continue
-                if len(specs) + len(above) >= limits.INCLUDED_BLUEPRINTS:
-                    raise Invalid("spec.include", f"the limit is {limits.INCLUDED_BLUEPRINTS} Blueprints in all")
-                if (found := await get(other)) is None:
-                    raise Invalid("spec.include", f"there is no Blueprint named {other}")
-                if spec.get("batch") and found["spec"].get("batch") not in (None, spec["batch"]):
-                    raise Waiting(f"waiting for the Blueprint {other} to be of batch {spec['batch']}, as {name} is")
-                await visit(other, found["spec"], (*above, name))
-            specs[name] = {key: value for key, value in spec.items() if key not in UNREVISED}
-
-        await visit(blueprint["metadata"]["name"], blueprint["spec"], ())
+        await _visit(blueprint["metadata"]["name"], blueprint["spec"], (), get, specs)
         content = cls(list(specs.items()))
         if len(content.encoded) > limits.STACK_BYTES:
             raise Invalid("spec.include", limits.too_large(content.encoded, limits.STACK_BYTES))
@@ -150,6 +136,23 @@ class Content:
             sizes = f"{len(packed):,} bytes, and the limit is {limits.REVISION_BYTES:,}"
             raise Invalid("spec.include", f"a revision of all this would compress to {sizes}; leave out some CRDs")
         return base64.b64encode(packed).decode()
+
+
+async def _visit(name: str, spec: Object, above: tuple[str, ...], get: _Get, specs: dict[str, Object]) -> None:
+    """Add it to `specs`, after those that it includes."""
+    for other in spec.get("include") or ():
+        if other in (*above, name):
+            raise Invalid("spec.include", f"these form a cycle: {' -> '.join((*above, name, other))}")
+        if other in specs:
+            continue
+        if len(specs) + len(above) >= limits.INCLUDED_BLUEPRINTS:
+            raise Invalid("spec.include", f"the limit is {limits.INCLUDED_BLUEPRINTS} Blueprints in all")
+        if (found := await get(other)) is None:
+            raise Invalid("spec.include", f"there is no Blueprint named {other}")
+        if spec.get("batch") and found["spec"].get("batch") not in (None, spec["batch"]):
+            raise Waiting(f"waiting for the Blueprint {other} to be of batch {spec['batch']}, as {name} is")
+        await _visit(other, found["spec"], (*above, name), get, specs)
+    specs[name] = {key: value for key, value in spec.items() if key not in UNREVISED}
 
 
 _compiled = OrderedDict[str, tuple[CompiledBlueprint, int]]()

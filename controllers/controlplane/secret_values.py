@@ -9,6 +9,7 @@ import re
 import secrets
 import string
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,7 +41,8 @@ class Secrets:
         self._identity = f"ControlPlane.reconciler.dev/{self._namespace}/{plane.metadata.name}"
         self._name = f"{plane.metadata.name[:240].rstrip('.-')}-generated"
         self._unstored: dict[str, str] = {}
-        self._stored: tuple[Context, dict[str, str]] | None = None
+        self._stored: tuple[weakref.ref[Context], dict[str, str]] | None = None
+        """The reference is weak, since a context leads back here through its reconcile."""
         self.misses = 0
         """How many calls have been answered with a value that is not stored yet."""
         self.drafts: list[Object] = []
@@ -85,9 +87,9 @@ class Secrets:
 
     def stored(self, context: Context) -> dict[str, str]:
         """It is read once for each context, since every call of `generated` needs it."""
-        if not self._stored or self._stored[0] is not context:
+        if not self._stored or self._stored[0]() is not context:
             live = context.resource("v1/Secret", self._name, self._namespace) or {}
-            self._stored = context, {name: value for name, value in live.get("data", {}).items() if value}
+            self._stored = weakref.ref(context), {name: value for name, value in live.get("data", {}).items() if value}
         return self._stored[1]
 
     def _take_live_values(self, context: Context) -> None:

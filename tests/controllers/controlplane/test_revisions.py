@@ -1,9 +1,14 @@
+import gc
 import threading
+import weakref
 
 import anyio
 
 from controllers.controlplane import revisions
-from tests.controllers.controlplane.planes import part
+from controllers.controlplane.api import ControlPlane
+from controllers.controlplane.rendering import Rendering
+from tests.controllers.controlplane.planes import NAME, part
+from tests.fixtures.widgets import config_map, manifest
 
 
 async def test_a_revision_is_compiled_once_and_the_event_loop_runs_meanwhile():
@@ -24,3 +29,25 @@ async def test_a_revision_is_compiled_once_and_the_event_loop_runs_meanwhile():
         loop_ran.set()
     assert reads == [True]
     assert results == [results[0]] * 5
+
+
+async def test_reading_and_rendering_a_blueprint_leave_nothing_to_the_garbage_collector(request):
+    """A cycle through either would keep the whole reconcile, with its snapshots."""
+
+    async def get(name):
+        return {"spec": {"components": [part("a", config_map(NAME), when="true")]}}
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    content = await revisions.Content.gather({"metadata": {"name": "b"}, "spec": {"include": ["other"]}}, get)
+    reference = weakref.ref(get)
+    del get
+    assert reference() is None
+
+    plane = manifest("reconciler.dev/v1alpha1/ControlPlane", "w", namespace="a", spec={"blueprint": "b"})
+    rendering = Rendering(await revisions.compiled(content.digest, lambda: content), ControlPlane.model_validate(plane))
+    rendering.evaluate_ahead()
+    assert [each.name for each in rendering.components()] == ["a"]
+    reference = weakref.ref(rendering)
+    del rendering
+    assert reference() is None
