@@ -273,6 +273,8 @@ def _confine() -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # CEL would import protobuf wherever that is installed, for messages that no expression is given.
+    sys.modules["google.protobuf"] = None  # type: ignore[assignment]
     environment()
     if in_use := _data_bytes():
         # Where a lower limit is already set, that one stays.
