@@ -1,6 +1,6 @@
 # Each migration and the backup run under one token, wherever the operator is killed.
 command: [python, admin.py, serve, --settle-window=20s]
-preload: [reconciler.cli.preload]
+preload: [adapters.kubernetes, reconciler.cli.preload]
 env: {RECORD: "{scratch}/{run}.jsonl"}
 setup:
   - run: [python, shops.py, install, --install-scope, crds]

@@ -1,6 +1,6 @@
 # A generated password and a claim last through an upgrade.
 command: [python, ../stateful/stores.py, run, --no-leader-elect, --settle-window=20s]
-preload: [reconciler.cli.preload]
+preload: [adapters.kubernetes, reconciler.cli.preload]
 setup:
   - run: [python, ../stateful/stores.py, install, --install-scope, crds]
 waitFor: {object: store/orders}

@@ -1,14 +1,9 @@
 """Fails unless every Secret in the default namespace holds one and the same password."""
 
-import anyio
+import json
+import subprocess
 
-from reconciler import Client
-
-
-async def passwords() -> set[str]:
-    async with Client.connect() as client:
-        return {each["data"]["password"] for each in await client.list("v1/Secret", "default")}
-
-
-if len(found := anyio.run(passwords)) != 1:
+# This runs in every trial, and importing a Kubernetes client would take several times as long as kubectl does.
+listed = json.loads(subprocess.check_output(["kubectl", "get", "secrets", "--namespace=default", "--output=json"]))
+if len(found := {each["data"]["password"] for each in listed["items"]}) != 1:
     raise SystemExit(f"there are {len(found)} different passwords")

@@ -1,6 +1,6 @@
 # Copies come and go with the namespaces' labels, and all go when the Secret loses its own.
 command: [python, mirror.py, run, --settle-window=20s]
-preload: [reconciler.cli.preload]
+preload: [adapters.kubernetes, reconciler.cli.preload]
 setup: [namespaces.yaml]
 steps:
   - apply: registry.yaml

@@ -1,6 +1,6 @@
 # reconciler crashtest examples/website/crashtest.yaml
 command: [python, websites.py, run, --no-leader-elect, --settle-window=20s]
-preload: [reconciler.cli.preload]
+preload: [adapters.kubernetes, reconciler.cli.preload]
 setup:
   - run: [python, websites.py, install, --install-scope, crds]
 waitFor: {object: website/blog}
