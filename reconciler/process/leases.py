@@ -8,13 +8,16 @@ that was started by hand also stands by for any of the installed operator's slic
 from collections.abc import Sequence
 from time import monotonic
 
+import anyio
 import msgspec
 import structlog
 
 from reconciler.api.settings import Settings
 from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
 from reconciler.kube.kinds import Kind, KindName, ObjectKey
 from reconciler.process.peers import LEASES, SLICE, Activity, Peers
+from reconciler.process.retries import START_BACKOFF
 from reconciler.process.slices import Slice
 
 NAME_LABEL = "app.kubernetes.io/name"
@@ -56,7 +59,16 @@ class LeaseFinder:
         self._is_installed = False
 
     async def locate(self) -> ObjectKey:
-        return self.usual if self._is_fixed else await self._lease(await self._home())
+        """For a process that is starting, which waits for a busy server."""
+        failures = 0
+        while True:
+            try:
+                return self.usual if self._is_fixed else await self._lease(await self._home())
+            except ApiError as error:
+                if not error.busy:
+                    raise
+                log.warning("cannot start yet", error=str(error))
+            await anyio.sleep(START_BACKOFF.delay(failures := failures + 1))
 
     async def find(self) -> ObjectKey | None:
         """None while this process must stand by. Ask before each renewal, since the operator may be installed later."""

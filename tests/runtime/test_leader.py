@@ -9,7 +9,7 @@ from reconciler.install.rbac import binding, operator_role
 from reconciler.kube.errors import ConfigurationError
 from reconciler.process.leader import Election, LeadershipLost
 from reconciler.process.leases import LeaseFinder
-from reconciler.testing import DropRequest, FaultProxy, HoldRequest
+from reconciler.testing import DropRequest, FaultProxy, HoldRequest, Respond
 from tests.fixtures.widgets import CONFIG_MAP, config_map, part, spelled_out
 from tests.world import FastClock, eventually
 
@@ -118,6 +118,13 @@ async def test_a_process_that_may_not_use_the_lease_says_so_instead_of_standing_
         async with world.operator(spelled_out(), leader_elect=True, leader_election_namespace="no-such-namespace"):
             await anyio.sleep(40)
     assert failure.group_contains(ConfigurationError, match="no-such-namespace.*--leader-election-namespace")
+
+
+async def test_a_busy_server_is_waited_for_while_the_lease_is_located(cluster, namespace):
+    async with FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy, Client.connect(proxy.kubeconfig) as client:
+        busy = proxy.inject(lambda request: request.resource == "clusterrolebindings", Respond(503), times=2)
+        located = await LeaseFinder(client, namespace, (), Settings()).locate()
+    assert (located, busy.hits) == (ObjectKey("default", namespace), 2)
 
 
 async def test_a_released_lease_is_free_at_once_and_its_holder_may_write_no_more(world):
