@@ -111,7 +111,7 @@ class CompiledComponent:
         self.resources = [
             CompiledResource(r, f"{path}.resources[{i}]", self, compiler) for i, r in enumerate(spec.resources)
         ]
-        self.chart = spec.chart and CompiledChart(spec.chart, f"{path}.chart", self, compiler)
+        self.chart = CompiledChart(spec.chart, f"{path}.chart", self, compiler) if spec.chart else None
         if self.chart and self.resources:
             self.resource_errors.append(ExpressionError(path, "a component has either chart or resources"))
         self.resources += [self.chart] if self.chart else []
