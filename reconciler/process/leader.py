@@ -89,13 +89,18 @@ class Election:
         """A refusal of the process's very first try is an error: it would otherwise stand by for ever, looking well."""
         first, self._tried = not self._tried, True
         if await self._try(strict=first) and self.is_held():
-            log.info("leading", lease=str(self.lease))
+            log.info("leading", lease=str(self.lease), identity=self._identity)
             return True
         return False
 
     async def acquire(self) -> None:
-        log.info("standing by", lease=str(self.lease))
+        log.info("standing by", lease=str(self.lease), identity=self._identity)
+        logged = None
         while not await self.try_to_acquire():
+            # A holder such as "6 shards" is the only sign that this process was given another --shards.
+            if (holder := (self._seen[0] or {}).get("holderIdentity")) not in (None, logged, self._identity):
+                log.info("the Lease has another holder", holder=holder, identity=self._identity)
+                logged = holder
             left = self._free_at - monotonic()
             # Two clashing slices that have backed off from each other must not try again in step.
             await self._sleep(left if 0 < left < RETRY_PERIOD else RETRY_PERIOD * random.uniform(0.8, 1))

@@ -135,7 +135,7 @@ class ShardLeases:
         return is_gathering or any(self._state(each).asker == self._identity for each in range(self.count))
 
     async def _serve(self, serve: Serve, tenure: Tenure) -> None:
-        log.info("serving a shard", shard=tenure.shard, of=self.count)
+        log.info("serving a shard", shard=tenure.shard, of=self.count, identity=self._identity)
         has_finished = False
         try:
             with tenure.lifetime:

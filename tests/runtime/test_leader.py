@@ -48,7 +48,10 @@ def asked(proxy, verb, resource):
 
 async def test_of_three_replicas_the_standbys_write_nothing_and_one_takes_over_with_warm_caches(world, replica):
     first, _ = await replica("first")
-    standbys = [(await replica(name))[1] for name in ("second", "third")]
+    processes, standbys = zip(*[await replica(name) for name in ("second", "third")], strict=True)
+    leader = (await world.client.list(LEASE, world.namespace))[0]["spec"]["holderIdentity"]
+    await eventually(lambda: f'"identity":"{leader}"' in first.output())
+    await eventually(lambda: all(each.output().count(f'"holder":"{leader}"') == 1 for each in processes))
     await world.create(components=[part("main", config_map("a"))])
     await world.ready()
     await eventually(lambda: all(asked(proxy, "watch", "configmaps") for proxy in standbys))

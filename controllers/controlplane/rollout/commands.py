@@ -161,7 +161,7 @@ async def _follow(name: str, patience: float, client: Client) -> None:
                 reason, message = found["complete"]["reason"], _printable(found["complete"]["message"])
                 waves = [_wave(number, each) for number, each in enumerate(found.get("waves", ()), 1)]
                 if found["complete"]["status"] == "True":
-                    notes = [f"{held} more are pinned, paused or not permitted"] if held else []
+                    notes = [f"left out as pinned, paused, being deleted or not permitted: {held}"] if held else []
                     notes += [message] if reason == UNTRIED else []
                     untold = (line for line in waves if line not in told)
                     return console.print("\n".join((*untold, "; ".join((summary, *notes)))))
