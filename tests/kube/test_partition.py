@@ -102,3 +102,14 @@ async def test_neither_a_late_watch_nor_a_failed_relist_makes_a_gained_shard_wro
         failing.remove()
         await informer.cover(3)
         assert (late, [each["metadata"]["name"] for each in informer.indexed("3")]) == (["one", "zero"], ["three"])
+
+
+async def test_whoever_waits_for_a_first_list_gets_an_error_when_the_cache_closes(cluster, namespace):
+    async with FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy, Client.connect(proxy.kubeconfig) as client:
+        held = proxy.inject(lambda request: request.verb == "list", HoldReply())
+        async with Cache.open(client) as cache:
+            cache.partition = Partition(4, {0})
+            informer = cache.informer(await client.kind(CONFIG_MAP), namespace, LABEL, LABEL, by_label)
+            await held.reached()
+        with anyio.fail_after(10), pytest.raises(KubeError, match="has stopped"):
+            await informer.cover(0)

@@ -17,7 +17,7 @@ from reconciler.kube.cache.references import References
 from reconciler.kube.cache.source import Source
 from reconciler.kube.cache.watch import Watch
 from reconciler.kube.client import Client
-from reconciler.kube.errors import RevisionsWentBackwards
+from reconciler.kube.errors import KubeError, RevisionsWentBackwards
 from reconciler.kube.items import Item
 from reconciler.kube.kinds import Kind, ObjectKey
 
@@ -159,8 +159,13 @@ class Cache:
             watch.went_backwards = lambda: self._void(source.kind) if source.essential else None
 
         async def run() -> None:
-            with source.lifetime:
-                await (watch.run() if watch else anyio.sleep_forever())
+            try:
+                with source.lifetime:
+                    await (watch.run() if watch else anyio.sleep_forever())
+            finally:
+                # A thread can outlive its reconcile and the term. Left waiting, it would block its owner for ever.
+                if watch:
+                    source.failed(KubeError(f"the watch of {source.kind.plural} has stopped"))
             if sources.get(key) is source:
                 del sources[key]
 
