@@ -90,5 +90,8 @@ def _rank(trial: Trial) -> float:
         rank += (not trial.next_step_while_down) * (1 if _sort(trial) is _Sort.KILLED_BEFORE_RECORDING else 0.5)
     if _sort(trial) in _WHEN_RECORDING.values():
         return rank - 2 * trial.point.records
+    if _sort(trial) is _Sort.KILLED_AFTER_CREATING and trial.point.write.is_post_or_put:
+        # This kill loses the id that the service chose, so no seed may put another before it.
+        return rank - 2
     # Kubernetes refuses a second object of the same name, and most other services do not.
     return rank - 0.5 * trial.point.write.is_outside

@@ -41,6 +41,11 @@ class Write(NamedTuple):
     def is_outside(self) -> bool:
         return self.action.startswith("call")
 
+    @property
+    def is_post_or_put(self) -> bool:
+        """To an HTTP service outside the cluster."""
+        return self.is_outside and self.action.split()[2] in ("POST", "PUT")
+
     def __str__(self) -> str:
         return f"{self.action} ({self.detail})" if self.detail and not self.is_outside else self.action
 

@@ -68,6 +68,18 @@ def test_a_sample_of_eight_kills_just_before_an_id_is_recorded(record, faults):
         assert Kill(1, recorded.points[1][at], Moment.BEFORE, next_step_while_down=True) in chosen, seed
 
 
+@pytest.mark.parametrize("verb", ["POST", "PUT"])
+def test_the_smallest_sample_kills_after_a_create_in_an_http_service(verb):
+    creating = Point(Write(f"call monitors {verb} /monitors"), 1, vital=True)
+    deleting = Point(Write("call monitors DELETE /monitors/<id>"), 1, vital=True)
+    plan = [
+        Kill(1, point, moment, down) for point in (deleting, creating) for moment in Moment for down in (False, True)
+    ]
+    for seed in range(50):
+        (chosen,) = sample([*PLAN, *plan], 1, seed)
+        assert (chosen.point, chosen.moment) == (creating, Moment.AFTER), seed
+
+
 def test_a_sample_of_eight_has_every_telling_sort_and_is_part_of_a_larger_one():
     steps = [[*(create(f"c-{step}-{n}") for n in range(10)), status(phase="Ready")] for step in range(2)]
     plan = [*plan_trials(baseline(steps), FAULTS, ()), Stale(1, "merge")]
