@@ -91,7 +91,10 @@ def _summary(report: Object) -> str:
     for step in steps:
         verbs[step["verb"]] += step["count"]
     open_ended = {step["verb"] for step in steps if not step["count"]}
-    counts = ", ".join(f"{'at least ' * (verb in open_ended)}{count} to {verb}" for verb, count in verbs.items())
+    counts = ", ".join(
+        f"{'at least ' * (verb in open_ended)}{count} to {verb}" if count else f"possibly some to {verb}"
+        for verb, count in verbs.items()
+    )
     if cause := next((each["cannotLook"] for each in owners if "cannotLook" in each), ""):
         return f"The plan is incomplete, since this command cannot see all that the operator does: {cause}"
     if report["result"] == "error":

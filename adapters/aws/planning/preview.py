@@ -10,7 +10,7 @@ from adapters.aws.planning.pending import HOST, INSTANCES, PendingCreates
 from adapters.aws.planning.removals import CORDON, RELEASE, TERMINATE, UNCORDON
 from adapters.aws.planning.retirement import with_retirements
 from adapters.aws.planning.rollout import by_zone
-from adapters.aws.state import COMPONENT, Host, ObservedPool, Pool, ResolvedPool
+from adapters.aws.state import COMPONENT, Headroom, Host, ObservedPool, Pool, ResolvedPool
 from reconciler import Description, Object, Plan, ReconcileError, Resource, Step
 
 REPLACE = "replace"
@@ -45,7 +45,9 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     missing = pool.replicas - len(staying) + len(outdated) - launching
     if missing > 0 and (plan.steps or outdated):
         pace = f"at most {pool.max_surge} extra and {pool.max_unavailable} unavailable at a time"
-        steps.append(_step(LAUNCH, INSTANCES, f"({missing} more)", pace if outdated else "once there is room", missing))
+        hosts = observed.host_headroom if pool.aws.dynamic_hosts and not outdated else None
+        reason = (pace if outdated else "once there is room") + _reached(observed.instance_headroom, hosts)
+        steps.append(_step(LAUNCH, INSTANCES, f"({missing} more)", reason, missing))
 
     if pool.aws.dynamic_hosts:
         steps += _later_hosts(desired, observed, outdated, plan)
@@ -55,9 +57,15 @@ def later_steps(desired: ResolvedPool | None, observed: ObservedPool, plan: Plan
     reusable = pool.aws.dynamic_hosts and (missing > 0 or launching > 0)
     for host in observed.hosts:
         if host.id in emptied and host.id not in pool.aws.supplied_hosts:
-            unless = ", unless new instances use it" if reusable and host.fits(pool.aws.instance_type) else ""
-            steps.append(_step(RELEASE, HOST, host.id, f"once it is empty{unless}"))
+            suits = host.usable and host.fits(pool.aws.instance_type) and host.zone in zones.in_spec(desired)
+            unless = ", unless new instances use it" if reusable and suits else ""
+            steps.append(_step(RELEASE, HOST, host.id, f"once it is empty{unless}", 0 if unless else 1))
     return steps
+
+
+def _reached(*headrooms: Headroom | None) -> str:
+    """The limits that are already used up, to follow a step's reason."""
+    return "".join(f"; {each.limit} is reached" for each in headrooms if each and each.left <= 0)
 
 
 def _later_hosts(desired: ResolvedPool, observed: ObservedPool, outdated: Sequence[Member], plan: Plan) -> list[Step]:
@@ -66,9 +74,9 @@ def _later_hosts(desired: ResolvedPool, observed: ObservedPool, outdated: Sequen
     allocating = {step.intent["zone"] for step in plan.steps if step.verb == ALLOCATE and step.intent}
     usable = [host for host in observed.hosts if host.usable and host.fits(instance_type)]
     with_room = {host.zone for host in usable if not pool.max_surge or slots.of_host(host, instance_type).free}
-    replacing = by_zone(outdated)
+    replacing, limit = by_zone(outdated), _reached(observed.host_headroom)
     steps = [
-        _step(ALLOCATE, HOST, f"(in {zone})", f"for replacements: {slots.billing(usable, instance_type, count)}")
+        _step(ALLOCATE, HOST, f"(in {zone})", f"for replacements: {slots.billing(usable, instance_type, count)}{limit}")
         for zone in sorted(replacing.keys() & zones.in_spec(desired) - with_room - allocating)
         for count in [min(replacing[zone], slots.per_host(usable, instance_type) or replacing[zone])]
     ]

@@ -70,6 +70,30 @@ async def test_a_replacement_is_planned_to_its_end_and_nothing_is_written(world,
     assert world.writes() == []
 
 
+async def test_plan_counts_only_certain_releases_and_names_a_limit_that_is_reached(world, cloud, tmp_path):
+    commands = Commands(operator, world, tmp_path, f"--cluster-id={CLUSTER}", "--max-hosts=1")
+    small = {"instanceType": "m5.large", "hostPlacement": DYNAMIC}
+    await world.create(**spec(1, **small))
+    async with cloud.operator():
+        await world.ready()
+
+    async def plan(replicas, **fields):
+        pool = manifest(NODE_POOL, "w", spec=spec(replicas, **small, **fields))
+        return " ".join((await commands.plan(pool, output="text")).out.split())
+
+    roll = await plan(1, rootVolume={"size": 200})
+    assert "1 to replace, possibly some to release" in roll
+    assert "is reached" not in roll
+    assert ", 1 to release" in await plan(0)
+    assert "--max-hosts=1 is reached" in await plan(49)
+
+    [host] = cloud.live_hosts()
+    cloud.set_host_state(host["id"], "under-assessment")
+    degraded = await plan(1, rootVolume={"size": 200})
+    assert ", 1 to release" in degraded
+    assert "--max-hosts=1 is reached" in degraded
+
+
 async def test_plan_status_events_and_metrics_say_what_a_host_means(world, cloud, commands):
     enforce(cloud, "--dynamic-hosts")
     theirs, small = cloud.add_host("m5.xlarge"), {"instanceType": "m5.large", "hostPlacement": DYNAMIC}
