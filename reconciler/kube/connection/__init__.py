@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
     from reconciler.kube.connection.credentials import Credentials
+    from reconciler.kube.connection.session import Session
 
 _RETRIES = 10
 _LONGEST_LINE = 64 << 20
@@ -100,11 +101,10 @@ class Connection:
             try:
                 with request_span(method, self.server, path) if self._is_traced else nullcontext() as span:
                     sent = with_trace_headers(headers)
-                    exchange = self._send(
-                        action, method, path, query, sent, body, before_send, span=span, total=seconds
-                    )
-                    async with self._slots.one(for_write=method != "GET"), exchange as reply:
-                        return await reply.read()
+                    async with self._slots.one(for_write=method != "GET"):
+                        return await self._read(
+                            action, method, path, query, sent, body, before_send, span=span, total=seconds
+                        )
             except ApiError as error:
                 # A 429 to an eviction is a disruption budget's answer, for which the caller has its own wait.
                 delay = error.retry_after if error.busy and not path.endswith("/eviction") else None
@@ -122,43 +122,55 @@ class Connection:
     ) -> AsyncGenerator[bytes]:
         """Yield an empty line once the stream is open, and then its lines as they come."""
         silence = self._credentials.timing.stream_silence
-        async with self._send(action, "GET", path, query, headers, sock_read=silence) as reply:
-            yield b""
-            while line := await reply.content.readline(max_line_length=_LONGEST_LINE):
-                yield line
+        try:
+            session, reply = await self._send(action, "GET", path, query, headers, sock_read=silence)
+            with session:
+                async with reply:
+                    yield b""
+                    while line := await reply.content.readline(max_line_length=_LONGEST_LINE):
+                        yield line
+        except (ConfigurationError, OSError) as error:
+            raise self._failure(action, error) from None
 
-    @asynccontextmanager
+    async def _read(self, action: str, *request: Any, **options: Any) -> bytes:
+        try:
+            session, reply = await self._send(action, *request, **options)
+            with session:
+                return await reply.read()
+        except (ConfigurationError, OSError) as error:
+            raise self._failure(action, error) from None
+
     async def _send(
         self, action: str, method: str, *rest: Any, span: Span | None = None, **timeouts: Any
-    ) -> AsyncIterator["ClientResponse"]:
-        """As `Session.send`, with one more try for a new authority and one for new credentials. Raises `KubeError`."""
+    ) -> tuple["Session", "ClientResponse"]:
+        """As `Session.send`, with one more try for a new authority and one for new credentials. Raises `ApiError`."""
         credentials, may_reread, may_renew = self._credentials, True, True
-        try:
-            await credentials.freshen()
-            while True:
-                session = credentials.session
-                try:
-                    async with session.send(method, *rest, **timeouts) as reply:
-                        self.on_response(method, reply.status)
-                        if span and (reply.status != 401 or not may_renew):
-                            record_answer(span, reply.status)
-                        if reply.status < 300:
-                            yield reply
-                            return
-                        answer = await reply.read()
-                except ssl.SSLError:
-                    with suppress(ConfigurationError):
-                        await credentials.reread()
-                    if credentials.session is session or not may_reread:
-                        raise
-                    may_reread = False
-                    continue
-                if reply.status != 401 or not may_renew:
-                    raise error_from_response(action, answer, reply.status, reply.headers.get("Retry-After", ""))
-                may_renew = False
-                await credentials.replace(session)
-        except ConfigurationError as error:
-            raise Unauthorized(action, 401, {"reason": "Unauthorized", "message": str(error)}) from None
-        except OSError as error:
-            through = f" through the proxy {proxy.origin()}" if (proxy := credentials.profile.proxy) else ""
-            raise Unreachable(f"cannot {action}: no answer from {self.server}{through}: {error}") from None
+        await credentials.freshen()
+        while True:
+            session = credentials.session
+            try:
+                with session:
+                    reply = await session.send(method, *rest, **timeouts)
+                    self.on_response(method, reply.status)
+                    if span and (reply.status != 401 or not may_renew):
+                        record_answer(span, reply.status)
+                    if reply.status < 300:
+                        return session, reply
+                    answer = await reply.read()
+            except ssl.SSLError:
+                with suppress(ConfigurationError):
+                    await credentials.reread()
+                if credentials.session is session or not may_reread:
+                    raise
+                may_reread = False
+                continue
+            if reply.status != 401 or not may_renew:
+                raise error_from_response(action, answer, reply.status, reply.headers.get("Retry-After", ""))
+            may_renew = False
+            await credentials.replace(session)
+
+    def _failure(self, action: str, error: ConfigurationError | OSError) -> Unauthorized | Unreachable:
+        if isinstance(error, ConfigurationError):
+            return Unauthorized(action, 401, {"reason": "Unauthorized", "message": str(error)})
+        through = f" through the proxy {proxy.origin()}" if (proxy := self._credentials.profile.proxy) else ""
+        return Unreachable(f"cannot {action}: no answer from {self.server}{through}: {error}")

@@ -3,8 +3,9 @@
 import os
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -20,10 +21,16 @@ from reconciler.kube.errors import ConfigurationError
 
 _CONNECT_SECONDS = 10.0
 _PROVIDER_TIMEOUT = 60.0
+_FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _BAD_PAIR = "its client certificate and key are not a matching, unencrypted pair"
 
 
 class Session:
+    """Send and read inside `with session:`. That keeps it open, and turns aiohttp's errors into two.
+
+    They are `ssl.SSLError` for a failed handshake, before anything is sent, and otherwise `ConnectionError`.
+    """
+
     def __init__(self, api_client: ApiClient, identity: list[tuple[str, str]]) -> None:
         self.api_client = api_client
         self.in_flight = 0
@@ -59,7 +66,16 @@ class Session:
         connector._socket_factory = open_socket
         return cls(api_client, identity)
 
-    @asynccontextmanager
+    def __enter__(self) -> None:
+        self.in_flight += 1
+
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
+        self.in_flight -= 1
+        if isinstance(error, aiohttp.ClientSSLError):
+            raise ssl.SSLError(ssl.SSL_ERROR_SSL, str(error.__cause__ or error)) from None
+        if isinstance(error, _FAILURES):
+            raise ConnectionError(_cause(error)) from None
+
     async def send(
         self,
         method: str,
@@ -68,33 +84,25 @@ class Session:
         headers: Mapping[str, str] | None,
         body: bytes | None = None,
         before_send: Callable[[], None] | None = None,
-        **timeouts: Any,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Raises `ssl.SSLError` for a failed handshake, before anything is sent, and otherwise `ConnectionError`."""
+        **timeouts: float,
+    ) -> aiohttp.ClientResponse:
+        """The caller must read the answer to its end, or close it."""
         if " " in path or not path.isprintable():
             raise ValueError(f"{path!r} is not an encoded path")
         client, configuration = self.api_client, self.api_client.configuration
-        self.in_flight += 1
-        try:
-            async with client.rest_client.pool_manager.request(
-                method,
-                URL(f"{configuration.host}{path}?{urlencode(query or {})}", encoded=True),
-                data=body,
-                headers={"Accept": "application/json", **client.default_headers, **(headers or {})},
-                proxy=configuration.proxy,
-                server_hostname=configuration.tls_server_name,
-                timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, **timeouts),
-                allow_redirects=False,
-                middlewares=() if method == "GET" else (_send_once,),
-                trace_request_ctx={"before_send": before_send},
-            ) as reply:
-                yield reply
-        except aiohttp.ClientSSLError as error:
-            raise ssl.SSLError(ssl.SSL_ERROR_SSL, str(error.__cause__ or error)) from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise ConnectionError(_cause(error)) from None
-        finally:
-            self.in_flight -= 1
+        reply: aiohttp.ClientResponse = await client.rest_client.pool_manager.request(
+            method,
+            URL(f"{configuration.host}{path}?{_query_text(*(query or {}).items())}", encoded=True),
+            data=body,
+            headers={"Accept": "application/json", **client.default_headers, **(headers or {})},
+            proxy=configuration.proxy,
+            server_hostname=configuration.tls_server_name,
+            timeout=_timeout(**timeouts),
+            allow_redirects=False,
+            middlewares=(_send_once,) if method in ("PUT", "DELETE") else (),
+            trace_request_ctx={"before_send": before_send},
+        )
+        return reply
 
     async def _before_writing(self, _: object, trace: Any, request: aiohttp.TraceRequestHeadersSentParams) -> None:
         """aiohttp's only hook between getting a connection and writing to it. Every try passes through it."""
@@ -102,6 +110,17 @@ class Session:
             before_send()
         # Not among the session's default headers, which aiohttp sends to the proxy too.
         request.headers.update(self._identity)
+
+
+@lru_cache(maxsize=32)
+def _query_text(*pairs: tuple[str, str]) -> str:
+    """Nearly every write has one of a few queries."""
+    return urlencode(pairs)
+
+
+@lru_cache(maxsize=8)
+def _timeout(total: float | None = None, sock_read: float | None = None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, connect=_CONNECT_SECONDS, sock_read=sock_read)
 
 
 @contextmanager

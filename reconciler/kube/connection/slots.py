@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
 import anyio
+import anyio.lowlevel
 
 SHARE = ContextVar[Hashable]("share", default=None)
 """Whom the current task's requests count against, whatever objects they are for."""
@@ -29,9 +30,22 @@ class Slots:
         limiter.total_tokens = max(1, _DIVIDED // len(self._limiters))
         self._users[share] += 1
         try:
-            async with limiter, self._sockets:
-                yield
+            await _acquire(limiter)
+            try:
+                async with self._sockets:
+                    yield
+            finally:
+                limiter.release()
         finally:
             self._users[share] -= 1
             if not self._users[share]:
                 del self._users[share], self._limiters[share]
+
+
+async def _acquire(limiter: anyio.CapacityLimiter) -> None:
+    """`acquire` would go round the event loop even when a slot is free."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    try:
+        limiter.acquire_nowait()
+    except anyio.WouldBlock:
+        await limiter.acquire()
