@@ -1,5 +1,6 @@
 """The `run` command."""
 
+import gc
 import signal
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -85,6 +86,10 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             webhook_url=webhook_url,
             webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
+        # A reconcile frees nearly all that it makes by reference count, but not within the 700 allocations after which
+        # Python looks for cycles. Searches of those objects, and of the modules, took a tenth of the CPU.
+        gc.freeze()
+        gc.set_threshold(10_000)
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})
 
     return with_flags_of(hooks, run)
