@@ -1,7 +1,7 @@
 """One step, as conditional requests. A precondition that fails means "look again", never "overwrite"."""
 
 from adapters.kubernetes import takeover
-from adapters.kubernetes.hints import Hints, Unlisted, readers_of
+from adapters.kubernetes.hints import Hints, Unlisted, last_applies, readers_of
 from adapters.kubernetes.objects import claims, marks
 from adapters.kubernetes.objects.marks import Identity, Marks
 from adapters.kubernetes.planning import drift, recreation, refusals, steps
@@ -134,6 +134,7 @@ async def _update(scope: Scope, kind: Kind, change: Change, live: Object) -> Obj
 async def _apply(scope: Scope, body: Object, conditions: Object) -> Object:
     client, identity, digest = scope.reader.client, Identity.of(body), marks.annotations(body)[marks.DIGEST]
     result = await client.apply({**body, "metadata": body["metadata"] | conditions})
+    last_applies(scope)[identity] = body, result
     if not drift.certainly_current(body, result, client.field_manager):
         Hints.of(scope).settled[identity] = (digest, drift.fingerprint(result, client.field_manager))
     return result

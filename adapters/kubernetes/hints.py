@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.release import Progress
-from reconciler import Kind, Scope
+from adapters.kubernetes.planning.resolved import Resolved
+from reconciler import Kind, Object, Scope
 
 
 class Unlisted(NamedTuple):
@@ -34,6 +35,17 @@ class Hints:
     def of(scope: Scope) -> "Hints":
         hints: Hints = scope.hints.get(Hints) or scope.hints.setdefault(Hints, Hints())
         return hints
+
+
+def last_applies(scope: Scope) -> dict[Identity, tuple[Object, Object]]:
+    """Each body that this reconcile has applied, with the server's answer."""
+    applies: dict[Identity, tuple[Object, Object]] = scope.scratch.setdefault(last_applies, {})
+    return applies
+
+
+def resolved_by_component(scope: Scope) -> dict[str, Resolved]:
+    resolved: dict[str, Resolved] = scope.scratch.setdefault(Resolved, {})
+    return resolved
 
 
 def readers_of(scope: Scope, source: Identity) -> set[str]:

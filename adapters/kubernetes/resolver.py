@@ -6,13 +6,14 @@ from typing import Any
 from adapters.kubernetes import takeover
 from adapters.kubernetes.charts.chart import charts_among
 from adapters.kubernetes.charts.releaser import Releaser
-from adapters.kubernetes.hints import Hints, Unlisted, readers_of
+from adapters.kubernetes.hints import Hints, Unlisted, last_applies, readers_of, resolved_by_component
 from adapters.kubernetes.objects import claims, config_hash, marks
-from adapters.kubernetes.objects.manifest import Confined, kind_name, locate, normalize, stamp, with_live_state
+from adapters.kubernetes.objects.manifest import Confined, as_json, kind_name, locate, normalize, stamp, with_live_state
 from adapters.kubernetes.objects.marks import Identity
 from adapters.kubernetes.objects.nulls import is_custom, without_unset
 from adapters.kubernetes.planning import adoption, drift, generate_once, placeholders, readiness, recreation, run_once
 from adapters.kubernetes.planning.refusals import is_about_immutability
+from adapters.kubernetes.planning.resolved import Resolved
 from adapters.kubernetes.planning.state import Desired, DesiredObject, Difference, Live, Takeover, as_resource
 from adapters.kubernetes.schemas import Schemas
 from reconciler import ApiError, Kind, KindName, Note, Object, Scope, TerminalError
@@ -32,6 +33,14 @@ class Resolver:
         self._takeovers: list[Takeover] = []
 
     async def resolve(self, rendered: Any) -> Desired:
+        earlier, text = resolved_by_component(self._scope), as_json(rendered)
+        last = earlier.get(self._component)
+        desired = last.after(last_applies(self._scope), self._live) if last and text and last.text == text else None
+        desired = desired or await self._resolve(rendered)
+        earlier[self._component] = Resolved(text, desired, [self._live.ours.get(o.identity) for o in desired.objects])
+        return desired
+
+    async def _resolve(self, rendered: Any) -> Desired:
         located, unserved, confined = [], [], rendered if isinstance(rendered, Confined) else None
         charts, others = charts_among(rendered)
         releases = [
@@ -74,7 +83,7 @@ class Resolver:
         body = with_live_state(body, identity, owner, existing, manager, outlasts=self._scope.outlasts(self._component))
         body, filled = placeholders.give_way(body, existing, manager)
         is_stateful = identity.kind == claims.STATEFUL_SET
-        sizes = {name: claims.requested(each) for name, each in claims.templates(body).items() if is_stateful}
+        sizes = {name: claims.requested(each) for name, each in claims.templates(body).items()} if is_stateful else {}
         if sizes and existing and not marks.is_terminating(existing):
             body = claims.with_live_sizes(body, existing, may_recreate=recreation.is_allowed(body, existing))
 
@@ -136,6 +145,8 @@ class Resolver:
     async def _compare(self, identity: Identity, body: Object, live: Object) -> Difference:
         manager, digest = self._client.field_manager, marks.annotations(body)[marks.DIGEST]
         same_manifest = marks.annotations(live).get(marks.DIGEST) == digest
+        if same_manifest and last_applies(self._scope).get(identity) == (body, live):
+            return Difference.NONE
         if marks.is_terminating(live) or (same_manifest and drift.certainly_current(body, live, manager)):
             return Difference.NONE
         if same_manifest and marks.OWNER in marks.labels(live) and self._live.owner.is_in_another_shard(live):

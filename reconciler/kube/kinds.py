@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -56,6 +57,7 @@ class KindName(NamedTuple):
     """The kind's name, such as `Deployment`."""
 
     @classmethod
+    @lru_cache(maxsize=256)
     def parse(cls, text: str) -> "KindName":
         """Read `apps/v1/Deployment`, `v1/Service`, or the unversioned `Deployment.apps`."""
         if match := _KIND_NAME.fullmatch(text) or _CUSTOM_KIND.fullmatch(text):
@@ -131,6 +133,7 @@ def check_namespace(text: str) -> None:
         raise ValueError(f"{text!r} is not a namespace; give one name, such as team-a")
 
 
+@lru_cache(maxsize=256)
 def _segment(text: str) -> str:
     check_name(text)
     return quote(text, safe="")

@@ -19,6 +19,8 @@ _SHORTEST, _USUAL_MESSAGE = 4, 1024
 _MOST_CHARACTERS = 4 << 20
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{6,}={0,2}")
 _PERCENT_ENCODED = re.compile(r"[\w.~%+/-]+")
+_SECRETS, _PLAIN = (Secret, SecretStr, SecretBytes), (str, int, type(None))
+_CONTAINERS = (dict, list, tuple, set, frozenset, BaseModel)
 _GO_JSON = {ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"}
 
 
@@ -64,13 +66,13 @@ class Redactor:
 
     def notice_fields(self, value: object) -> None:
         """Conceal each `SecretStr`, and the like, at any depth of a model."""
-        if isinstance(value, Secret | SecretStr | SecretBytes):
+        if isinstance(value, _SECRETS):
             plain = value.get_secret_value()
             self.conceal(plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain))
-        elif isinstance(value, BaseModel | dict | list | tuple | set | frozenset):
+        elif isinstance(value, _CONTAINERS):
             fields = vars(value) if isinstance(value, BaseModel) else value
             for each in fields.values() if isinstance(fields, dict) else fields:
-                if not isinstance(each, str | None):
+                if not isinstance(each, _PLAIN):
                     self.notice_fields(each)
 
     def mask(self, text: str) -> str:

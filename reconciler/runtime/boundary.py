@@ -100,13 +100,8 @@ class Function:
     def __init__(self, function: Callable[..., Any], group: str = RENDERS) -> None:
         self.function, self.name, self._group = function, getattr(function, "__name__", "function"), group
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        positional = [
-            parameter
-            for parameter in inspect.signature(function).parameters.values()
-            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-        ]
         # A default marks a captured value, as in `lambda site, name=name: ...`, rather than a place for the context.
-        required = sum(parameter.default is parameter.empty for parameter in positional)
+        positional, required = _count_parameters(function)
         if not positional or required > 2:
             raise TypeError(f"{self.name} must take the owner, and may take a context as its second argument")
         self.takes_context = required == 2
@@ -149,6 +144,16 @@ class Function:
             if late is not None:
                 late.append(result)
             return result
+
+
+def _count_parameters(function: Callable[..., Any]) -> tuple[int, int]:
+    """The positional ones, and those of them with no default."""
+    # A `components` function makes new ones in every reconcile, and `signature` is slow. Only attributes override it.
+    if inspect.isfunction(function) and not vars(function):
+        return function.__code__.co_argcount, function.__code__.co_argcount - len(function.__defaults__ or ())
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return len(positional), sum(each.default is each.empty for each in positional)
 
 
 def is_expected(error: Exception) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from adapters.kubernetes.charts import randomness, renewal
+from adapters.kubernetes.charts import randomness
 from adapters.kubernetes.charts.randomness import Field
 from adapters.kubernetes.objects import marks
 from adapters.kubernetes.objects.release import Generated
@@ -90,6 +90,9 @@ class Keeper:
 
     def settle(self, now: datetime, *, has_new_inputs: bool) -> list[Generated]:
         """Write the values into the objects, and return all that are to be stored. It may block for a moment."""
+        # This imports cryptography, which an operator with no chart has no use for.
+        from adapters.kubernetes.charts import renewal
+
         pairs = {self._slots[i].fresh: value for i, value in self._kept.items()}
         fresh = [slot.fresh for slot in self._slots]
         outdated = renewal.outdated(pairs, fresh, now) if has_new_inputs else set()

@@ -56,6 +56,14 @@ def normalize(rendered: Any) -> list[Object]:
     return [_normalize(manifest, position) for position, manifest in enumerate(rendered)]
 
 
+def as_json(rendered: Any) -> bytes:
+    """A copy to compare a later render with. It is empty for a render that `normalize` alone can judge."""
+    try:
+        return msgspec.json.encode(rendered, enc_hook=_fields_of)
+    except (TypeError, ValueError):
+        return b""
+
+
 def too_many(count: int) -> str:
     return f"{count:,} objects were rendered, and the limit for one owner is {MOST_OBJECTS:,}"
 
@@ -121,7 +129,7 @@ def with_live_state(
     if live and identity.kind == claims.CLAIM:
         manifest = claims.with_outside_growth(manifest, live, field_manager)
     if not marks.is_kept(manifest, live):
-        if owner.can_be_referenced(identity, outlasts=outlasts) and marks.is_collectable(manifest, live):
+        if owner.can_be_referenced(identity, outlasts=outlasts) and not marks.is_kept_with_data(manifest, live):
             metadata["ownerReferences"] = [
                 *marks.references(manifest),
                 owner.reference(),
@@ -133,7 +141,7 @@ def with_live_state(
         if f"f:{marks.PRUNE}" not in ours:
             # Someone protected the live object. That is not drift to be healed.
             del annotations[marks.PRUNE]
-    return pod_specs.with_account_alias(manifest, live, applied_by(live, field_manager)) if live else manifest
+    return pod_specs.with_account_alias(manifest, identity, live, field_manager) if live else manifest
 
 
 def _keep_replicas(manifest: Object, live: Object, field_manager: str) -> None:

@@ -1,6 +1,7 @@
 """The labels and annotations that say whose an object is, and whether it may be deleted. These are a stored format."""
 
 import hashlib
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import msgspec
@@ -47,12 +48,19 @@ class Identity(NamedTuple):
     namespace: str
     name: str
 
-    @classmethod
-    def of(cls, obj: Object) -> Self:
+    @staticmethod
+    def of(obj: Object) -> "Identity":
         metadata = obj["metadata"]
-        return cls(_unversioned(obj["apiVersion"], obj["kind"]), metadata.get("namespace", ""), metadata["name"])
+        return _identity(obj["apiVersion"], obj["kind"], metadata.get("namespace", ""), metadata["name"])
 
 
+@lru_cache(maxsize=1024)
+def _identity(api_version: str, kind: str, namespace: str, name: str) -> Identity:
+    """Every plan asks again for that of each of the owner's objects."""
+    return Identity(_unversioned(api_version, kind), namespace, name)
+
+
+@lru_cache(maxsize=256)
 def _unversioned(api_version: str, kind: str) -> str:
     group = api_version.rpartition("/")[0]
     return f"{kind}.{group}" if group else kind
@@ -94,7 +102,8 @@ def short_digest(obj: Object) -> str:
 
 def was_stripped(obj: Object, annotation: str) -> bool:
     """Whether an apply set the annotation, and admission removed it. Any later removal also changes managedFields."""
-    return annotation not in annotations(obj) and bool(_appliers(obj, annotation))
+    is_live = "managedFields" in obj["metadata"]
+    return is_live and annotation not in annotations(obj) and bool(_appliers(obj, annotation))
 
 
 def operators_of(obj: Object) -> list[str]:
@@ -104,8 +113,11 @@ def operators_of(obj: Object) -> list[str]:
 
 def _appliers(obj: Object, annotation: str) -> list[str]:
     path = ("f:metadata", "f:annotations", f"f:{annotation}")
-    applies = (each for each in managed_fields.entries(obj) if each.get("operation") == "Apply")
-    return [each["manager"] for each in applies if managed_fields.covers(each.get("fieldsV1") or {}, path)]
+    return [
+        each["manager"]
+        for each in managed_fields.entries(obj)
+        if each.get("operation") == "Apply" and managed_fields.covers(each.get("fieldsV1") or {}, path)
+    ]
 
 
 def is_kept(*forms: Object | None) -> bool:
@@ -126,7 +138,11 @@ def is_kept(*forms: Object | None) -> bool:
 
 def is_collectable(*forms: Object | None) -> bool:
     """Whether an object may have an owner reference. The garbage collector reads no marks."""
-    return not is_kept(*forms) and not any(KEPT_WITH in annotations(each) for each in forms if each)
+    return not is_kept(*forms) and not is_kept_with_data(*forms)
+
+
+def is_kept_with_data(*forms: Object | None) -> bool:
+    return any(KEPT_WITH in annotations(each) for each in forms if each)
 
 
 class Marks(NamedTuple):
@@ -235,6 +251,7 @@ def kind_label(kind: KindName) -> str:
     return kind.unversioned if len(kind.unversioned) <= 63 else digest(kind.unversioned)
 
 
+@lru_cache(maxsize=1024)
 def ownership(owner: str, identity: Identity) -> str:
     # With the object's own identity in it, the mark is void on any copy.
     return digest((owner, *identity))

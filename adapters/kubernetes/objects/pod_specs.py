@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from adapters.kubernetes.objects.managed_fields import with_value
+from adapters.kubernetes.objects.managed_fields import applied_by, with_value
 from adapters.kubernetes.objects.marks import Identity
 from reconciler import Object
 
@@ -49,14 +49,17 @@ def merge_repeats(manifest: Object) -> None:
             container["env"] = _last_wins(variables)
 
 
-def with_account_alias(body: Object, live: Object, ours: Object) -> Object:
+def with_account_alias(body: Object, identity: Identity, live: Object, field_manager: str) -> Object:
     """The server copies `serviceAccountName` and its alias to each other, so changing or dropping one takes both."""
-    path = _POD_SPEC_AT.get(Identity.of(body).kind, ())
-    pod, names = at(body, *path), ("serviceAccountName", "serviceAccount")
-    wanted, owned = pod.get(names[0]) or pod.get(names[1]) or "", at(ours, *(f"f:{key}" for key in path))
-    if len(path) < 2 or not pod or not any(f"f:{name}" in owned for name in names):
+    path = _POD_SPEC_AT.get(identity.kind, ())
+    if len(path) < 2 or not (pod := at(body, *path)):
         return body
+    names = ("serviceAccountName", "serviceAccount")
+    wanted = pod.get(names[0]) or pod.get(names[1]) or ""
     if at(live, *path).get(names[0], "") == wanted:
+        return body
+    owned = at(applied_by(live, field_manager), *(f"f:{key}" for key in path))
+    if not any(f"f:{name}" in owned for name in names):
         return body
     with_both: Object = with_value(body, path, pod | dict.fromkeys(names, wanted))
     return with_both

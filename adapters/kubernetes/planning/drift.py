@@ -51,7 +51,10 @@ def _holds(wanted: Any, live: Any, fields: Object) -> bool:
             return False
         for key, value in wanted.items():
             inner = fields.get("f:" + key) if fields else fields
-            if inner is None or key not in live or not _holds(value, live[key], inner):
+            if inner is None or key not in live:
+                return False
+            # Most values are text, which needs no call.
+            if not (value == live[key] if type(value) is str else _holds(value, live[key], inner)):
                 return False
         return True
     if isinstance(wanted, list):

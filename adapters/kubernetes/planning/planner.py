@@ -96,7 +96,8 @@ def plan(desired: Mapping[str, Desired], live: Live, intents: Sequence[Intent]) 
     for each in sorted(wanted.values(), key=lambda each: _order(each.identity)):
         found = findings[each.resource.component]
         own = [step] if (step := _converge(each, live, found)) else []
-        if each.identity in live.ours and not marks.is_terminating(live.ours[each.identity].data):
+        has_storage = each.identity.kind in (CLAIM, STATEFUL_SET) and each.identity in live.ours
+        if has_storage and not marks.is_terminating(live.ours[each.identity].data):
             own += storage.steps_for(each, live, Stage.CONFIGURATION)
             found.unfinished += storage.unfinished(each, live)
         steps += (replace(step, turn=turn) if (turn := _order(each.identity)[1]) else step for step in own)
@@ -251,11 +252,14 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
         return None
     found, foreign = live.ours.get(wanted.identity), live.foreign.get(wanted.identity)
     target, body, stage = wanted.resource, wanted.resource.data, _order(wanted.identity)[0]
-    target = replace(target, data=Change(body, found.data if found else foreign, wanted.filled))
+
+    def change() -> Resource:
+        return replace(target, data=Change(body, found.data if found else foreign, wanted.filled))
+
     if foreign:
         findings.unavailable.append(f"{target} belongs to someone else")
         if adoption.is_permitted(body, foreign):
-            return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
+            return Step(ADOPT, change(), f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
         findings.errors.append(adoption.conflict(target, body, foreign, live.owner))
         return None
     if found is None:
@@ -271,7 +275,7 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
         vanished = wanted.difference is Difference.VANISHED
         return Step(
             CREATE,
-            target,
+            change(),
             "it had been deleted, and is restored" if vanished else "it does not exist",
             stage=stage,
             intent=wanted.identity._asdict() if could_leak else None,
@@ -282,32 +286,32 @@ def _converge(wanted: DesiredObject, live: Live, findings: _Findings) -> Step | 
         return None
     if wanted.difference is Difference.INHERITED:
         findings.unavailable.append(f"{target} has not run for this owner")
-        return Step(RECREATE, target, "it ran for an earlier owner of this name", irreversible=True, stage=stage)
+        return Step(RECREATE, change(), "it ran for an earlier owner of this name", irreversible=True, stage=stage)
     # On an object that we hold, the annotation is meant for another owner.
     if adoption.is_offered(found.data) and not live.owner.is_listed(found.data):
-        return Step(ADOPT, target, f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
+        return Step(ADOPT, change(), f"it is marked {marks.ADOPT}", stage=stage, event="Adopted")
     if marks.KEPT in marks.labels(found.data):
-        return Step(ADOPT, target, "it was kept, and is wanted again", repairs=True, stage=stage, event="Adopted")
+        return Step(ADOPT, change(), "it was kept, and is wanted again", repairs=True, stage=stage, event="Adopted")
     if any(live.owner.names_us(each) and each["uid"] != live.owner.uid for each in marks.references(found.data)):
-        return Step(ADOPT, target, "it refers to an earlier owner of this name", repairs=True, stage=Stage.PROTECTING)
+        return Step(ADOPT, change(), "it refers to an earlier owner of this name", repairs=True, stage=Stage.PROTECTING)
     match wanted.difference:
         case Difference.CHANGED:
             # Storage that cannot be changed still serves its Pods as it is.
             is_storage = wanted.identity.kind in (CLAIM, keeping.VOLUME)
-            return Step(UPDATE, target, "the manifest changed", isolated=is_storage, stage=stage)
+            return Step(UPDATE, change(), "the manifest changed", isolated=is_storage, stage=stage)
         case Difference.DRIFTED:
             changes = drift.explain(body, found.data, live.field_manager)
             reason = f"it had drifted, and is healed{f': {changes}' if changes else ''}"
-            return Step(HEAL, target, reason, repairs=True, isolated=True, stage=stage, event="DriftHealed")
+            return Step(HEAL, change(), reason, repairs=True, isolated=True, stage=stage, event="DriftHealed")
         case Difference.MOVED:
-            return Step(UPDATE, target, "its owner has moved to this slice", repairs=True, stage=stage)
+            return Step(UPDATE, change(), "its owner has moved to this slice", repairs=True, stage=stage)
         case Difference.EXPIRING:
-            return Step(EXPIRE, target, "it has succeeded, so its TTL may run", repairs=True, stage=stage)
+            return Step(EXPIRE, change(), "it has succeeded, so its TTL may run", repairs=True, stage=stage)
         case Difference.IMMUTABLE if recreation.would_lose_claims(body, found.data):
-            return Step(RETAIN, target, "it is then recreated with new Pods, and its claims are to stay", stage=stage)
+            return Step(RETAIN, change(), "it is then recreated with new Pods, and its claims are to stay", stage=stage)
         case Difference.IMMUTABLE:
             return Step(
-                RECREATE, target, "an immutable field changed", irreversible=True, stage=stage, event="Recreated"
+                RECREATE, change(), "an immutable field changed", irreversible=True, stage=stage, event="Recreated"
             )
     if fault := refusals.stripped_labels(body, found.data):
         findings.errors.append(f"{target}: {fault}")

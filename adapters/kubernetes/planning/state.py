@@ -153,7 +153,8 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
     group, _, read_at = obj["apiVersion"].rpartition("/")
     stamped, colon, _ = marks.annotations(obj).get(marks.DIGEST, "").partition(":")
     name = KindName(group, stamped if colon and stamped.isalnum() and stamped.islower() else read_at, obj["kind"])
-    collectable = owner.is_referenced_by(obj) and marks.is_collectable(obj)
+    kept = marks.is_kept(obj)
+    collectable = owner.is_referenced_by(obj) and not (kept or marks.is_kept_with_data(obj))
     return Resource(
         component,
         name.kind,
@@ -163,7 +164,7 @@ def as_resource(obj: Object, identity: Identity, component: str, owner: Marks) -
         journal_entry=journal_entry(name, marks.labels(obj).get(marks.SHARD, ""), remote=owner.is_remote(identity)),
         digest=marks.short_digest(obj),
         holds_data=name.holds_data,
-        kept=marks.is_kept(obj),
+        kept=kept,
         # What runs once may be gone by the time that its reference is needed.
         referenced=collectable and not run_once.applies_to(obj),
         collectable=collectable,

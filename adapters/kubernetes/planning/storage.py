@@ -26,7 +26,7 @@ def steps_for(wanted: DesiredObject, live: Live, stage: int) -> Iterator[Step]:
 
 
 def unfinished(wanted: DesiredObject, live: Live) -> Iterator[str]:
-    """For any object that exists."""
+    """For a claim or a StatefulSet that exists."""
     found = live.ours[wanted.identity].data
     sizes = [(claims.requested(wanted.resource.data), found)] if wanted.identity.kind == CLAIM else []
     for size, claim in (*sizes, *_claims_in_use(wanted, live)):
