@@ -8,8 +8,8 @@ Caveats: steps run in batches, as large as their adapter allows, and a batch wai
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import structlog
@@ -40,12 +40,7 @@ async def converge(reconcile: "Reconcile", components: Sequence[tuple[Component,
         snapshot = await take_snapshot(reconcile, components)
         # New writes start only in the first half of the time that remains, which leaves time for status.
         last_start = min(last_start, (reconcile.clock.monotonic() + reconcile.deadline) / 2)
-        schedule = _schedule(reconcile, snapshot)
-        if reconcile.paused:
-            is_current = not await run_protections(reconcile, schedule.allowed)
-        else:
-            is_current = await _run_steps(reconcile, snapshot, schedule, last_start)
-        if is_current:
+        if schedule := await _run_steps(reconcile, snapshot, last_start):
             await bookkeeping.drop_unused_entries(reconcile, snapshot, schedule)
             await bookkeeping.write_journal(reconcile, snapshot, schedule, ())
             return snapshot, schedule
@@ -67,13 +62,16 @@ async def store_journal(reconcile: "Reconcile") -> None:
     await owner.write_status({"journal": journal.mirror()})
 
 
-async def _run_steps(reconcile: "Reconcile", snapshot: Snapshot, schedule: Schedule, last_start: float) -> bool:
-    """Returns False if a new snapshot is needed."""
-    clock, has_written, is_confirmed = reconcile.clock, False, False
+async def _run_steps(reconcile: "Reconcile", snapshot: Snapshot, last_start: float) -> Schedule | None:
+    """Returns None if a new snapshot is needed."""
+    clock, schedule = reconcile.clock, _schedule(reconcile, snapshot)
+    if reconcile.paused:
+        return None if await run_protections(reconcile, schedule.allowed) else schedule
+    has_written = is_confirmed = False
     while (actions := _first_intents(schedule.next())) and clock.monotonic() < last_start:
         must_prepare = not has_written or any(_needs_preparation(reconcile, each) for each in actions)
         if must_prepare and not await _prepare(reconcile, snapshot, schedule):
-            return False
+            return None
         if not is_confirmed and any(action.step.prunes or action.step.irreversible for action in actions):
             await reconcile.confirm()
             is_confirmed = True
@@ -91,15 +89,19 @@ async def _run_steps(reconcile: "Reconcile", snapshot: Snapshot, schedule: Sched
         has_written = True
         if clock.monotonic() + snapshot.seconds > reconcile.deadline:
             reconcile.requeue(0)
-            return True
+            return schedule
         done = [(action, outcome) for action, outcome in outcomes if isinstance(outcome, Done)]
         if len(done) < len(outcomes) or reconcile.memory.repairs:
-            return False
+            return None
         if not (part := await plan_again(reconcile, snapshot, done)):
-            return False
-        schedule.update(part)
+            return None
+        if part is snapshot:
+            # Every plan is new, so it is journalled and confirmed as that of a new snapshot would be.
+            schedule, has_written, is_confirmed = _schedule(reconcile, snapshot), False, False
+        else:
+            schedule.update(part)
     # Only an uncached lookup can end a teardown.
-    return not (has_written and snapshot.tearing_down)
+    return None if has_written and snapshot.tearing_down else schedule
 
 
 def _schedule(reconcile: "Reconcile", snapshot: Snapshot) -> Schedule:
@@ -195,10 +197,7 @@ async def _send(reconcile: "Reconcile", batch: Sequence[Action]) -> list[Outcome
             await store_journal(reconcile)
         elif sends:
             await reconcile.owner.write_status({"journal": reconcile.journal.mirror()})
-        async with anyio.create_task_group() as tasks:
-            for i in range(1, len(batch)):
-                tasks.start_soon(send_one, i)
-            await send_one(0)
+        await _together(send_one, len(batch))
     finally:
         for i, (previous, sent) in sends.items():
             remains = intents.answered(previous, sent, outcomes[i])
@@ -215,6 +214,15 @@ async def _send(reconcile: "Reconcile", batch: Sequence[Action]) -> list[Outcome
     for action, outcome in zip(batch, outcomes, strict=True):
         await _record(reconcile, action, outcome)
     return outcomes
+
+
+async def _together(run: Callable[[int], Coroutine[Any, Any, None]], count: int) -> None:
+    if count == 1:
+        return await run(0)
+    async with anyio.create_task_group() as tasks:
+        for i in range(1, count):
+            tasks.start_soon(run, i)
+        return await run(0)
 
 
 async def _execute(reconcile: "Reconcile", action: Action, token: str) -> Outcome:

@@ -6,7 +6,7 @@ because no Secret existed is then never planned as an update to a Secret that ha
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -86,10 +86,10 @@ class Snapshot:
 
     components: dict[str, Component] = field(default_factory=dict)
     adapter_of: dict[str, str] = field(default_factory=dict)
-    read_by_renders: set[str] = field(default_factory=set)
-    """The names of the components and objects that a render or a predicate has read."""
+    read_by_renders: dict[str, set[str]] = field(default_factory=dict)
+    """By component: the names of the components and objects that its render or its predicate has read."""
     read_by_judges: dict[str, set[str]] = field(default_factory=dict)
-    """The same for each `ready` function, by its component."""
+    """The same for each `ready` function."""
 
     @property
     def actions(self) -> list[Action]:
@@ -114,7 +114,8 @@ async def plan_again(
 ) -> Snapshot | None:
     """Put what steps have written into the snapshot, and return a snapshot of the components that this affects.
 
-    None means that more than those may have changed, so a whole new snapshot is needed.
+    If a function has read what was written, that is `snapshot` itself, with new plans of all its components.
+    None means that more may have changed than the steps have handed back, so a whole new snapshot is needed.
     """
     adapter = done[0][0].adapter
     affected = {name for action, each in done for name in (action.step.component, *each.affects)}
@@ -123,8 +124,6 @@ async def plan_again(
         any(action.adapter != adapter or each.wrote is None for action, each in done)
         or not all(name in snapshot.plans[adapter].immediate for name in affected)
         or any(_has_a_part(snapshot, other, affected) for other in snapshot.plans.keys() - {adapter})
-        or not touched.isdisjoint(snapshot.read_by_renders)
-        or any(name not in affected and reads & touched for name, reads in snapshot.read_by_judges.items())
     ):
         return None
     gone = {(action.step.target.kind, action.step.target.namespace, action.step.target.name) for action, _ in done}
@@ -132,6 +131,10 @@ async def plan_again(
     resources = [each for each in observed.resources if (each.kind, each.namespace, each.name) not in gone]
     resources += (resource for _, each in done for resource in each.wrote or ())
     observed = snapshot.observed[adapter] = replace(observed, resources=resources)
+
+    readers = {name for name, reads in snapshot.read_by_renders.items() if reads & touched}
+    if readers or any(name not in affected and reads & touched for name, reads in snapshot.read_by_judges.items()):
+        return await _revise(reconcile, snapshot, affected | readers)
 
     part = Snapshot(snapshot.time, desired={adapter: {}}, dependencies={name: [] for name in affected})
     for name in sorted(affected & snapshot.rendered.keys()):
@@ -149,6 +152,19 @@ async def plan_again(
     record = reconcile.journal[adapter]
     record.intents = [each for each in record.intents if each.token not in plan.seen]
     return part
+
+
+async def _revise(reconcile: "Reconcile", snapshot: Snapshot, stale: set[str]) -> Snapshot | None:
+    """Render only the `stale` components again. They may now want anything, so all are planned together."""
+    adapters = {snapshot.adapter_of[name] for name in stale if name in snapshot.adapter_of}
+    # Another adapter would by now observe something else, and a teardown is to use no cache.
+    if snapshot.tearing_down or len(adapters) > 1 or not adapters <= snapshot.observed.keys():
+        return None
+    # What bears on the notes must be resolved and observed with the same ones, and the journal may have newer.
+    if any(stale & snapshot.desired[each].keys() - set(snapshot.plans[each].immediate) for each in adapters):
+        return None
+    await _render_and_plan(reconcile, snapshot, stale)
+    return None if _close_intents(reconcile, snapshot) else snapshot
 
 
 async def observe(
@@ -183,13 +199,25 @@ async def _take(reconcile: "Reconcile", components: Sequence[tuple[Component, st
     reconcile.reader.rereading_children()
     await _find_order(reconcile, components)
     await (_observe_teardown if snapshot.tearing_down else _observe_all)(reconcile, snapshot)
-    snapshot.desired = {name: {} for name in reconcile.adapters}
     for component, adapter in components:
         snapshot.components[component.name], snapshot.adapter_of[component.name] = component, adapter
         snapshot.dependencies[component.name] = list(component.depends_on)
-    for component, adapter in components:
-        if rendered := await _render(reconcile, snapshot, component, adapter):
-            snapshot.rendered[component.name] = rendered
+    await _render_and_plan(reconcile, snapshot, snapshot.components.keys())
+    snapshot.seconds = reconcile.clock.monotonic() - began
+    return snapshot
+
+
+async def _render_and_plan(reconcile: "Reconcile", snapshot: Snapshot, stale: Container[str]) -> None:
+    """Both mappings are filled anew, since their order is that of the components."""
+    were_rendered, were_desired = snapshot.rendered, snapshot.desired
+    snapshot.rendered, snapshot.desired = {}, {name: {} for name in reconcile.adapters}
+    for name, adapter in snapshot.adapter_of.items():
+        if name in stale:
+            rendered = await _render(reconcile, snapshot, snapshot.components[name], adapter)
+        elif (rendered := were_rendered.get(name)) and name in were_desired[adapter]:
+            snapshot.desired[adapter][name] = were_desired[adapter][name]
+        if rendered:
+            snapshot.rendered[name] = rendered
     _drop_unused_adapters(reconcile, snapshot)
     for name, observed in snapshot.observed.items():
         try:
@@ -202,8 +230,6 @@ async def _take(reconcile: "Reconcile", components: Sequence[tuple[Component, st
             cause = snapshot.observed[name].unknown[EVERYWHERE]
             for each in [each for each in snapshot.rendered.values() if each.adapter == name]:
                 snapshot.rendered[each.name] = Rendered(each.name, name, cause)
-    snapshot.seconds = reconcile.clock.monotonic() - began
-    return snapshot
 
 
 async def _find_order(reconcile: "Reconcile", components: Sequence[tuple[Component, str]]) -> None:
@@ -258,7 +284,8 @@ async def _observe_teardown(reconcile: "Reconcile", snapshot: Snapshot) -> None:
 
 async def _render(reconcile: "Reconcile", snapshot: Snapshot, component: Component, adapter: str) -> Rendered | None:
     name, observed = component.name, snapshot.observed[adapter]
-    view = View(snapshot.observed, snapshot.adapter_of, component, None, snapshot.read_by_renders, reconcile.paused)
+    reads = snapshot.read_by_renders.setdefault(name, set())
+    view = View(snapshot.observed, snapshot.adapter_of, component, None, reads, reconcile.paused)
     with Span(f"render {name}") as span:
         try:
             enabled = await _call(reconcile, component.when, view) if component.when else True

@@ -99,3 +99,56 @@ async def test_a_link_that_reads_the_one_before_is_written_once_with_what_it_rea
         await world.ready()
     assert [each.name for each in world.writes("configmaps")] == ["first", "second"]
     assert (await world.get(CONFIG_MAP, "second"))["data"] == {"seen": "1"}
+
+
+async def test_a_write_that_a_render_has_read_renders_only_that_one_again(world, monkeypatch):
+    controller, looks, renders = bare(), count_looks(monkeypatch), []
+    controller.component(name="c0")(lambda widget: [config_map("c0")])
+    for n in range(1, 10):
+
+        async def link(widget, context, n=n):
+            renders.append(n)
+            return [config_map(f"c{n}", seen=context.observed(f"c{n - 1}")[0]["metadata"]["uid"])]
+
+        controller.component(name=f"c{n}", depends_on=[f"c{n - 1}"])(link)
+
+    await world.create()
+    async with world.operator(controller):
+        await world.ready()
+    assert [each.name for each in world.writes("configmaps")] == [f"c{n}" for n in range(10)]
+    assert (await world.get(CONFIG_MAP, "c9"))["data"]["seen"] == (await world.get(CONFIG_MAP, "c8"))["metadata"]["uid"]
+    assert len(looks) < 4
+    assert renders.count(9) < 6
+
+
+async def test_a_prune_is_called_off_when_a_write_makes_a_render_want_the_object_again(world):
+    controller, edition = bare(), ["old"]
+    controller.component(name="first")(lambda widget: [config_map("first", edition=edition[0])])
+
+    @controller.component(depends_on=["first"])
+    def second(widget, context):
+        is_current = [each["data"]["edition"] for each in context.observed("first")] == edition
+        return [config_map("second")] if is_current else []
+
+    async with world.operator(controller):
+        await world.create()
+        await world.ready()
+    before, edition[0] = await world.get(CONFIG_MAP, "second"), "new"
+    async with world.operator(controller):
+        await world.settle()
+    assert (await world.get(CONFIG_MAP, "first"))["data"] == {"edition": "new"}
+    assert await world.get(CONFIG_MAP, "second") == before
+
+
+async def test_a_render_that_changes_its_own_earlier_answer_in_place_is_resolved_again(world):
+    controller, answer = bare(), [config_map("first")]
+
+    @controller.component()
+    async def both(widget, context):
+        answer[1:] = [config_map("second")] if context.resources else []
+        return answer
+
+    async with world.operator(controller):
+        await world.create()
+        await world.ready()
+        assert await world.get(CONFIG_MAP, "second")
