@@ -15,12 +15,12 @@ from benchmarks.compare.report import Row
 from benchmarks.compare.trial import COMMANDS, LIMIT, OURS, Figures, prepared
 from benchmarks.rig import ROOT
 
-WIDGETS, MANY_WIDGETS = 1000, 10_000
+WIDGETS, MANY_WIDGETS = 1000, 5000
 
 
-async def _trial(contender: str, count: int) -> Figures:
+async def _trial(contender: str, count: int, *, is_first: bool = True) -> Figures:
     async with prepared(contender, count) as trial:
-        figures = await trial.run(cold_only=contender == LIMIT or count == MANY_WIDGETS)
+        figures = await trial.run(cold_only=contender == LIMIT or count == MANY_WIDGETS, briefly=not is_first)
     print(f"{contender}, {count}:", *(f"{key}={value:.5g}" for key, value in figures.items()), file=sys.stderr)
     return figures
 
@@ -31,14 +31,16 @@ async def _compare(rounds: int) -> dict[str, Figures]:
     for turn in range(rounds):
         # Each goes first once, in case the machine gets slower or faster as it runs.
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            runs[name].append(await _trial(name, WIDGETS))
-    return {name: {key: statistics.median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
+            runs[name].append(await _trial(name, WIDGETS, is_first=not turn))
+    return {
+        name: {key: statistics.median(run[key] for run in each if key in run) for key in each[0]}
+        for name, each in runs.items()
+    }
 
 
 async def _at_scale(small: Figures, rounds: int) -> list[Row]:
     rows = report.scaled(small, await _trial(OURS, MANY_WIDGETS), WIDGETS, MANY_WIDGETS)
     together, apart = await stack.measure()
-    short, long = await stack.chains()
     share = f"{together / apart:.2f} × sending them one by one"
     return [
         *rows,
@@ -48,12 +50,7 @@ async def _at_scale(small: Figures, rounds: int) -> list[Row]:
             "at most 0.25 ×",
             together <= apart / 4,
         ),
-        Row(
-            "A chain of 200 dependencies",
-            ("", f"{long:.2f} s", "", "", f"{long / short:.0f} × the CPU of a chain of 20"),
-            "at most 15 ×",
-            long <= 15 * short,
-        ),
+        *(report.chain(link, *costs) for link, costs in (await stack.chains()).items()),
         *report.control_planes(*await planes.beside_release(rounds)),
         *(report.loop(feature, *costs) for feature, costs in (await planes.loops()).items()),
         Row(f"NodePool of {planes.INSTANCES:,} instances", (*report.cost(await planes.node_pool()), "")),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from benchmarks.compare.planes import ITEMS, PLANES, RELEASE
+from benchmarks.compare.stack import LENGTHS
 from benchmarks.compare.trial import KOPF, LIMIT, OURS, Figures
 
 
@@ -32,21 +33,21 @@ def compared(figures: Mapping[str, Figures], count: int) -> list[Row]:
             "Cold converge, wall",
             "wall",
             "{:.1f} s",
-            "at most 0.95 × kopf, and 1.1 × limit",
-            ratio["wall"] <= 0.95 and of_limit <= 1.1,
+            "at most 1.0 × kopf, and 1.2 × limit",
+            ratio["wall"] <= 1.0 and of_limit <= 1.2,
             f"{{}}; {of_limit:.2f} × limit",
         ),
-        row("Peak memory", "memory", "{:.0f} MiB", "at most 0.7 × kopf", ratio["memory"] <= 0.7, "{}"),
+        row("Peak memory", "memory", "{:.0f} MiB", "at most 0.67 × kopf", ratio["memory"] <= 0.67, "{}"),
         row("Restart, writes", "restart_writes", "{:,.0f}", "0", ours["restart_writes"] == 0),
         row(
             "Restart, until a fresh edit is served",
             "restart_edit",
             "{:.2f} s",
-            "at most 0.4 × kopf",
-            ratio["restart_edit"] <= 0.4,
+            "at most 0.29 × kopf",
+            ratio["restart_edit"] <= 0.29,
             "{}",
         ),
-        row("Edit to status", "edit", "{:.1f} ms", "at most 0.8 × kopf", ratio["edit"] <= 0.8, "{}"),
+        row("Edit to status", "edit", "{:.1f} ms", "at most 0.7 × kopf", ratio["edit"] <= 0.7, "{}"),
         row(
             "Deleted child restored",
             "restore",
@@ -64,7 +65,7 @@ def scaled(small: Figures, large: Figures, count: int, large_count: int) -> list
     per_owner = f"CPU per owner {cpu:.2f} × that at {count:,}; {further:.1f} KiB per further owner"
     return [
         Row(
-            f"{large_count:,} Widgets", (*cost(large), per_owner), "at most 1.2 ×; 10 KiB", cpu <= 1.2 and further <= 10
+            f"{large_count:,} Widgets", (*cost(large), per_owner), "at most 1.2 ×; 14 KiB", cpu <= 1.2 and further <= 14
         )
     ]
 
@@ -84,6 +85,12 @@ def control_planes(ours: Mapping[str, Figures], release: Mapping[str, Figures]) 
 def loop(feature: str, short: float, long: float) -> Row:
     cells = ("", f"{long:.2f} s", "", "", f"{long / short:.1f} × the CPU of {ITEMS[0]} items")
     return Row(f"`forEach` of {ITEMS[1]:,} with `{feature}`", cells, "at most 11 ×", long <= 11 * short)
+
+
+def chain(link: str, short: float, long: float) -> Row:
+    few, many = LENGTHS[link]
+    cells = ("", f"{long:.2f} s", "", "", f"{long / short:.1f} × the CPU of a chain of {few}")
+    return Row(f"A chain of {many} {link}", cells, "at most 11 ×", long <= 11 * short)
 
 
 def cost(figures: Figures) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Large owners: many objects on a connection with latency, and a long chain of dependencies."""
 
+import itertools
 import statistics
 import sys
 import time
@@ -10,7 +11,9 @@ from benchmarks.rig import cpu_seconds, fresh_rig, until_idle
 from reconciler import Client, Component, Controller, CustomResource, Model, Object, Operator
 from reconciler.testing import Delay, FaultProxy
 
-OBJECTS, LATENCY, RUNS, LINKS = 100, 0.02, 5, (20, 200)
+OBJECTS, LATENCY, RUNS = 100, 0.02, 5
+CONFIG_MAPS, DEPLOYMENTS, AWAITED = "ConfigMaps", "Deployments, readiness disabled", "Deployments, each waited for"
+LENGTHS = {CONFIG_MAPS: (20, 200), DEPLOYMENTS: (20, 200), AWAITED: (5, 50)}
 
 
 class Stack(CustomResource, group="bench.reconciler.dev", version="v1"):
@@ -19,6 +22,7 @@ class Stack(CustomResource, group="bench.reconciler.dev", version="v1"):
 
 class ChainSpec(Model):
     links: int
+    of: str
 
 
 class Chain(CustomResource, group="bench.reconciler.dev", version="v1"):
@@ -28,7 +32,8 @@ class Chain(CustomResource, group="bench.reconciler.dev", version="v1"):
 def links(chain: Chain) -> list[Component[Chain]]:
     def link(n: int) -> Component[Chain]:
         async def render(chain: Chain) -> list[Object]:
-            return objects(f"{chain.metadata.name}-{n}", 1)
+            name, of = f"{chain.metadata.name}-{n}", chain.spec.of
+            return objects(name, 1) if of == CONFIG_MAPS else [deployment(name, is_awaited=of == AWAITED)]
 
         return Component(f"c{n}", render, depends_on=[f"c{n - 1}"] if n else [])
 
@@ -38,6 +43,18 @@ def links(chain: Chain) -> list[Component[Chain]]:
 def objects(name: str, count: int = OBJECTS) -> list[Object]:
     head = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"payload": "x" * 1000}}
     return [head | {"metadata": {"name": f"{name}-{n}", "namespace": "default"}} for n in range(count)]
+
+
+def deployment(name: str, *, is_awaited: bool) -> Object:
+    """With no replicas, it is ready as soon as the Deployment controller has seen it."""
+    labels, annotations = {"app": name}, {} if is_awaited else {"reconciler.dev/readiness": "disabled"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "none"}]}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
+    }
 
 
 async def measure() -> tuple[float, float]:
@@ -60,28 +77,33 @@ async def measure() -> tuple[float, float]:
     return statistics.median(together), statistics.median(apart)
 
 
-async def chains() -> list[float]:
-    """For each length, the operator's CPU seconds to make one chain Ready. They are of ten, as a tick is 10 ms."""
-    kind, costs = Chain.definition.kind.name, []
+async def chains() -> dict[str, list[float]]:
+    """By kind of link and for each of its lengths, the operator's mean CPU seconds to make one chain Ready."""
+    kind, numbers, costs = Chain.definition.kind.name, itertools.count(), {}
     async with fresh_rig() as rig:
         rig.install_crds(__name__)
         async with board(rig.client, str(kind)) as made:
             with rig.start(__name__, "run") as process:
-                for length in (1, *LINKS):
+
+                async def cost(of: str, length: int, runs: int) -> float:
+                    before, head = cpu_seconds(process), {"apiVersion": kind.api_version, "kind": kind.kind}
+                    for name in [f"chain-{next(numbers)}" for _ in range(runs)]:
+                        metadata = {"namespace": "default", "name": name}
+                        await rig.client.create(head | {"metadata": metadata, "spec": {"links": length, "of": of}})
+                        await made.seconds_until(lambda name=name: ("default", name) in made.done, process, 0)
                     await until_idle(process)
-                    before = cpu_seconds(process)
-                    for run in range(10):
-                        key, head = ("default", f"l{length}-{run}"), {"apiVersion": kind.api_version, "kind": kind.kind}
-                        metadata = {"namespace": key[0], "name": key[1]}
-                        await rig.client.create(head | {"metadata": metadata, "spec": {"links": length}})
-                        await made.seconds_until(lambda key=key: key in made.done, process, 0)
-                    costs.append((cpu_seconds(process) - before) / 10)
-    return costs[1:]
+                    return (cpu_seconds(process) - before) / runs
+
+                for of, (few, many) in LENGTHS.items():
+                    # The first one pays for starting the watches.
+                    await cost(of, 2, runs=1)
+                    costs[of] = [await cost(of, few, runs=10), await cost(of, many, runs=2)]
+    return costs
 
 
 if __name__ == "__main__" and sys.argv[1:]:
     stacks = Controller(Stack, adapter=Manifests("v1/ConfigMap"))
     stacks.component(name="all")(lambda stack: objects(stack.metadata.name))
-    chained = Controller(Chain, adapter=Manifests("v1/ConfigMap"))
+    chained = Controller(Chain, adapter=Manifests("v1/ConfigMap", "apps/v1/Deployment"))
     chained.components(links)
     Operator("stacks", stacks, chained).main()

@@ -35,7 +35,8 @@ class Trial:
     contender: str
     count: int
 
-    async def run(self, *, cold_only: bool = False) -> Figures:
+    async def run(self, *, cold_only: bool = False, briefly: bool = False) -> Figures:
+        """`briefly` leaves out the deletions and the count of a restart's writes, which one run settles."""
         before, started = await self.rig.requests(), time.monotonic()
         with self._start() as process:
             wall = await self.widgets.seconds_until(lambda: len(self.widgets.done) == self.count, process, started)
@@ -52,9 +53,12 @@ class Trial:
             if cold_only:
                 return figures
             figures["edit"] = await self._edits(process)
-            figures["restore"] = await self._deletions(process)
+            if not briefly:
+                figures["restore"] = await self._deletions(process)
             await until_idle(process)
-        return figures | {"restart_writes": await self._restart(), "restart_edit": await self._restart_with_edit()}
+        if not briefly:
+            figures["restart_writes"] = await self._restart()
+        return figures | {"restart_edit": await self._restart_with_edit()}
 
     def _start(self) -> Process:
         return self.rig.start(*COMMANDS[self.contender])
