@@ -44,7 +44,7 @@ def destroy(
     )
     if accounts is None:
         failures = anyio.run(destruction.run, first)
-        typer.echo("No other account or region was searched. For pools with an AWSAccount, pass --accounts.", err=True)
+        typer.echo("No other account or region was searched. For pools with an AWSAccount, pass --accounts.")
     else:
         failures = {}
         for route, title in ({first: "Your own account"} | _routes(accounts)).items():
