@@ -43,8 +43,8 @@ def destroy(
         Route(aws_region, _role(role_arn, external_id)),
     )
     if accounts is None:
+        typer.echo("Searching one account and region. For pools with an AWSAccount, pass --accounts.")
         failures = anyio.run(destruction.run, first)
-        typer.echo("No other account or region was searched. For pools with an AWSAccount, pass --accounts.")
     else:
         failures = {}
         for route, title in ({first: "Your own account"} | _routes(accounts)).items():

@@ -54,9 +54,9 @@ async def test_it_shows_and_asks_and_removes_only_on_a_yes(cloud, destroy):
     assert live(cloud) == set()
     assert [each.verb for each in cloud.proxy.writes] == ["TerminateInstances", "ReleaseHosts"]
     again = await destroy()
-    found, searched = again.stdout.splitlines()
+    searched, found = again.stdout.splitlines()
     assert (again.returncode, found) == (0, f"Nothing in us-east-1 is tagged {tags.CLUSTER}={CLUSTER}.")
-    assert searched.startswith("No other account or region was searched")
+    assert searched.startswith("Searching one account and region")
 
 
 async def test_other_clusters_and_supplied_hosts_stay_even_if_the_id_has_wildcards(cloud, destroy):
