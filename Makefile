@@ -85,9 +85,6 @@ bench: $(READY) ## Compare with kopf, or run another benchmark: NAME=rollout, wi
 kind: ## Build the image, and run the operator in a kind cluster
 	deploy/kind/up.sh
 
-shard-cost: $(READY) ## Compare four sharded replicas with one
-	$(BIN)/python -m benchmarks.shards
-
 manifests: $(READY) ## Write the kustomize base and the Helm chart
 	$(BIN)/python deploy/generate.py
 
