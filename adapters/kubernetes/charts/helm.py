@@ -138,6 +138,9 @@ def _failure(code: int, errors: str, limits: Limits) -> ReconcileError:
         return Killed(f"helm was killed; a render may take {limits.cpu_seconds}s of CPU")
     if "out of memory" in errors or "cannot allocate memory" in errors:
         return TerminalError(f"the chart needs more than the limit of {limits.memory_mib:,} MiB of memory")
+    # About one time in twenty, Go's runtime crashes on a refused allocation before it can say so.
+    if errors.startswith("SIGSEGV"):
+        return Killed(f"helm crashed, most likely at the limit of {limits.memory_mib:,} MiB of memory")
     message = errors[max(errors.find("Error: "), 0) :].removeprefix("Error: ").partition("\nUse --debug flag")[0]
     # It is not cut short here, since half a secret could not be masked.
     sort = TerminalError if code == 1 else ReconcileError
