@@ -22,7 +22,7 @@ def signature(function):
 def members(cls):
     for name in public.members(cls):
         value = inspect.getattr_static(cls, name, None)
-        value = getattr(value, "__func__", value)
+        value = inspect.unwrap(getattr(value, "__func__", value))
         yield f"{name}{signature(value)}" if inspect.isfunction(value) else name
 
 

@@ -39,11 +39,10 @@ def destroy(
     Example: destroy aws --cluster-id 6f1c0c1e-58a7-4f0b-9d6e-0c2f5b8a1d34 --dry-run
     """
     destruction, first = (
-        _Destruction(cluster_id, dry_run, yes, timeout),
+        _Destruction(cluster_id, dry_run, yes, timeout, has_accounts=accounts is not None),
         Route(aws_region, _role(role_arn, external_id)),
     )
     if accounts is None:
-        typer.echo("Searching one account and region. For pools with an AWSAccount, pass --accounts.")
         failures = anyio.run(destruction.run, first)
     else:
         failures = {}
@@ -97,6 +96,7 @@ class _Destruction:
     dry_run: bool
     yes: bool
     timeout: float
+    has_accounts: bool
 
     async def run(self, route: Route) -> dict[str, str]:
         """Returns the cause of each failure, by its subject."""
@@ -104,6 +104,8 @@ class _Destruction:
             where = f"{ec2.region} of {route.role.account_id}" if route.role else ec2.region
             destroyer = Destroyer(ec2, Clock(), self.cluster_id, typer.echo)
             found = (await destroyer.list_machines()).live
+            if not self.has_accounts:
+                typer.echo("Searching one account and region. For pools with an AWSAccount, pass --accounts.")
             for each in found:
                 kind = "instance" if isinstance(each, Instance) else "host"
                 typer.echo(f"{kind:<9}{each.id:<21}{each.state:<15}{each.zone:<13}{each.tags.get(tags.OWNER, '')}")

@@ -15,7 +15,8 @@ JOURNAL = {"version": 1, "kinds": {"aws": ["ec2/eu-west-1"]}, "notes": {"aws": [
 
 def pool(status=None, **annotations):
     annotations = {f"reconciler.dev/{name.replace('_', '-')}": value for name, value in annotations.items()}
-    return {"kind": "NodePool", "metadata": {"annotations": annotations}, **({"status": status} if status else {})}
+    stored = {"kind": "NodePool", "metadata": {"annotations": annotations}, "spec": {}}
+    return stored | ({"status": status} if status else {})
 
 
 RUNNING, RESTORED, UNSEEN = pool({"journal": JOURNAL}), pool(journal=json.dumps(JOURNAL)), pool()

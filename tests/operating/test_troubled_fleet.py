@@ -64,9 +64,8 @@ async def samples(fleet, ec2_account, argo_cd):
     await apply(NODE_POOL, "pool", **spec(0))
     await apply(NODE_POOL, "on-hosts", **spec(0, hostPlacement=DYNAMIC))
     environment = ec2_account.environment() | {"KUBECONFIG": str(fleet.cluster.kubeconfig)}
-    process = fleet.process(
-        "-m", "controllers.main", flags=["--leader-elect", f"--leader-election-namespace={here}"], env=environment
-    )
+    flags = ["--leader-elect", f"--leader-election-namespace={here}", "--shards=2"]
+    process = fleet.process("-m", "controllers.main", flags=flags, env=environment)
 
     for name in ("halted", "guarded", "typo", "leaving"):
         await has(CONTROL_PLANE, name, "AsExpected", "Healthy")

@@ -205,7 +205,8 @@ async def test_when_a_node_was_first_missed_is_kept_across_a_restart(world, clou
             await world.settle()
         notes.append((await world.owner())["status"]["journal"]["notes"]["aws"])
     assert notes[0] == notes[1]
-    assert ([note.split()[0] for note in notes[0]], cloud.counts()) == (["account", "nodeless", "subnets"], (1, 0))
+    assert [note.split()[0] for note in notes[0]] == ["account", "nodeless", "subnets", "zone"]
+    assert cloud.counts() == (1, 0)
 
 
 async def test_a_drain_leaves_pods_that_tolerate_the_cordon_and_waits_for_the_other_volumes_to_detach(world, cloud):

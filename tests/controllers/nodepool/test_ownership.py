@@ -70,7 +70,9 @@ async def test_the_annotation_that_status_names_hands_the_pool_to_another_accoun
         owner = await world.reports("ReconciliationError", "annotate the pool with")
         key, value = condition(owner)["message"].split()[-1].split("=")
         await world.patch(NODE_POOL, "w", {"metadata": {"annotations": {key: value}}})
-        assert (await world.ready())["status"]["journal"]["notes"] == {"aws": [f"account {value}", "subnets known"]}
+        assert (await world.ready())["status"]["journal"]["notes"] == {
+            "aws": [f"account {value}", "subnets known", "zone us-east-1a 1"]
+        }
     assert len(other.instances()) == len(cloud.live_instances()) == 1
 
 
