@@ -4,7 +4,8 @@ Guarantees: whatever that code raises, `SystemExit` and a stray `CancelledError`
 Any Secret that it reads, by any means of ours, is masked in its errors, Events and logs. A plain function runs in a
 thread, so one that blocks stalls no owner but its own.
 Assumptions: the engine is cancelled through anyio's scopes.
-Caveats: a thread cannot be cancelled. It is waited for before the same function is called for that owner again.
+Caveats: a thread cannot be cancelled, though what it runs on the event loop is. It is waited for before the same
+function is called for that owner again.
 An async function, and an adapter's `plan`, run on the event loop, and must not block.
 """
 
@@ -14,6 +15,7 @@ import math
 import threading
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -61,6 +63,34 @@ class Boundary:
         raise Escaped from error
 
 
+class _ThreadTasks:
+    """The tasks that one call's threads start with `anyio.from_thread.run`. They are cancelled if the call is.
+
+    anyio cancels only those that are waiting at that moment. A later one would wait for ever, and so block its owner.
+    """
+
+    def __init__(self) -> None:
+        self._tasks, self._is_cancelled = set[asyncio.Task[Any]](), False
+
+    def __enter__(self) -> None:
+        self._token = _THREAD_TASKS.set(self)
+
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
+        _THREAD_TASKS.reset(self._token)
+        self._is_cancelled = isinstance(error, asyncio.CancelledError)
+        for task in self._tasks if self._is_cancelled else ():
+            task.cancel()
+
+    def add(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if self._is_cancelled:
+            task.cancel()
+
+
+_THREAD_TASKS = ContextVar[_ThreadTasks | None]("thread_tasks", default=None)
+
+
 class _ChildTasks:
     """A task factory. asyncio raises a task's `SystemExit` out of the event loop, past whoever awaits that task."""
 
@@ -74,6 +104,9 @@ class _ChildTasks:
         if is_authors:
             # A task that is cancelled before it starts never reaches the inner coroutine.
             task.add_done_callback(lambda _: coroutine.close())
+            # A thread's task is made in a callback. One that a task starts, such as a shared watch, may have to go on.
+            if (thread_tasks := _THREAD_TASKS.get()) and asyncio.current_task(loop) is None:
+                thread_tasks.add(task)
         return task
 
     @staticmethod
@@ -115,7 +148,7 @@ class Function:
         """
         arguments = (owner, context) if self.takes_context else (owner,)
         await self.idle(uid)
-        with Boundary(redactor):
+        with Boundary(redactor), _ThreadTasks():
             if self._is_async:
                 result = self.function(*arguments)
             else:
