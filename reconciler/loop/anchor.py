@@ -5,17 +5,18 @@ spares an object that has a living owner, and only strips its other reference. T
 
 Guarantees: the anchor goes last, so a create that lands late is collected. One that has outlived its owner is deleted,
 and takes its objects along unless that owner's witness shows `--cascade=orphan`.
-Assumptions: the witness is made before the anchor, and removed after it.
+Assumptions: the finalizer and the witness are there before the anchor, and stay until it has gone. Otherwise the
+collector could strip an object's reference to a deleted owner, and then the anchor would free that object.
 Caveats: a reference cannot cross namespaces, so a cluster-scoped owner has no anchor. Its adapters give such objects no
 owner reference at all.
 """
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from reconciler.kube.cache.partition import by_label
 from reconciler.kube.cache.store import Change
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import Forbidden, KubeError
 from reconciler.kube.items import decode
 from reconciler.kube.kinds import Object, ObjectKey
 from reconciler.loop.loop import Loop
@@ -27,6 +28,8 @@ from reconciler.loop.witness import Witness
 class Anchor(Marker):
     prefix = "teardown-anchor"
     purpose = "Keeps the objects of {} from the garbage collector until their turn comes."
+    is_unknown = False
+    """Whether the lookup has failed, for another cause than a lack of rights."""
 
     @property
     def reference(self) -> Object | None:
@@ -38,8 +41,11 @@ class Anchor(Marker):
 
     async def look(self) -> None:
         """One that cannot be seen counts as absent. The witness is in the same cache, and its reader reports why."""
-        with suppress(KubeError):
+        try:
             await self.read_cached()
+            self.is_unknown = False
+        except KubeError as error:
+            self.is_unknown = not isinstance(error, Forbidden)
 
     async def create(self) -> None:
         """Or take over that of an earlier owner of this name. One that is being deleted has to go first."""
@@ -48,8 +54,14 @@ class Anchor(Marker):
 
     async def remove(self, *, orphan: bool) -> None:
         """The objects that have no other owner go with it, unless `orphan`, or unless their owner had orphaned them."""
-        if self.found and not self._is_terminating:
-            await self.delete("Orphan" if orphan or await self._holds_orphans() else "Background")
+        if not self.found or self._is_terminating:
+            return
+        frees = orphan or await self._holds_orphans()
+        await self.delete("Orphan" if frees else "Background")
+        if frees:
+            # It stays until the collector has freed its objects, and its going must then wake the owner.
+            await self.look()
+            self._reader.wrote(KIND, self.key, self.found)
 
     async def free_earlier_orphans(self) -> None:
         """What an earlier owner of this name has orphaned must not go with this one."""

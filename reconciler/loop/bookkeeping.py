@@ -45,7 +45,8 @@ def needs_finalizer(reconcile: "Reconcile") -> bool:
     """The garbage collector keeps no order, so dependencies call for it as much as resources that could leak."""
     # After a restore, nothing gives the objects of a complete owner their references back.
     is_unreferenced = reconcile.is_complete and reconcile.journal.origin != reconcile.owner.uid
-    return _has_order(reconcile) or _could_leak(reconcile) or is_unreferenced
+    is_anchored = bool(reconcile.anchor.found) or (reconcile.anchor.is_unknown and reconcile.owner.has_finalizer)
+    return _has_order(reconcile) or _could_leak(reconcile) or is_unreferenced or is_anchored
 
 
 async def keep_markers(

@@ -63,7 +63,7 @@ def needs(facts: Facts) -> Needs:
     if (facts.is_writing or not facts.is_blind) and lacks_evidence(facts.coming):
         return Needs(witness=True, anchor=unneeded)
     is_superseded = any(each.referenced for each in facts.existing)
-    may_be_needed = lacks_evidence(facts.planned) or not (facts.is_ready or is_superseded)
+    may_be_needed = facts.has_anchor or lacks_evidence(facts.planned) or not (facts.is_ready or is_superseded)
     return Needs(witness=None if may_be_needed else unneeded, anchor=unneeded)
 
 

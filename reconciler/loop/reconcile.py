@@ -248,6 +248,8 @@ class Reconcile(Access):
     async def _protect(self) -> None:
         """An owner that is complete, or whose spec is at fault, still be deleted. Its kept resources must stay."""
         if self.journal.entries:
+            if self.loop.program.may_have_anchors:
+                await self.anchor.look()
             await self.owner.update(finalizer=bookkeeping.needs_finalizer(self))
             snapshot = await take_snapshot(self)
             await bookkeeping.keep_markers(self, snapshot, ())

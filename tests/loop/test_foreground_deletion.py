@@ -198,6 +198,38 @@ async def test_the_anchor_comes_and_goes_without_changing_anything_else(world):
         assert after["metadata"][field] == before["metadata"][field]
 
 
+@pytest.mark.parametrize("propagation", ["Background", "Foreground"])
+async def test_an_owner_that_is_deleted_while_its_anchor_is_on_its_way_out_leaves_nothing(world, propagation):
+    async with world.operator(spelled_out()):
+        await world.create(components=stack())
+        await world.ready()
+        name, _ = await anchor_of(world)
+        await world.patch(TEMPLATE, name, HELD)
+        await world.edit(components=stack()[:1])
+        await world.exists(TEMPLATE, name, lambda anchor: "deletionTimestamp" in anchor["metadata"])
+        await world.ready()
+        await world.settle()
+        # Until the collector has freed the objects, it would strip the owner's reference from them and spare them.
+        assert (await world.owner())["metadata"]["finalizers"] == ["reconciler.dev/teardown"]
+        assert len(await world.uids(TEMPLATE)) == 2
+        await world.remove("w", propagation)
+        await world.gone(CONFIG_MAP, "db")
+        await world.gone(WIDGET, "w")
+        await world.patch(TEMPLATE, name, FREED)
+
+
+async def test_the_finalizer_and_the_witness_go_once_the_anchor_has_gone(world):
+    async with world.operator(spelled_out()):
+        await world.create(components=stack())
+        await world.ready()
+        await world.edit(components=stack()[:1])
+        await world.exists(WIDGET, "w", lambda owner: not owner["metadata"].get("finalizers"))
+        assert not await anchor_of(world)
+        await owned_by(world, "db", "Widget")
+        await world.settle()
+        assert not await world.uids(TEMPLATE)
+
+
 class Region(CustomResource, group="test.reconciler.dev", version="v1", namespaced=False):
     pass
 
