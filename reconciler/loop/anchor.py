@@ -40,7 +40,7 @@ class Anchor(Marker):
         return {"apiVersion": "v1", "kind": KIND.name.kind, "name": self.key.name, "uid": metadata["uid"]}
 
     async def look(self) -> None:
-        """One that cannot be seen counts as absent. The witness is in the same cache, and its reader reports why."""
+        """A failure is not raised. The witness is in the same cache, and its reader reports the cause."""
         try:
             await self.read_cached()
             self.is_unknown = False

@@ -23,16 +23,16 @@ class Facts(NamedTuple):
     coming: Sequence[Resource]
     """Those of them that are about to be written."""
     outlasts: Callable[[str], bool]
-    is_writing: bool = False
+    is_writing: bool
     """Steps are about to run, if only prunes."""
-    has_anchor: bool = False
-    could_leak: bool = False
-    has_open_intents: bool = False
-    is_blind: bool = False
+    has_anchor: bool
+    could_leak: bool
+    has_open_intents: bool
+    is_blind: bool
     """A lookup has failed, so more may exist."""
-    is_rendered: bool = True
+    is_rendered: bool
     """Without the renders, a marker may be there for a step that is yet to come."""
-    is_ready: bool = True
+    is_ready: bool
     """A component that is not ready may plan a create later, such as after a backoff."""
 
 
