@@ -1,6 +1,7 @@
 """Everything in EC2 that carries this cluster's tag, read once for all pools.
 
-Guarantees: `as_of(t)` returns a listing that began at time `t` or later. Concurrent callers share one listing.
+Guarantees: `as_of(t, leads)` returns a listing that began at time `t` or later, and that has followed those leads.
+Concurrent callers share one listing.
 Assumptions: all calls come from one event loop.
 Caveats: EC2's reads lag. A machine that this process has just terminated, released or tagged is shown with that write
 applied. A live machine that drops out of the listing is kept, and reported as missing. Both corrections last for one
@@ -51,6 +52,16 @@ class OwnedMachines:
     @property
     def live(self) -> list[Instance | Host]:
         return [each for each in list[Instance | Host]([*self.instances, *self.hosts]) if not each.gone]
+
+
+class Leads(NamedTuple):
+    """Instances for a listing to find, even if they are terminated or have lost their tags."""
+
+    ids: Collection[str] = ()
+    tokens: Collection[str] = ()
+
+
+NO_LEADS = Leads()
 
 
 class _TagWrite(NamedTuple):
@@ -114,11 +125,11 @@ class Inventory:
         self._forget_at: dict[str, float] = {}
         """For each terminated instance."""
         self._expected_ids, self._expected_tokens = set[str](), set[str]()
+        self._covered_ids, self._covered_tokens = set[str](), set[str]()
 
-    def expect(self, ids: Iterable[str], tokens: Iterable[str]) -> None:
-        """Have the next listing find these instances, even if they are terminated or have lost their tags."""
-        self._expected_ids.update(ids)
-        self._expected_tokens.update(tokens)
+    def covers(self, leads: Leads) -> bool:
+        """Whether the last listing found each of these instances, or asked for it and was told that there is none."""
+        return self._covered_ids.issuperset(leads.ids) and self._covered_tokens.issuperset(leads.tokens)
 
     def of(self, identity: str, known: Collection[str]) -> OwnedMachines:
         """One owner's machines, by their client tokens where tags mislead. It has had those in `known` before."""
@@ -136,12 +147,15 @@ class Inventory:
                     result.missing += [each.id] if each.id in owned.missing else []
         return result
 
-    async def as_of(self, time: float) -> Mapping[str, OwnedMachines]:
+    async def as_of(self, time: float, leads: Leads = NO_LEADS) -> Mapping[str, OwnedMachines]:
+        # Callers that queue together add their leads first, so that one listing follows them all.
+        self._expect(leads)
         async with self._reading:
-            if self.read_at < time:
+            if self.read_at < time or not self.covers(leads):
                 # A hundred pools that queued behind one throttled listing must not each start another.
                 if self._error and self._failed_at >= time:
                     raise self._error.with_traceback(None)
+                self._expect(leads)
                 await self._read()
         return self.by_owner
 
@@ -151,10 +165,14 @@ class Inventory:
     def retagged(self, id: str, now_has: Mapping[str, str]) -> None:
         self._retagged[id] = _TagWrite(self._clock.monotonic() + self._window, now_has)
 
+    def _expect(self, leads: Leads) -> None:
+        self._expected_ids.update(leads.ids)
+        self._expected_tokens.update(leads.tokens)
+
     async def _read(self) -> None:
-        started = self._clock.monotonic()
+        started, leads = self._clock.monotonic(), Leads({*self._expected_ids}, {*self._expected_tokens})
         try:
-            instances, hosts = await self._read_instances(started), await read_hosts(self._ec2, self.cluster)
+            instances, hosts = await self._read_instances(started, leads), await read_hosts(self._ec2, self.cluster)
         except Ec2Error as error:
             self._error, self._failed_at = error, self._clock.monotonic()
             raise
@@ -187,6 +205,11 @@ class Inventory:
             owned_with(host).hosts.append(host)
 
         self.by_owner, self.read_at, self.cost = after, started, self._clock.monotonic() - started
+        self._error = None
+        self._covered_ids = {*leads.ids, *(each.id for each in instances)}
+        self._covered_tokens = {*leads.tokens, *(each.token for each in instances)}
+        self._expected_ids -= self._covered_ids
+        self._expected_tokens -= self._covered_tokens
         for owner in before.keys() | after.keys():
             if before.get(owner) != after.get(owner) or health_error != self.health_error:
                 self._changed(owner)
@@ -204,16 +227,15 @@ class Inventory:
             self._health = {id: Health(retires_at=each.retires_at) for id, each in self._health.items()}
             self.health_error = self.health_error if error.transient else str(error)
 
-    async def _read_instances(self, now: float) -> list[Instance]:
-        ids, tokens = set(self._expected_ids), set(self._expected_tokens)
+    async def _read_instances(self, now: float, leads: Leads) -> list[Instance]:
         known = {each.id: each for owned in self.by_owner.values() for each in (*owned.instances, *owned.copies)}
         found = {id: each for id, each in known.items() if self._forget_at.get(id, now) > now}
         states = {} if self.read_at == -math.inf else _NOT_TERMINATED
         # An end is final, whatever a lagging read shows afterwards.
         found = {each.id: each for each in await read_instances(self._ec2, self.cluster, states)} | found
         unlisted = {
-            "instance-id": sorted({*ids, *(id for id, each in known.items() if not each.gone)} - found.keys()),
-            "client-token": sorted(tokens - {each.token for each in found.values()}),
+            "instance-id": sorted({*leads.ids, *(id for id, each in known.items() if not each.gone)} - found.keys()),
+            "client-token": sorted({*leads.tokens} - {each.token for each in found.values()}),
         }
         for name, values in unlisted.items():
             for start in range(0, len(values), _MOST_FILTER_VALUES):
@@ -222,8 +244,6 @@ class Inventory:
                     each = Instance.parse(described)
                     # A terminated instance can lose its tags before it leaves the listing.
                     found[each.id] = replace(each, tags=known.get(each.id, each).tags) if each.gone else each
-        self._expected_ids -= ids
-        self._expected_tokens -= tokens
         later = now + _TERMINATED_KEPT_SECONDS
         self._forget_at = {id: self._forget_at.get(id, later) for id, each in found.items() if each.gone}
         return list(found.values())

@@ -12,7 +12,7 @@ from adapters.aws import tags
 from adapters.aws.cleanup.sweeper import key_of
 from adapters.aws.ec2.client import Ec2
 from adapters.aws.ec2.errors import Ec2Error
-from adapters.aws.ec2.inventory import OwnedMachines, clusters_of
+from adapters.aws.ec2.inventory import Leads, OwnedMachines, clusters_of
 from adapters.aws.planning import images, planner, preview, shrinking, sizing
 from adapters.aws.planning.conditions import VALIDATION_FAILED
 from adapters.aws.planning.pending import HOST, INSTANCES
@@ -246,16 +246,16 @@ class Machines(Adapter[ResolvedPool, ObservedPool]):
         inventory = (await site.connected()).inventory
         known = {each.name for each in ownership.last_reported(scope)}
         known.update(id for intent in scope.intents for id in (intent.result or {}).get("ids", ()))
-        unanswered = (each.token for each in scope.intents if each.kind == INSTANCES and not each.result)
-        inventory.expect((id for id in known if id.startswith("i-")), unanswered)
+        unanswered = [each.token for each in scope.intents if each.kind == INSTANCES and not each.result]
+        leads = Leads([id for id in known if id.startswith("i-")], unanswered)
         now = self._clock.monotonic()
         max_age = 0 if scope.fresh else max(_MAX_LISTING_AGE, 4 * inventory.cost)
         try:
-            await site.listing(max(cache.wrote_at, now - max_age))
+            await site.listing(max(cache.wrote_at, now - max_age), leads)
         except Ec2Error as error:
             # After a transient error, use the previous listing for a few polls, as an informer does while reconnecting.
             oldest_usable = max(cache.wrote_at, now - 4 * self.settings.poll_interval)
-            if scope.fresh or not error.transient or inventory.read_at <= oldest_usable:
+            if scope.fresh or not error.transient or inventory.read_at <= oldest_usable or not inventory.covers(leads):
                 raise
         return inventory.of(scope.owner.identity, known)
 

@@ -10,7 +10,7 @@ import structlog
 from adapters.aws.cleanup.sweeper import Sweeper
 from adapters.aws.ec2.client import Ec2, NoRegion, NotConfigured
 from adapters.aws.ec2.errors import Ec2Error, ErrorKind
-from adapters.aws.ec2.inventory import Inventory, OwnedMachines
+from adapters.aws.ec2.inventory import NO_LEADS, Inventory, Leads, OwnedMachines
 from adapters.aws.pool.accounts import Route
 from adapters.aws.pool.settings import AwsSettings
 from adapters.aws.state import Host, Instance
@@ -85,10 +85,10 @@ class Site:
         self._account_id = self._account_id or await self._patiently((await self.client()).account_id)
         return self._account_id
 
-    async def listing(self, since: float) -> Mapping[str, OwnedMachines]:
-        """One that began at this time or later."""
+    async def listing(self, since: float, leads: Leads = NO_LEADS) -> Mapping[str, OwnedMachines]:
+        """One that began at this time or later, and that has followed the leads."""
         inventory = (await self.connected()).inventory
-        return await self._patiently(lambda: inventory.as_of(since))
+        return await self._patiently(lambda: inventory.as_of(since, leads))
 
     async def poll(self) -> None:
         """Read EC2, and sweep. A poll that is still under way stands for this one."""

@@ -1,11 +1,13 @@
 """Which machines are a pool's: in which account, under which cluster id, and whatever has happened to their tags."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from adapters.aws import tags
 from adapters.aws.ec2.client import Ec2
+from adapters.aws.ec2.inventory import Inventory, Leads
 from tests.controllers.nodepool.commands import enforce, ids, leave_behind, owner_tags
 from tests.controllers.nodepool.pools import CLUSTER, DYNAMIC, NODE_POOL, aws, spec
 from tests.world import condition, eventually
@@ -155,6 +157,23 @@ async def test_an_instance_that_loses_its_cluster_tag_is_not_replaced_and_status
     async with cloud.operator():
         await world.reports("ReconciliationError", f"cannot tag Machines {instance['id']}")
     assert len(cloud.instances()) == 1
+
+
+@pytest.mark.parametrize("lead", ["id", "token"])
+async def test_a_recent_listing_that_did_not_look_for_an_untagged_instance_is_not_reused(cloud, lead):
+    token = "5" * 32
+    [id] = await leave_behind(owner_tags(), token=token)
+    await untag(cloud, cloud.instances(), tags.CLUSTER, tags.OWNER)
+    leads = Leads(ids=[id, "i-0123456789abcdef0"]) if lead == "id" else Leads(tokens=[token, "6" * 32])
+    async with Ec2.connect() as ec2:
+        inventory = Inventory(ec2, SimpleNamespace(monotonic=lambda: 0.0), CLUSTER, 0, lambda owner: None)
+        assert await inventory.as_of(0) == {}
+        await inventory.as_of(0, leads)
+        assert [each.id for each in inventory.of("any", {id}).instances] == [id]
+
+        calls = len(cloud.calls("DescribeInstances"))
+        await inventory.as_of(0, leads)
+        assert len(cloud.calls("DescribeInstances")) == calls
 
 
 @pytest.mark.parametrize("marks", [{"annotations": {PRUNE: "disabled"}}, {"labels": {PRUNE: "false"}}], ids=str)
