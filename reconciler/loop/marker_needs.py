@@ -70,6 +70,7 @@ def needs(facts: Facts) -> Needs:
 async def meet(reconcile: "Reconcile", needed: Needs) -> None:
     """A cluster that will not have the markers gets a warning, and is served."""
     owner, anchor, witness = reconcile.owner, reconcile.anchor, reconcile.witness
+    had_anchor = bool(anchor.found)
     try:
         await witness.read_cached()
         await anchor.free_earlier_orphans()
@@ -83,6 +84,9 @@ async def meet(reconcile: "Reconcile", needed: Needs) -> None:
                 reconcile.requeue(0)
         if needed.anchor is False:
             await anchor.remove(orphan=True)
+        # The witness and the finalizer were kept for its sake. If the collector was quick, no event is left to come.
+        if had_anchor and not anchor.found:
+            reconcile.requeue(0)
         if needed.witness is False:
             await witness.delete()
     except KubeError as error:

@@ -246,7 +246,7 @@ class Reconcile(Access):
         return snapshot, is_done and not status.lookup_errors(self.journal, snapshot.observed)
 
     async def _protect(self) -> None:
-        """An owner that is complete, or whose spec is at fault, still be deleted. Its kept resources must stay."""
+        """An owner that is complete, or whose spec is at fault, can still be deleted. Its kept resources must stay."""
         if self.journal.entries:
             if self.loop.program.may_have_anchors:
                 await self.anchor.look()

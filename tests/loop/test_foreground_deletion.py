@@ -1,10 +1,11 @@
 """The order of a teardown holds under `--cascade=foreground`, with the operator up or down. See `loop/anchor.py`."""
 
+import anyio
 import pytest
 
 from adapters.kubernetes import Manifests
 from reconciler import Controller, CustomResource, Operator
-from reconciler.testing import Respond
+from reconciler.testing import HoldReply, Respond
 from tests.fixtures.widgets import (
     CONFIG_MAP,
     DEPLOYMENT,
@@ -228,6 +229,23 @@ async def test_the_finalizer_and_the_witness_go_once_the_anchor_has_gone(world):
         await owned_by(world, "db", "Widget")
         await world.settle()
         assert not await world.uids(TEMPLATE)
+
+
+async def test_the_witness_goes_too_if_the_anchor_has_gone_before_its_delete_is_answered(world):
+    async with world.operator(spelled_out()):
+        await world.create(components=stack())
+        await world.ready()
+        name, _ = await anchor_of(world)
+        # After a failed prune, no event of an object's is still to come when the anchor is removed.
+        world.proxy.inject(lambda request: request.verb == "delete" and request.name == "db", Respond(500), times=1)
+        held = world.proxy.inject(lambda request: request.verb == "delete" and request.name == name, HoldReply())
+        await world.edit(components=[stack()[0] | {"when": False}, stack()[1]])
+        await held.reached()
+        await has_no_anchor(world)
+        # For the operator's watch to show that too.
+        await anyio.sleep(0.5)
+        held.release()
+        await world.gone(TEMPLATE, name.replace("teardown-anchor", "cascade-witness"))
 
 
 class Region(CustomResource, group="test.reconciler.dev", version="v1", namespaced=False):
