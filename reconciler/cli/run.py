@@ -1,6 +1,5 @@
 """The `run` command."""
 
-import gc
 import signal
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ import typer
 from reconciler.api.settings import Settings
 from reconciler.cli.options import Hook, Kubeconfig, KubeContext, call_hooks, duration_option, with_flags_of
 from reconciler.operator import Operator, own_code
+from reconciler.process import memory
 from reconciler.process.logs import LogFormat, LogLevel, configure_logs
 from reconciler.process.shard_leases import MOST_SHARDS
 
@@ -86,10 +86,7 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             webhook_url=webhook_url,
             webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
-        # A reconcile frees nearly all that it makes by reference count, but not within the 700 allocations after which
-        # Python looks for cycles. Searches of those objects, and of the modules, took a tenth of the CPU.
-        gc.freeze()
-        gc.set_threshold(10_000)
+        memory.collect_less_often()
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})
 
     return with_flags_of(hooks, run)
@@ -108,5 +105,6 @@ async def _until_signalled(operator: Operator, settings: Settings) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(listen)
+            tasks.start_soon(memory.keep_trimming)
             await operator.run(settings, stop=stop)
             tasks.cancel_scope.cancel()
