@@ -17,6 +17,7 @@ from reconciler.kube.patches import without_nulls
 from reconciler.loop.loop import Loop
 from reconciler.loop.memory import Memory
 from reconciler.loop.reconcile import Reconcile
+from reconciler.process.leader import LeadershipLost
 from reconciler.process.workqueue import RETRY
 from reconciler.runtime.metrics import Metrics
 
@@ -153,10 +154,15 @@ class Process:
     """What the workers do, for one owner."""
 
     def __init__(self, controller, store):
-        runtime = Runtime(Settings(settle_window=SETTLE_WINDOW), None, Metrics(), lambda: None, clock=VirtualClock())
+        self.has_lease = True
+        runtime = Runtime(Settings(settle_window=SETTLE_WINDOW), None, Metrics(), self._check, clock=VirtualClock())
         self._loop = Loop(program_of(controller).check(), "widgets", store.kind, runtime, store)
         self._store, self._woken, self.is_dead, self.serving = store, anyio.Event(), False, None
         self._scope = anyio.CancelScope()
+
+    def _check(self):
+        if not self.has_lease:
+            raise LeadershipLost("default/widgets")
 
     def wake(self):
         self._woken.set()

@@ -52,6 +52,9 @@ class Calls:
         return as_id(found)
 
     async def write(self, method: str, *arguments: object, key: str, token: str = "", late: Any = None) -> Any:
+        await self.idle()
+        # That wait, or the write of the journal before it, may have outlasted the Lease.
+        self._reconcile.loop.runtime.check_leadership()
         return await self._call(getattr(self._methods, method), arguments, key, self._writes, token, late)
 
     async def idle(self) -> None:

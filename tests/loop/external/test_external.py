@@ -50,6 +50,33 @@ async def neighbour(adapter=Findable):
     return bench
 
 
+@pytest.mark.parametrize(
+    ("verb", "keys"), [("create", {"y": {}}), ("update", {"x": {"size": 2}}), ("delete", {"x": None})]
+)
+@on_virtual_time
+async def test_no_write_starts_once_the_lease_has_lapsed_during_any_wait(verb, keys):
+    async def calls_at_the_lapse_and_after(waits):
+        async with Bench().running() as bench:
+            # An id that is seen late is stored just before the next write to it.
+            bench.lag = 2
+            await bench.edit(1, a={"x": {}})
+            bench.calls.clear()
+            counter, at_lapse = itertools.count(), []
+
+            async def wait():
+                await anyio.sleep(0.01)
+                if next(counter) == waits:
+                    bench.process.has_lease = False
+                    at_lapse.append(bench.calls[verb])
+
+            bench.disturb = bench.store._disturb = wait
+            await bench.edit(a=keys)
+        return *at_lapse, bench.calls[verb]
+
+    outcomes = [await calls_at_the_lapse_and_after(waits) for waits in range(30)]
+    assert {each for each in outcomes if len(each) == 2} == {(0, 0), (1, 1)}
+
+
 @on_virtual_time
 async def test_without_find_an_unknown_outcome_stops_the_owner_until_a_person_answers():
     async with Bench(Probes).running() as bench:
