@@ -141,7 +141,7 @@ class Baseline:
         noise = noise_between(self.states[step], self._state(step, snapshot))
         lenient, usual = replace(self.normalizer, varying=self.normalizer.varying | noise), self._snapshots[step]
         expected = lenient.state(usual)
-        found = with_ids_of(expected, usual, lenient.state(snapshot), snapshot)
+        found = with_ids_of(expected, usual, lenient.state(snapshot.with_finalizers_of(usual)), snapshot)
         return Noise() if diff.differences(expected, found) else noise
 
     def learn(self, noise: Noise) -> None:
@@ -176,7 +176,9 @@ class Baseline:
         return bool(fields) and all(self.normalizer.ignores(*each) and not always.ignores(*each) for each in fields)
 
     def _state(self, step: int, snapshot: Snapshot) -> State:
-        return with_ids_of(self.states[step], self._snapshots[step], self.normalizer.state(snapshot), snapshot)
+        usual = self._snapshots[step]
+        found = self.normalizer.state(snapshot.with_finalizers_of(usual))
+        return with_ids_of(self.states[step], usual, found, snapshot)
 
     def _points(self, requests: Sequence[Request], names: dict[str, str]) -> Iterator[Point]:
         seen = Counter[Write]()

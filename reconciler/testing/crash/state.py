@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from reconciler.kube.kinds import Object
+from reconciler.testing.crash import journals
 from reconciler.testing.outside import OutsideResource
 
 
@@ -82,6 +83,12 @@ class Snapshot:
     def created(self) -> Counter[tuple[str, str]]:
         """By kind and place."""
         return Counter((each.kind, each.place) for each in self.outside)
+
+    def with_finalizers_of(self, usual: "Snapshot") -> "Snapshot":
+        """Where a finalizer only tells which kinds an owner has lately had."""
+        shared = self.objects.keys() & usual.objects.keys()
+        aligned = {key: journals.with_finalizer_of(usual.objects[key], self.objects[key]) for key in shared}
+        return replace(self, objects={**self.objects, **aligned})
 
 
 def with_ids_of(expected: State, its_own: Snapshot, found: State, snapshot: Snapshot) -> State:
@@ -212,6 +219,7 @@ class Normalizer:
     def _normalize(self, key: Key, text: str, mentioned: tuple[tuple[str, str], ...]) -> Fields:
         obj, names, fields = json.loads(text), dict(mentioned), Fields()
         generation = _metadata(obj).get("generation")
+        journals.drop_past_sizes(obj)
         if _lacks_pods(key, obj):
             # The rest tells which revisions Kubernetes saw on the way, and a crash can merge several into one.
             obj["status"] = {"observedGeneration": obj.get("status", {}).get("observedGeneration")}

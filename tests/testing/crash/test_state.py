@@ -1,5 +1,6 @@
 """What the verdict ignores, and what it does not."""
 
+import json
 import random
 from dataclasses import replace
 
@@ -49,6 +50,31 @@ def test_how_a_chart_came_to_its_release_is_ignored_and_which_one_it_is_or_how_f
     assert compare(upgraded, noted("1 3 0 install/install c/v2 -/-")) == []
     assert compare(upgraded, noted("1 3 0 install/install c/v1 -/-"))
     assert compare(upgraded, noted("2 2 0 upgrade/upgrade c/v2 -/v1"))
+
+
+def test_the_sizes_that_a_pool_has_grown_through_are_ignored_and_its_zones_are_not():
+    def noted(*notes):
+        return snapshot(thing(status={"journal": {"notes": {"aws": list(notes)}}}))
+
+    grown = noted("at-size 1 a 1", "at-size 2 a 2", "zone a 2")
+    assert compare(grown, noted("at-size 2 a 2", "zone a 2")) == []
+    assert compare(grown, noted("at-size 2 a 2", "zone b 2"))
+
+
+def test_the_engines_finalizer_is_ignored_only_together_with_the_kinds_in_the_journal():
+    def owner(kinds, *finalizers, **metadata):
+        annotations = {"reconciler.dev/journal": json.dumps({"kinds": {"kubernetes": kinds}})}
+        return snapshot(thing(metadata={"annotations": annotations, "finalizers": list(finalizers), **metadata}))
+
+    def differs(usual, found):
+        return bool(compare(usual, found.with_finalizers_of(usual)))
+
+    ours, few, more = "reconciler.dev/teardown", ["v1/ConfigMap"], ["v1/ConfigMap", "v1/Secret"]
+    assert not differs(owner(more, ours, "other"), owner(few, "other"))
+    assert not differs(owner(few), owner(more, ours))
+    assert differs(owner(more, ours), owner(more))
+    assert differs(owner(more, ours, "other"), owner(few))
+    assert differs(owner(few, "other", deletionTimestamp="t"), owner(more, ours, "other", deletionTimestamp="t"))
 
 
 def test_a_stale_observed_generation_a_stuck_finalizer_and_a_missing_object_are_not():
