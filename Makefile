@@ -64,7 +64,7 @@ test-aws: $(READY) ## Check the EC2 simulator's assumptions; see CONTRIBUTING.md
 		$(call aws_option,ROLE,role) $(call aws_option,EXTERNAL_ID,external-id))
 
 # examples/postgres is left out, since it needs a server.
-ALL_SCENARIOS := examples/crashtests/*.yaml $(foreach each,website mirror application versions chart external,examples/$(each)/crashtest.yaml)
+ALL_SCENARIOS := examples/crashtests/*.yaml $(foreach each,website mirror application versions chart external patches,examples/$(each)/crashtest.yaml)
 
 # Each job's control plane is mostly idle, and spends less on Go's scheduler and collector with these settings.
 crashtest: $(READY) ## Run the crash trials. SCENARIOS="FILE...", SHARD=2/4 and JOBS=6 are optional

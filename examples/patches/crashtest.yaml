@@ -1,5 +1,6 @@
 # The secrets move from the default ServiceAccount to one that has one of them already, change, and go.
 command: [python, registries.py, run, --no-leader-elect, --settle-window=20s]
+preload: [adapters.kubernetes, reconciler.cli.preload]
 setup:
   - run: [python, registries.py, install, --install-scope, crds]
   - builder.yaml

@@ -24,7 +24,7 @@ from reconciler.kube.patches import merge_patch
 from reconciler.testing.cluster.binaries import helm_folders
 from reconciler.testing.cluster.local import LocalCluster
 from reconciler.testing.crash.forkserver import Fork, ForkServers
-from reconciler.testing.crash.objects import CRD, LEASE, ClusterObjects, is_derived
+from reconciler.testing.crash.objects import CRD, ClusterObjects, is_derived, is_put_back
 from reconciler.testing.crash.scenario import OutputOf, Scenario, ScenarioError, Step, WaitFor
 from reconciler.testing.crash.state import Key, Normalizer
 from reconciler.testing.errors import LocalClusterError
@@ -266,8 +266,7 @@ class TrialCluster:
                 changed = [
                     key
                     for key, obj in self._after_setup.items()
-                    if key.kind != LEASE and not _is_same(self.watched.objects.get(key, {}), obj)
-                    if not is_derived(key, obj)
+                    if not _is_same(self.watched.objects.get(key, {}), obj) and is_put_back(key, obj)
                 ]
                 # A webhook that the stopped controller served would refuse the rest, so it goes first and returns last.
                 hooks = [key for key in self.watched.objects if key.kind.endswith(_WEBHOOKS)]

@@ -23,7 +23,8 @@ from reconciler.testing.crash.state import Key, Normalizer
 CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 LEASE = "Lease.coordination.k8s.io"
 
-_STANDARD = {("ConfigMap", "kube-root-ca.crt"), ("ConfigMap", "garbage-collector-probe"), ("ServiceAccount", "default")}
+_DEFAULT_ACCOUNT = ("ServiceAccount", "default")
+_STANDARD = {("ConfigMap", "kube-root-ca.crt"), ("ConfigMap", "garbage-collector-probe"), _DEFAULT_ACCOUNT}
 # Built-in kinds that change without the controller, or that only reflect other objects.
 _UNWATCHED = {"Event", "IPAddress", "FlowSchema", "PriorityLevelConfiguration"}
 # Kinds that Kubernetes makes from other objects, and that a controller may make too.
@@ -39,6 +40,11 @@ def is_derived(key: Key, obj: Object) -> bool:
         return all(each.get("manager", "").startswith("kube-") for each in metadata.get("managedFields", ()))
     controllers = {each["apiVersion"] for each in metadata.get("ownerReferences", ()) if each.get("controller")}
     return bool(controllers & ({"batch/v1"} if kind == "Job" else {"apps/v1", "batch/v1"}))
+
+
+def is_put_back(key: Key, obj: Object) -> bool:
+    """Whether a reset undoes changes to it. Kubernetes makes a default ServiceAccount, but leaves it as it is then."""
+    return not is_derived(key, obj) or (key.kind, key.name) == _DEFAULT_ACCOUNT
 
 
 def _defines(crd: Object) -> str:
