@@ -21,6 +21,7 @@ from controllers.controlplane.api import CONTROL_PLANE
 from reconciler import Object, parse_manifests
 from reconciler.kube.files import read_document
 from reconciler.testing import Process
+from reconciler.testing.cluster.binaries import fetch_helm
 
 TENANTS = int(os.environ.get("TENANTS", "200"))
 HEAD = {"apiVersion": "reconciler.dev/v1alpha1"}
@@ -84,5 +85,6 @@ async def measure(chart: Path, values: Object) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["PATH"] = os.pathsep.join([str(fetch_helm().parent), os.environ["PATH"]])
     folder = Path(sys.argv[1]).absolute() if sys.argv[1:] else ROOT / "examples/chart/shop"
     anyio.run(measure, folder, read_document(Path(sys.argv[2])) if sys.argv[2:] else {})
