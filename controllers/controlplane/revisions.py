@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import re
 import threading
+import time
 import zlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
@@ -46,6 +47,7 @@ UNREVISED = ("rollout", "namespaceSelector", "prunePolicy")
 
 # Room for two revisions at the limits, as in a rollout.
 _CACHED_BYTES = 2 * (limits.STACK_BYTES + limits.COMPILED_BYTES)
+_UNUSED_SECONDS = 300.0
 
 _Get = Callable[[str], Awaitable[Object | None]]
 
@@ -155,13 +157,20 @@ async def _visit(name: str, spec: Object, above: tuple[str, ...], get: _Get, spe
     specs[name] = {key: value for key, value in spec.items() if key not in UNREVISED}
 
 
-_compiled = OrderedDict[str, tuple[CompiledBlueprint, int]]()
+class _Cached(NamedTuple):
+    blueprint: CompiledBlueprint
+    name: str
+    size: int
+    used_at: float
+
+
+_compiled = OrderedDict[str, _Cached]()
 _compiling = WeakValueDictionary[str, "threading.Lock"]()
 _cache_lock = threading.Lock()
 
 
 async def compiled(digest: str, read: Callable[[], Content]) -> CompiledBlueprint:
-    """The ControlPlanes of one revision share it. Those used longest ago are dropped when all pass a size."""
+    """The ControlPlanes of one revision share it."""
     if found := _cached(digest):
         return found
     # A limiter of its own, since a slow Blueprint must not use up the threads of the others.
@@ -171,10 +180,25 @@ async def compiled(digest: str, read: Callable[[], Content]) -> CompiledBlueprin
 
 def _cached(digest: str) -> CompiledBlueprint | None:
     with _cache_lock:
-        if digest not in _compiled:
+        if not (found := _compiled.pop(digest, None)):
             return None
-        _compiled.move_to_end(digest)
-        return _compiled[digest][0]
+        _compiled[digest] = found._replace(used_at=time.monotonic())
+        return found.blueprint
+
+
+def _cache(content: Content, digest: str, blueprint: CompiledBlueprint) -> None:
+    """A new revision drops those of its Blueprint that are out of use, except the one that its rollout starts from.
+
+    Those used longest ago, of any Blueprint, are dropped when all pass a size.
+    """
+    now, size = time.monotonic(), max(len(content.encoded) + blueprint.size, _CACHED_BYTES // 512)
+    with _cache_lock:
+        for earlier in [key for key, each in _compiled.items() if each.name == content.name][:-1]:
+            if now - _compiled[earlier].used_at > _UNUSED_SECONDS:
+                del _compiled[earlier]
+        _compiled[digest] = _Cached(blueprint, content.name, size, now)
+        while sum(each.size for each in _compiled.values()) > _CACHED_BYTES:
+            _compiled.popitem(last=False)
 
 
 def _compile_once(digest: str, read: Callable[[], Content], lock: threading.Lock) -> CompiledBlueprint:
@@ -188,8 +212,5 @@ def _compile_once(digest: str, read: Callable[[], Content], lock: threading.Lock
             fault = error.errors(include_input=False)[0]
             raise Invalid(".".join(map(str, ("spec", *fault["loc"]))), fault["msg"]) from None
         blueprint = CompiledBlueprint(spec, dict(included))
-        with _cache_lock:
-            _compiled[digest] = blueprint, max(len(content.encoded) + blueprint.size, _CACHED_BYTES // 512)
-            while sum(size for _, size in _compiled.values()) > _CACHED_BYTES:
-                _compiled.popitem(last=False)
+        _cache(content, digest, blueprint)
         return blueprint

@@ -1,6 +1,7 @@
 import gc
 import threading
 import weakref
+from types import SimpleNamespace
 
 import anyio
 
@@ -29,6 +30,26 @@ async def test_a_revision_is_compiled_once_and_the_event_loop_runs_meanwhile():
         loop_ran.set()
     assert reads == [True]
     assert results == [results[0]] * 5
+
+
+async def test_a_new_revision_frees_those_of_its_blueprint_that_are_out_of_use(monkeypatch):
+    clock, compiles = SimpleNamespace(monotonic=lambda: 0), []
+    monkeypatch.setattr(revisions, "time", clock)
+
+    async def use(*labels):
+        compiles.clear()
+        for label in labels:
+            content = revisions.Content([(label.partition("/")[0], {"components": [], "version": label[-1]})])
+            await revisions.compiled(content.digest, lambda label=label, read=content: compiles.append(label) or read)
+        return compiles
+
+    await use("quiet/1", "quiet/2", "busy/1", "busy/2", "busy/3")
+    clock.monotonic = lambda: 3600
+    await use("busy/2", "busy/3", "busy/4")
+    assert await use("quiet/1", "quiet/2", "busy/1", "busy/2", "busy/3", "busy/4") == ["busy/1"]
+
+    clock.monotonic = lambda: 7200
+    assert await use("quiet/3", "quiet/2", "quiet/1") == ["quiet/3", "quiet/1"]
 
 
 async def test_reading_and_rendering_a_blueprint_leave_nothing_to_the_garbage_collector(request):
