@@ -86,7 +86,7 @@ def run_command(operator: Operator, hooks: Sequence[Hook]) -> Callable[..., None
             webhook_url=webhook_url,
             webhook_certificate_lifetime=webhook_certificate_lifetime,
         )
-        memory.collect_less_often()
+        memory.tune()
         anyio.run(_until_signalled, operator, settings, backend_options={"use_uvloop": True})
 
     return with_flags_of(hooks, run)
