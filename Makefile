@@ -68,7 +68,7 @@ ALL_SCENARIOS := examples/crashtests/*.yaml $(foreach each,website mirror applic
 
 # Each job's control plane is mostly idle, and spends less on Go's scheduler and collector with these settings.
 crashtest: $(READY) ## Run the crash trials. SCENARIOS="FILE...", SHARD=2/4 and JOBS=6 are optional
-	GOMAXPROCS=1 GOGC=200 $(BIN)/reconciler crashtest $(or $(call given,SCENARIOS),$(ALL_SCENARIOS)) --faults all \
+	GOMAXPROCS=1 GOGC=400 $(BIN)/reconciler crashtest $(or $(call given,SCENARIOS),$(ALL_SCENARIOS)) --faults all \
 		--shard $(or $(call given,SHARD),1/1) --jobs $(or $(call given,JOBS),4)
 
 soak: $(READY) ## Churn owners under faults for an hour

@@ -43,7 +43,14 @@ class StepRefused(ScenarioError):
 
 class TrialCluster:
     def __init__(
-        self, scenario: Scenario, folder: Path, binaries: Path, local: LocalCluster, client: Client, cache: Cache
+        self,
+        scenario: Scenario,
+        folder: Path,
+        binaries: Path,
+        local: LocalCluster,
+        client: Client,
+        cache: Cache,
+        fork_servers: ForkServers,
     ) -> None:
         self.scenario, self.folder, self.local, self.client = scenario, folder, local, client
         self.watched = ClusterObjects(cache, Normalizer(scenario.ignore))
@@ -57,7 +64,7 @@ class TrialCluster:
         self._pristine: dict[Key, Object] = {}
         self._after_setup: dict[Key, Object] = {}
         self._has_old_versions = False
-        self._fork_servers = ForkServers(scenario.preload)
+        self._fork_servers = fork_servers
 
     @classmethod
     @asynccontextmanager
@@ -68,15 +75,15 @@ class TrialCluster:
         directory: Path,
         services: Sequence[OutsideService],
         binaries: Path,
+        fork_servers: ForkServers,
     ) -> AsyncIterator[Self]:
         async with AsyncExitStack() as stack:
             local = LocalCluster(directory, binaries=binaries, services=services)
             await anyio.to_thread.run_sync(stack.enter_context, local)
             client = await stack.enter_async_context(Client.connect(local.kubeconfig, field_manager="crashtest"))
-            cluster = cls(
-                scenario, folder, binaries, local, client, await stack.enter_async_context(Cache.open(client))
-            )
-            stack.callback(cluster._fork_servers.close)
+            cache = await stack.enter_async_context(Cache.open(client))
+            cluster = cls(scenario, folder, binaries, local, client, cache, fork_servers)
+            stack.callback(fork_servers.close)
             await cluster._set_up()
             cluster.service_settings = await cluster._with_outputs(scenario.services.settings)
             yield cluster

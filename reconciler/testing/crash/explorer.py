@@ -1,5 +1,6 @@
 """A whole crash test: record two undisturbed runs, plan the trials, and run them on one or more clusters."""
 
+import itertools
 import tempfile
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
@@ -14,6 +15,7 @@ from reconciler.testing.crash import diff, sampling, trials
 from reconciler.testing.crash.baseline import Baseline, Disagreement
 from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.faults import Played, play
+from reconciler.testing.crash.forkserver import ForkServers
 from reconciler.testing.crash.recording import Recording, record, warm_up
 from reconciler.testing.crash.report import Report
 from reconciler.testing.crash.run import log_with_writes
@@ -59,10 +61,11 @@ async def explore(
             loaded, Report(path, kubernetes_version=kubernetes_version), choice, progress, list_only
         )
         jobs = min(jobs, 2) if list_only else jobs
+        server_numbers = itertools.count(1)
 
         async def work(directory: Path, job: int) -> None:
-            folder = path.parent.absolute()
-            async with TrialCluster.open(loaded, folder, directory, installed_services(), programs) as cluster:
+            folder, forks = path.parent.absolute(), ForkServers(loaded.preload, server_numbers)
+            async with TrialCluster.open(loaded, folder, directory, installed_services(), programs, forks) as cluster:
                 await exploration.work(cluster, len(range(job, 2, jobs)))
 
         with tempfile.TemporaryDirectory(prefix="crashtest-") as directory:

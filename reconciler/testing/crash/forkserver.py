@@ -9,14 +9,15 @@ controller never has the seed of the one that was killed.
 Assumptions: one fork runs at a time.
 
 Caveats: what a module does as it is imported is done once for a server. A bug that depends on the order of a set gets
-one chance to show for each server, not for each trial. So the first server makes one fork, the second two, and so on up
-to a limit: a short run loses few chances, and a long one has many.
+one chance to show for each server, not for each trial. So a run's first server makes one fork, the second two, and so
+on up to a limit: a short run loses few chances, and a long one has many.
 """
 
+import itertools
 import os
 import signal
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -27,7 +28,7 @@ from reconciler.testing.process import ProcessGroup
 
 NOT_PYTHON = f"preload: {sitecustomize.NOT_PYTHON}"
 
-_SERVERS, _MOST_FORKS = 2, 10
+_SERVERS, _MOST_FORKS = 2, 64
 
 
 class _Server:
@@ -105,8 +106,9 @@ class Fork:
 
 
 class ForkServers:
-    def __init__(self, modules: Sequence[str]) -> None:
-        self._modules, self._started = modules, 0
+    def __init__(self, modules: Sequence[str], numbers: Iterator[int] | None = None) -> None:
+        """`numbers` counts from 1 the servers of all jobs, so that more jobs do not mean more imports."""
+        self._modules, self._numbers = modules, numbers or itertools.count(1)
         self._servers: deque[_Server] = deque()
 
     def start(self, argv: Sequence[str], *, log: Path, env: Mapping[str, str], cwd: Path) -> Fork:
@@ -116,8 +118,7 @@ class ForkServers:
                 self._servers.append(server)
                 return Fork(server, env)
             server.close()
-        self._started += 1
-        self._servers.append(server := _Server(argv, log, env, cwd, min(self._started, _MOST_FORKS)))
+        self._servers.append(server := _Server(argv, log, env, cwd, min(next(self._numbers), _MOST_FORKS)))
         server.send((list(argv), self._modules))
         return Fork(server, env)
 

@@ -2,6 +2,7 @@
 
 from reconciler.testing.cluster.binaries import find_binaries
 from reconciler.testing.crash.cluster import TrialCluster
+from reconciler.testing.crash.forkserver import ForkServers
 from reconciler.testing.crash.scenario import load_scenario
 from reconciler.testing.crash.state import Key
 from tests.world import eventually
@@ -14,7 +15,7 @@ async def test_a_change_to_the_default_service_account_is_undone(scenario, share
         load_scenario(scenario("none"), lambda: find_binaries() / "kubectl"),
         Key("ServiceAccount", "default", "default"),
     )
-    async with TrialCluster.open(loaded, tmp_path, tmp_path, [], find_binaries()) as cluster:
+    async with TrialCluster.open(loaded, tmp_path, tmp_path, [], find_binaries(), ForkServers([])) as cluster:
         await cluster.client.patch(ACCOUNT, key.name, key.namespace, {"imagePullSecrets": [{"name": "left"}]})
         await eventually(lambda: "imagePullSecrets" in cluster.watched.objects[key])
         await cluster.reset()
