@@ -1,8 +1,8 @@
 # No monitor is made twice, missed or left behind, wherever the operator is killed or a call fails.
-command: [python, monitors.py, run, --settle-window=10s]
+command: [python, monitors.py, run, --settle-window=20s]
 preload: [reconciler.cli.preload]
-# A late write must land within the settle window, and a trial must be given time to wait that out.
-settle: {hold: 3s, patience: 15s}
+# A late write lands after a start and the hold. The settle window must outlast both, and the patience the window.
+settle: {hold: 3s, patience: 25s}
 services:
   http:
     - {env: MONITORS_URL, command: [python, service.py, "{port}"], state: /monitors}

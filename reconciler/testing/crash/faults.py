@@ -81,6 +81,7 @@ async def _kill(run: Run, trial: Kill) -> list[Point]:
     caught = await _at(run, trap, trial.moment) if trap else None
     if not trap:
         await run.settle()
+    killed_at = anyio.current_time()
     await run.kill()
     before = [each for each in controller.writes[first:] if each.forwarded and each not in controller.repeats]
     restarted = len(controller.writes)
@@ -96,7 +97,7 @@ async def _kill(run: Run, trial: Kill) -> list[Point]:
     if caught and trial.moment is Moment.LATE:
         # The worst time: the new process has looked, found nothing, and acted on that.
         await run.let_it_act()
-        controller.note("the held write lands")
+        controller.note(f"the held write lands, {anyio.current_time() - killed_at:.0f}s after the kill")
         run.misled = run.may_exit = True
         hold.release()
         await _answered(run, caught)
