@@ -1,6 +1,7 @@
 """What follows from the specs that an owner has had. A crash can merge two edits, so that one is never seen. Pure."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 
 from reconciler.kube.kinds import Object
@@ -15,12 +16,16 @@ def drop_past_sizes(obj: Object) -> None:
         notes["aws"] = [each for each in notes["aws"] if not each.startswith("at-size ")]
 
 
-def with_finalizer_of(usual: Object, owner: Object) -> Object:
+def with_finalizer_of(usual: Object, owner: Object, objects: Iterable[Object]) -> Object:
     """`owner`, with the engine's finalizer as `usual` has it, if their journals have other kinds.
 
     A kind stays in the journal for a settle window after its last object, and so does a finalizer that it calls for.
+    An owner that has never had a child has no journal at all, which is right only if none of `objects` names it.
     """
-    if "deletionTimestamp" in owner["metadata"] or not _kinds(owner) or _kinds(usual) in (None, _kinds(owner)):
+    if "deletionTimestamp" in owner["metadata"] or _kinds(usual) in (None, _kinds(owner)):
+        return owner
+    mentions = (owner["metadata"]["uid"] in json.dumps(each["metadata"]) for each in objects if each is not owner)
+    if not _kinds(owner) and any(mentions):
         return owner
     finalizers = [each for each in owner["metadata"].get("finalizers", ()) if not each.endswith(FINALIZER)]
     for place, each in enumerate(usual["metadata"].get("finalizers", ())):

@@ -86,8 +86,8 @@ class Snapshot:
 
     def with_finalizers_of(self, usual: "Snapshot") -> "Snapshot":
         """Where a finalizer only tells which kinds an owner has lately had."""
-        shared = self.objects.keys() & usual.objects.keys()
-        aligned = {key: journals.with_finalizer_of(usual.objects[key], self.objects[key]) for key in shared}
+        shared, objects = self.objects.keys() & usual.objects.keys(), self.objects.values()
+        aligned = {key: journals.with_finalizer_of(usual.objects[key], self.objects[key], objects) for key in shared}
         return replace(self, objects={**self.objects, **aligned})
 
 

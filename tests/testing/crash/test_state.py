@@ -77,6 +77,19 @@ def test_the_engines_finalizer_is_ignored_only_together_with_the_kinds_in_the_jo
     assert differs(owner(few, "other", deletionTimestamp="t"), owner(more, ours, "other", deletionTimestamp="t"))
 
 
+def test_an_owner_with_no_journal_may_lack_the_finalizer_only_if_it_has_no_child():
+    journal = {"reconciler.dev/journal": json.dumps({"kinds": {"kubernetes": ["v1/Secret"]}})}
+    usual = thing(metadata={"uid": "u-1", "annotations": journal, "finalizers": ["reconciler.dev/teardown"]})
+    bare = thing(metadata={"uid": "u-1"})
+
+    def differs(parent):
+        other = thing("other", metadata={"uid": "u-2", "ownerReferences": [{"uid": parent}]})
+        return bool(compare(snapshot(usual, other), snapshot(bare, other).with_finalizers_of(snapshot(usual, other))))
+
+    assert not differs("u-3")
+    assert differs("u-1")
+
+
 def test_a_stale_observed_generation_a_stuck_finalizer_and_a_missing_object_are_not():
     expected = snapshot(thing(metadata={"generation": 2}, status={"observedGeneration": 2}), thing("b"))
     stuck = thing("c", metadata={"deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["example.com/x"]})
