@@ -18,7 +18,7 @@ import msgspec
 from adapters.kubernetes.charts import helm, randomness, refusals
 from adapters.kubernetes.charts.chart import Chart
 from adapters.kubernetes.objects import marks
-from adapters.kubernetes.objects.release import BEFORE_CREATION, Hook
+from adapters.kubernetes.objects.release import BEFORE_CREATION, DELETE_POLICY, Hook
 from reconciler import FileError, Object, ReconcileError, TerminalError, parse_manifests
 
 HOOK = "helm.sh/hook"
@@ -101,7 +101,7 @@ def hooks_among(manifests: list[Object]) -> list[Hook]:
         return int(weight) if re.fullmatch(r"[-+]?[0-9]{1,18}", weight) else 0, manifest["metadata"].get("name", "")
 
     return [
-        Hook(words(each, HOOK), words(each, "helm.sh/hook-delete-policy") or [BEFORE_CREATION], each)
+        Hook(words(each, HOOK), words(each, DELETE_POLICY) or [BEFORE_CREATION], each)
         for each in sorted(filter(is_hook, manifests), key=rank)
     ]
 

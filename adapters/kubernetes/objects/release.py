@@ -20,6 +20,7 @@ INSTALL, UPGRADE, ROLLBACK, DELETE = "install", "upgrade", "rollback", "delete"
 INSTALLED, UPGRADED = "installed", "upgraded"
 """In place of an event whose hooks have been run already, by Helm or for an earlier release."""
 HELM = "helm"
+DELETE_POLICY = "helm.sh/hook-delete-policy"
 BEFORE_CREATION, ON_SUCCESS, ON_FAILURE = "before-hook-creation", "hook-succeeded", "hook-failed"
 TYPE = "reconciler.dev/chart"
 

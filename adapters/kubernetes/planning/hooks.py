@@ -3,7 +3,8 @@
 Guarantees: the hooks of one event run one at a time. A hook's object names the run that it was made for, and its
 success or failure is in the journal before anything deletes it, so it runs once whenever the operator is killed.
 Assumptions: nobody else deletes a hook's Job between its end and the next reconcile. Its TTL is withheld until then.
-Caveats: a hook that has failed is tried again alone, so the hooks before it are not cleaned up until it succeeds.
+Caveats: a hook that has failed is tried again alone, so the hooks before it are not cleaned up until it succeeds. A
+create that lands late, after its hook has run and been deleted, cannot be refused. Its object is deleted on sight.
 """
 
 import copy
@@ -82,8 +83,7 @@ def has_failed(stored: Release, progress: Progress, live: Live) -> bool:
 
 def is_running_a_hook(component: str, live: Live) -> bool:
     """Whether a hook's Pod is at work, as opposed to one that cannot start."""
-    statuses = (each.data.get("status") or {} for each in _hooks_of(component, live).values())
-    return any(each.get("ready") or each.get("phase") == "Running" for each in statuses)
+    return any(map(_is_at_work, _hooks_of(component, live).values()))
 
 
 def foreseen(desired: Mapping[str, Desired], live: Live, planned: Collection[Resource]) -> Iterator[Step]:
@@ -110,7 +110,9 @@ def _deploy(found: Releases, component: str, wanted: Releasing, live: Live, *, i
         progress = progress.at(Phase.POST_HOOKS)
     if wanted.is_stored and progress.phase == Phase.POST_HOOKS:
         progress = _Event(found, component, new, progress, live).run() or progress.at(Phase.DEPLOYED)
-    found.notes |= {progress} if wanted.is_stored else set()
+    if wanted.is_stored:
+        _Event(found, component, new, progress, live).delete_spent()
+        found.notes.add(progress)
     if wanted.stuck_in is not None:
         waiting = Readiness(rolling_out="waits for the one before it to finish")
         found.readiness.append((component, f"the latest change to the release {progress.name}", waiting))
@@ -172,7 +174,9 @@ def _uninstall(
         reached = max(reached, reached.at(Phase.POST_DELETE_HOOKS))
         is_emptied = not any(each != secret and not release.is_release(live.ours[each].data) for each in own - {*hooks})
         stopped = _Event(found, component, stored, reached, live).run() if is_emptied else reached
-        found.held |= {secret, *hooks} if stopped else set()
+        if stopped:
+            _Event(found, component, stored, reached, live).delete_spent()
+            found.held |= {secret, *hooks}
         reached = stopped or reached.at(reached.phase, len(stored.hooks_for(_event_of(reached))))
     # Until a hook has run, nothing says that the component is really on its way out.
     events = (_Event(found, component, stored, progress.at(each), live) for each in Phase if each > Phase.DEPLOYED)
@@ -190,6 +194,11 @@ def _hooks_of(component: str, live: Live) -> dict[Identity, Resource]:
 
 def _is_hook(ours: Resource) -> bool:
     return marks.HOOK_RUN in marks.annotations(ours.data)
+
+
+def _is_at_work(ours: Resource) -> bool:
+    status = ours.data.get("status") or {}
+    return bool(status.get("ready") or status.get("phase") == "Running")
 
 
 def _event_of(progress: Progress) -> str:
@@ -227,7 +236,22 @@ class _Event:
         """Adopt what the hooks of any event have left, without running them."""
         for identity, hook in {Identity.of(each.manifest): each for each in self._stored.hooks}.items():
             if identity in foreign and not self._is_an_object(identity):
-                self._take(self._target(hook), foreign[identity], "a hook has left it")
+                target = self._target(hook)
+                # It may be of an older chart that meant it to stay.
+                marks.annotations(target.data).pop(release.DELETE_POLICY, None)
+                self._take(target, foreign[identity], "a hook has left it")
+
+    def delete_spent(self) -> None:
+        """Delete what events that are over would have cleaned up, if they had seen it. Its own policy decides."""
+        in_hand = () if self._progress.phase in (Phase.APPLYING, Phase.DEPLOYED) else self._hooks
+        known, skipped = ({Identity.of(each.manifest) for each in hooks} for hooks in (self._stored.hooks, in_hand))
+        for identity, ours in _hooks_of(self._component, self._live).items():
+            if identity not in known or identity in skipped or ours.kept or marks.is_terminating(ours.data):
+                continue
+            must_stay = identity.kind in _WAITED_FOR and (_is_at_work(ours) or run_once.has_failed(ours.data))
+            policies = marks.annotations(ours.data).get(release.DELETE_POLICY, "").lower()
+            if release.ON_SUCCESS in policies and not must_stay and not self._is_an_object(identity):
+                self._delete(ours, "its event is over, and its policy is hook-succeeded")
 
     def _is_an_object(self, identity: Identity) -> bool:
         return any(Identity.of(each) == identity for each in self._stored.objects)

@@ -1,5 +1,6 @@
 """A chart's life on a cluster: install, upgrade, rollback and delete, with hooks and generated values."""
 
+import json
 import os
 import shlex
 
@@ -8,7 +9,7 @@ import pytest
 
 from adapters.kubernetes.objects.release import Release
 from tests.adapters.kubernetes.charts.charts import PASSWORD, WEB, charted, hook, plain, write_chart
-from tests.fixtures.widgets import CLAIM, CONFIG_MAP, DEPLOYMENT, HOLD, JOB, SECRET, WIDGET
+from tests.fixtures.widgets import CLAIM, CONFIG_MAP, DEPLOYMENT, HOLD, JOB, SECRET, WIDGET, config_map
 from tests.world import FastClock, eventually
 
 RECORD = "reconciler.chart.w"
@@ -101,6 +102,35 @@ async def test_hooks_run_once_in_helms_order_through_a_whole_life(world, tmp_pat
         *("drain", "-web", "sweep", "-sweep", "-drain")
     ]
     assert [await world.uids(each) for each in (JOB, SECRET, DEPLOYMENT)] == [{}, {}, {}]
+
+
+async def test_a_hook_whose_create_lands_after_its_cleanup_is_deleted_again(world, tmp_path, helm_on_path):
+    annotations = {"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": "hook-succeeded"}
+    script = json.dumps(config_map("script") | {"metadata": {"name": "script", "annotations": annotations}})
+    jobs = hook("first", "pre-install", policy="hook-succeeded"), hook("stays", "post-install")
+    chart = write_chart(tmp_path, WEB, script, *jobs, hook("last", "post-delete"))
+
+    async def land_late():
+        for kind, name in ((JOB, "first"), (CONFIG_MAP, "script")):
+            body = json.loads(next(each.body for each in world.writes() if each.name == name))
+            body["metadata"].pop("resourceVersion", None)
+            await world.client.create(body)
+            await world.gone(kind, name)
+
+    async with world.operator(charted()):
+        await world.create(chart=chart, values={"last": HOLD})
+        await world.ready()
+        await land_late()
+        await world.edit(values={"last": HOLD, "another": "release"})
+        await world.ready()
+        await land_late()
+        # A delete gets a conflict if the Job's status has just changed.
+        done = [(each.verb, each.name) for each in world.writes("jobs") if each.status != 409]
+        assert done == [("apply", "first"), ("delete", "first"), ("apply", "stays"), *[("delete", "first")] * 2]
+        await world.edit(enabled=False)
+        await world.exists(JOB, "last")
+        await land_late()
+        assert await world.get(JOB, "stays")
 
 
 async def test_a_failed_hook_stops_the_release_until_it_is_tried_again(world, tmp_path, helm_on_path):
