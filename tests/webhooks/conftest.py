@@ -4,7 +4,9 @@ import anyio
 import pytest
 
 from reconciler import Client, Settings
+from reconciler.install.crds import gather_crds, install_crds
 from reconciler.webhooks.configurations import LABEL, MUTATING, VALIDATING
+from tests.webhooks.disks import Disks, disks
 
 
 @pytest.fixture
@@ -35,3 +37,9 @@ def serving(cluster):
             raise failure
 
     return serve
+
+
+@pytest.fixture
+async def api(admin, namespace):
+    await install_crds(admin, gather_crds(disks()))
+    return Disks(admin, namespace)

@@ -1,123 +1,28 @@
-import base64
+"""What a webhook admits, changes and refuses."""
+
 import ssl
 import threading
-from contextlib import suppress
 from functools import partial
-from typing import Annotated
 
 import aiohttp
 import anyio
 import pytest
 import yaml
-from anyio.streams.tls import TLSAttribute
-from pydantic import field_validator
 
-from adapters.kubernetes import Manifests
 from reconciler import (
     ApiError,
-    CelRule,
-    Conflict,
     Controller,
-    CustomResource,
     ExistingResource,
-    Immutable,
     Invalid,
     Model,
     Operator,
     Rule,
-    Settings,
-    Status,
 )
-from reconciler.install.crds import gather_crds, install_crds
-from reconciler.testing import FaultProxy
 from reconciler.webhooks import server
-from reconciler.webhooks.configurations import MUTATING, VALIDATING
-from tests.cli.invoking import invoke
-from tests.fixtures.widgets import DEPLOYMENT, SECRET, config_map, manifest, secret, workload
-from tests.world import condition, eventually, free_port, grant, remove_owners
-
-DISK = "admission.example.com/v1/Disk"
-
-
-@CelRule("self.size >= self.replicas", "needs a unit for each replica")
-class DiskSpec(Model):
-    size: int = 5
-    replicas: int = 1
-    note: str = ""
-    zone: Annotated[str | None, Immutable] = None
-
-    @field_validator("note")
-    @classmethod
-    def _is_quiet(cls, note):
-        if note.isupper():
-            raise ValueError("must not shout")
-        return note
-
-
-class DiskStatus(Status):
-    replicas: int | None = None
-
-
-class Disk(CustomResource, group="admission.example.com", version="v1", scale=True):
-    spec: DiskSpec
-    status: DiskStatus | None = None
-
-
-def disks(*validators, mutator=None):
-    controller = Controller(Disk, adapter=Manifests("v1/ConfigMap"))
-    controller.component(name="a")(lambda disk: [config_map(disk.metadata.name)])
-    controller.finalize(lambda disk: None)
-    for each in validators:
-        controller.validate(each)
-    if mutator:
-        controller.mutate(mutator)
-    return Operator("disks", controller)
-
-
-def small(disk, context):
-    if disk.spec.size > 10:
-        yield Invalid("spec.size", "is over 10")
-    if disk.spec.replicas > 3:
-        yield Invalid("spec.replicas", "is over 3")
-
-
-async def never_shrinks(disk, context):
-    if context.old and disk.spec.size < context.old.spec.size:
-        context.warn(f"{context.user} tried to shrink it")
-        raise Invalid("spec.size", "cannot shrink")
-
-
-class Disks:
-    def __init__(self, client, namespace):
-        self.client, self.namespace = client, namespace
-
-    async def create(self, name, dry_run=False, **spec):
-        return await self.client.create(manifest(DISK, name, namespace=self.namespace, spec=spec), dry_run=dry_run)
-
-    async def edit(self, name, subresource="", **spec):
-        return await self.client.patch(DISK, name, self.namespace, {"spec": spec}, subresource=subresource)
-
-    async def refuses(self, text, attempt):
-        with pytest.raises(ApiError, match=text):
-            await attempt
-
-    async def is_guarded(self, expected=True):
-        """The API server follows its configurations through a watch."""
-
-        async def probe():
-            try:
-                await self.create("probe", dry_run=True, note="LOUD")
-            except ApiError as error:
-                return expected and "shout" in str(error)
-            return not expected
-
-        await eventually(probe)
-
-
-@pytest.fixture
-async def api(admin, namespace):
-    await install_crds(admin, gather_crds(disks()))
-    return Disks(admin, namespace)
+from reconciler.webhooks.configurations import VALIDATING
+from tests.fixtures.widgets import DEPLOYMENT, secret, workload
+from tests.webhooks.disks import DISK, disks, never_shrinks, small
+from tests.world import condition, eventually, grant
 
 
 async def test_the_server_enforces_immutable_fields_and_cel_rules_with_no_webhook(api):
@@ -261,141 +166,6 @@ async def test_a_function_that_fails_or_hangs_refuses_that_request_alone_and_tel
             for body in (*malformed, aiohttp.BytesPayload(b" " * (server.MOST_BYTES + 1))):
                 async with session.post(hook["clientConfig"]["url"], data=body) as response:
                     assert response.status == 400
-
-
-async def test_two_replicas_agree_and_rotate_under_a_stream_of_requests_with_none_refused(api, serving):
-    """The API server keeps its connection, so each replica is also greeted anew, trusting only the published bundle."""
-    ports, certificates = [free_port(), free_port()], set()
-
-    async def replica(port, *, task_status):
-        options = {"webhook_url": f"https://127.0.0.1:{ports[0]}", "webhook_bind_address": f"127.0.0.1:{port}"}
-        options |= {"leader_elect": True, "leader_election_namespace": api.namespace}
-        async with serving(disks(small), webhook_certificate_lifetime=9, **options):
-            task_status.started()
-            await anyio.sleep_forever()
-
-    async def stream_until(count):
-        while len(certificates) < count:
-            await api.create("a", dry_run=True)
-            [hook, _] = (await api.client.get(VALIDATING, "disks-webhooks"))["webhooks"]
-            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            tls.load_verify_locations(cadata=base64.b64decode(hook["clientConfig"]["caBundle"]).decode())
-            for port in ports:
-                async with await anyio.connect_tcp(
-                    "127.0.0.1", port, ssl_context=tls, tls_standard_compatible=False
-                ) as to:
-                    certificates.add(to.extra(TLSAttribute.peer_certificate_binary))
-            await anyio.sleep(0.05)
-
-    async with anyio.create_task_group() as replicas:
-        async with anyio.create_task_group() as starting:
-            for port in ports:
-                starting.start_soon(replicas.start, replica, port)
-        await api.is_guarded()
-        with anyio.fail_after(40):
-            await stream_until(2)
-            await api.client.delete(SECRET, "disks-webhooks", api.namespace)
-            await stream_until(3)
-        replicas.cancel_scope.cancel()
-
-
-async def test_what_another_party_adds_stays_and_the_certificate_rotates_even_if_that_party_fights(api, serving):
-    added = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
-
-    async def edit(**fields):
-        live = await api.client.get(VALIDATING, "disks-webhooks")
-        patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
-        with suppress(Conflict):
-            return await api.client.patch(
-                VALIDATING, "disks-webhooks", "", patch | {"webhooks": [each | fields for each in live["webhooks"]]}
-            )
-
-    async def certificate():
-        return (await api.client.get(SECRET, "disks-webhooks", api.namespace))["data"]["tls.crt"]
-
-    async def rotates(meanwhile):
-        before = await certificate()
-
-        async def has_changed():
-            await meanwhile()
-            return await certificate() != before
-
-        await api.client.delete(SECRET, "disks-webhooks", api.namespace)
-        await eventually(lambda: api.client.get(SECRET, "disks-webhooks", api.namespace))
-        await eventually(has_changed, 20)
-
-    async def entry():
-        return (await api.client.get(VALIDATING, "disks-webhooks"))["webhooks"][0]
-
-    async def is_repaired():
-        return (await entry())["timeoutSeconds"] == 10
-
-    async with serving(disks(small), webhook_certificate_lifetime=30, leader_election_namespace=api.namespace):
-        await eventually(lambda: edit(namespaceSelector={"matchExpressions": [added]}))
-        await rotates(anyio.lowlevel.checkpoint)
-        assert (await entry())["namespaceSelector"] == {"matchExpressions": [added]}
-        await rotates(partial(edit, timeoutSeconds=9))
-        await eventually(is_repaired)
-
-
-async def test_install_gives_webhooks_their_rights_and_removing_a_hook_removes_its_configuration(api, serving, cluster):
-    async def command(operator, *arguments):
-        flags = ("--namespace", api.namespace, "--kubeconfig", cluster.kubeconfig)
-        ending = await anyio.to_thread.run_sync(invoke, operator, *arguments, *flags)
-        assert ending.code == 0, ending.err
-
-    async def configured():
-        return [bool(await api.client.get(kind, "disks-webhooks")) for kind in (MUTATING, VALIDATING)]
-
-    def rendered(operator):
-        return [each["metadata"]["name"] for each in yaml.safe_load_all(invoke(operator, "install", "render").out)]
-
-    both = disks(small, mutator=lambda disk: None)
-    assert (rendered(both).count("disks-webhooks"), rendered(disks()).count("disks-webhooks")) == (5, 0)
-    await command(both, "install")
-    own = {
-        "kubeconfig": cluster.service_account_kubeconfig(api.namespace, "disks"),
-        "leader_election_namespace": api.namespace,
-    }
-    for operator, expected in ((both, [True, True]), (disks(small), [False, True]), (both, [True, True])):
-        async with serving(operator, **own):
-            assert await configured() == expected
-    async with serving(disks(), **own):
-        await api.is_guarded(False)
-
-    for removal in ("install", "uninstall"):
-        await command(both, "install")
-        async with serving(both, **own):
-            await remove_owners(api.client, [DISK])
-        await command(disks() if removal == "install" else both, removal)
-        assert await configured() == [False, False]
-        assert await api.client.get(SECRET, "disks-webhooks", api.namespace) is None
-
-
-async def test_a_standby_leaves_the_leaders_webhooks_alone_until_it_leads(api, serving, cluster):
-    flags = ("--namespace", api.namespace, "--kubeconfig", cluster.kubeconfig)
-    assert (await anyio.to_thread.run_sync(invoke, disks(small), "install", *flags)).code == 0
-    urls, stop = [f"https://127.0.0.1:{free_port()}" for _ in range(2)], anyio.Event()
-
-    async def is_called(url):
-        return (await api.client.get(VALIDATING, "disks-webhooks"))["webhooks"][0]["clientConfig"]["url"].startswith(
-            url
-        )
-
-    async with FaultProxy.for_kubeconfig(cluster.kubeconfig) as proxy, anyio.create_task_group() as tasks:
-        await tasks.start(
-            partial(disks(small).run, stop=stop), Settings(kubeconfig=cluster.kubeconfig, webhook_url=urls[0])
-        )
-        await eventually(lambda: api.client.get("coordination.k8s.io/v1/Lease", "disks", api.namespace))
-        async with serving(disks(small), kubeconfig=proxy.kubeconfig, leader_elect=True, webhook_url=urls[1]):
-            assert not proxy.writes
-            assert await is_called(urls[0])
-            assert await api.client.get(SECRET, "disks-webhooks", api.namespace)
-            stop.set()
-            await eventually(lambda: is_called(urls[1]))
-            await api.is_guarded()
-    await remove_owners(api.client, [DISK])
-    assert (await anyio.to_thread.run_sync(invoke, disks(small), "uninstall", *flags)).code == 0
 
 
 async def test_scaling_someone_elses_workload_is_judged_as_an_edit(admin, namespace, serving):
