@@ -1,8 +1,9 @@
 """The frozen data that the planner decides on: what exists, and what is desired."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple, Self
 
 from adapters.aws import tags
@@ -16,7 +17,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def _tags(described: Object) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags") or ()}
+    return {sys.intern(tag["Key"]): tag.get("Value", "") for tag in described.get("Tags") or ()}
 
 
 class Health(NamedTuple):
@@ -66,7 +67,8 @@ class Instance:
         return cls(
             id=described["InstanceId"],
             state=state,
-            launched=described["LaunchTime"],
+            # The SDK gives each time a zone object of its own, and ended instances are kept for an hour.
+            launched=described["LaunchTime"].astimezone(UTC),
             zone=described["Placement"].get("AvailabilityZone", ""),
             subnet=described.get("SubnetId", ""),
             address=described.get("PrivateIpAddress") or described.get("Ipv6Address", ""),
