@@ -108,7 +108,7 @@ async def test_an_expired_token_is_not_sent_and_a_callers_deadline_does_not_end_
         plugin.answer(token=access.token)
         (plugin.folder / "ready").touch()
         assert await whoami(client, before_send=lambda: sends.append("late")) == "admin"
-        assert (sends, plugin.runs) == (["late"], 2)
+        assert (sends, plugin.runs) == (["late", "late"], 2)
 
 
 async def test_rereading_the_files_does_not_run_the_plugin(plugin, access, no_pause):

@@ -42,7 +42,6 @@ class Ec2:
         self.region: str = sdk.meta.region_name
         self.on_answer: Callable[[str, str], None] = lambda action, result: None
         for action in _WRITES:
-            # Signing can wait seconds for credentials, so `before_write` runs again once the request is signed.
             sdk.meta.events.register(f"before-send.ec2.{action}", self._before_send)
 
     @classmethod
@@ -80,7 +79,12 @@ class Ec2:
     def _before_send(self, request: Any, **_: Any) -> None:
         # A dry run is not a write. Values are percent-encoded, so no value can be mistaken for this parameter.
         if "&DryRun=true" not in str(request.body):
-            self._before_write()
+            request.body = self._checked(request.body.encode())
+
+    async def _checked(self, body: bytes) -> AsyncIterator[bytes]:
+        """Credentials and a connection can take seconds. aiohttp asks for the body after every such wait."""
+        self._before_write()
+        yield body
 
     async def account_id(self) -> str:
         """Whose credentials these are. This needs no permission."""

@@ -10,6 +10,7 @@ from kubernetes_asyncio.client.exceptions import ApiException
 from kubernetes_asyncio.stream import WsApiClient
 
 from reconciler.kube.connection.credentials import Credentials
+from reconciler.kube.connection.send_check import SendCheck
 from reconciler.kube.connection.spans import record_answer, request_span
 from reconciler.kube.redaction import notice
 from reconciler.kube.tracing import with_trace_headers
@@ -45,7 +46,8 @@ class SharedApiClient(WsApiClient):
 
     async def _send(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
         session, upgrades = self._credentials.session, _UPGRADED.search(url)
-        if method != "GET" or upgrades:
+        # A socket that is handed to the author connects only when they enter it, which is after this call.
+        if upgrades:
             self._before_write()
         session.in_flight += 1
         try:
@@ -54,7 +56,8 @@ class SharedApiClient(WsApiClient):
                 if "headers" in options:
                     options["headers"] = with_trace_headers(options["headers"])
                 try:
-                    response = await send(self, method, url, *arguments, **options)
+                    with SendCheck(self._before_write if method != "GET" or upgrades else None):
+                        response = await send(self, method, url, *arguments, **options)
                 except ApiException as error:
                     record_answer(span, error.status or 0)
                     raise

@@ -17,6 +17,7 @@ from yarl import URL
 
 from reconciler.kube.connection.kubeconfig import PEM_FIELDS, Fields, SocketFactory, failing_as
 from reconciler.kube.connection.oidc import VerifyingLoader
+from reconciler.kube.connection.send_check import SendCheck, run_check
 from reconciler.kube.errors import ConfigurationError
 
 _CONNECT_SECONDS = 10.0
@@ -36,7 +37,8 @@ class Session:
         self.in_flight = 0
         self._identity = identity
         hooks = aiohttp.TraceConfig()
-        hooks.on_request_headers_sent.append(self._before_writing)
+        hooks.on_request_headers_sent.append(self._before_headers)
+        hooks.on_request_chunk_sent.append(run_check)
         hooks.freeze()
         api_client.rest_client.pool_manager.trace_configs.append(hooks)
 
@@ -90,24 +92,22 @@ class Session:
         if " " in path or not path.isprintable():
             raise ValueError(f"{path!r} is not an encoded path")
         client, configuration = self.api_client, self.api_client.configuration
-        reply: aiohttp.ClientResponse = await client.rest_client.pool_manager.request(
-            method,
-            URL(f"{configuration.host}{path}?{_query_text(*(query or {}).items())}", encoded=True),
-            data=body,
-            headers={"Accept": "application/json", **client.default_headers, **(headers or {})},
-            proxy=configuration.proxy,
-            server_hostname=configuration.tls_server_name,
-            timeout=_timeout(**timeouts),
-            allow_redirects=False,
-            middlewares=(_send_once,) if method in ("PUT", "DELETE") else (),
-            trace_request_ctx={"before_send": before_send},
-        )
+        with SendCheck(before_send):
+            reply: aiohttp.ClientResponse = await client.rest_client.pool_manager.request(
+                method,
+                URL(f"{configuration.host}{path}?{_query_text(*(query or {}).items())}", encoded=True),
+                data=body,
+                headers={"Accept": "application/json", **client.default_headers, **(headers or {})},
+                proxy=configuration.proxy,
+                server_hostname=configuration.tls_server_name,
+                timeout=_timeout(**timeouts),
+                allow_redirects=False,
+                middlewares=(_send_once,) if method in ("PUT", "DELETE") else (),
+            )
         return reply
 
-    async def _before_writing(self, _: object, trace: Any, request: aiohttp.TraceRequestHeadersSentParams) -> None:
-        """aiohttp's only hook between getting a connection and writing to it. Every try passes through it."""
-        if before_send := (trace.trace_request_ctx or {}).get("before_send"):
-            before_send()
+    async def _before_headers(self, _: object, trace: object, request: aiohttp.TraceRequestHeadersSentParams) -> None:
+        await run_check()
         # Not among the session's default headers, which aiohttp sends to the proxy too.
         request.headers.update(self._identity)
 
