@@ -14,6 +14,8 @@ from benchmarks.rig import for_each, fresh_rig, mebibytes, until_idle
 STRANGERS, STRANGER_BYTES = 5000, 32 * 1024
 WAVES, WAVE = 10, 1000
 MOST_GROWTH_MIB = 5
+# `run` gives freed memory back every 5 s. Sizes from before and after that differ by more than the growth allowed.
+TRIMMED_AFTER_SECONDS = 6
 BACKLOG, EDITED = 5000, 20
 
 
@@ -34,6 +36,7 @@ async def come_and_go() -> list[str]:
                     await for_each(names, lambda name: rig.client.delete(WIDGET, name, NAMESPACE))
                     await widgets.seconds_until(lambda: not widgets.done, process, 0)
                     await until_idle(process)
+                    await anyio.sleep(TRIMMED_AFTER_SECONDS)
                     sizes.append(mebibytes(process, "VmRSS"))
     print(f"MiB after each {WAVE:,} owners came and went:", *(f"{size:.1f}" for size in sizes), flush=True)
     failures = []
