@@ -61,7 +61,7 @@ class Point(NamedTuple):
 class Baseline:
     """Raises `Disagreement` if the runs differ in more than noise. Whatever is a list here is indexed by step."""
 
-    def __init__(self, scenario: Scenario, first: Recording, second: Recording, warm_up: float) -> None:
+    def __init__(self, scenario: Scenario, first: Recording, second: Recording) -> None:
         runs, pairs = (first, second), list(zip(first.steps, second.steps, strict=True))
         snapshots, others = ([step.snapshot for step in run.steps] for run in runs)
         self.normalizer = learn_normalizer(scenario.ignore, snapshots, others)
@@ -122,12 +122,16 @@ class Baseline:
         self.start_up = started[0] & started[1]
         """The watches that the controller has opened once it has started."""
         reactions = (each.pauses[0] for pair in pairs[1:] for each in pair if each.pauses)
-        longest = max([warm_up, *reactions, *(pause for each in pairs[0] for pause in each.pauses)], default=0)
-        self.quiet = max(scenario.settle.quiet, 1.5 * longest)
+        self.quiet = scenario.settle.quiet
         """How long the controller must be silent before nothing more is expected of it."""
+        self.allow_for([*reactions, *(pause for each in pairs[0] for pause in each.pauses)])
         self.patience = max(
             scenario.settle.patience, 3 * max((p for pair in pairs for e in pair for p in e.pauses), default=0)
         )
+
+    def allow_for(self, pauses: Sequence[float]) -> None:
+        """The controller has been silent for this long, and then gone on."""
+        self.quiet = max(self.quiet, 1.5 * max(pauses, default=0))
 
     def differences(self, step: int, snapshot: Snapshot) -> list[str]:
         return diff.differences(self.states[step], self._state(step, snapshot))

@@ -16,7 +16,7 @@ from reconciler.testing.crash.baseline import Baseline, Disagreement
 from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.faults import Played, play
 from reconciler.testing.crash.forkserver import ForkServers
-from reconciler.testing.crash.recording import Recording, record, warm_up
+from reconciler.testing.crash.recording import Recording, record
 from reconciler.testing.crash.report import Report
 from reconciler.testing.crash.run import log_with_writes
 from reconciler.testing.crash.scenario import Scenario, ScenarioError, load_scenario
@@ -157,15 +157,16 @@ class _Exploration:
 
     async def _plan(self, cluster: TrialCluster) -> None:
         scenario, report = self._scenario, self._report
-        slowest_start = 0 if self._list_only else await warm_up(cluster, self._recordings[0])
         try:
-            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1], slowest_start)
+            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1])
         except Disagreement:
             # One of them may have been cut short, on a busy machine.
             self._recordings = [await record(cluster, scenario.settle.patience) for _ in range(2)]
-            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1], slowest_start)
+            self._baseline = Baseline(scenario, self._recordings[0], self._recordings[1])
         self._undisturbed = UndisturbedRuns(self._baseline)
         recording = self._recordings[0]
+        if not self._list_only:
+            await self._undisturbed.time_a_start(cluster, recording)
         writes = [each for step in recording.steps for each in step.writes]
         report.forbidden = sorted({f"{each.verb} {each.path}" for each in writes if each.status == 403})
         chosen, report.left_out = self._choice.first(self._baseline, cluster.resources_of_steps())

@@ -58,6 +58,7 @@ async def play(cluster: TrialCluster, baseline: Baseline, trial: Trial) -> Playe
             await run.play_the_rest()
         except NotReached:
             reached = False
+            await run.wind_up()
         except Diverged as divergence:
             lines = divergence.args
     log = log_with_writes(controller.log(), controller.writes) if lines else ""
@@ -189,11 +190,12 @@ async def _freeze_at_first_write(run: Run, trial: Stale, stack: ExitStack) -> No
     rules = [proxy.inject(is_held, hold) for proxy in run.controller.proxies]
     await run.take_step(trial.step)
     await run.settle(fully=True, unless=lambda: bool(caught))
-    if not caught:
-        raise NotReached
-    stack.enter_context(_frozen(run, trial, await run.controller.cluster.revision()))
+    if caught:
+        stack.enter_context(_frozen(run, trial, await run.controller.cluster.revision()))
     for rule in rules:
         rule.remove()
+    if not caught:
+        raise NotReached
     hold.release()
     run.controller.restart_clock("its view went stale")
 

@@ -5,12 +5,11 @@ several times longer than a trial does, and longer still once the controller has
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 
-from reconciler.testing.crash.cluster import StepRefused, TrialCluster
+from reconciler.testing.crash.cluster import TrialCluster
 from reconciler.testing.crash.controller import POLL, ControllerProcess, Rest
 from reconciler.testing.crash.history import Event
 from reconciler.testing.crash.scenario import ScenarioError
@@ -65,26 +64,6 @@ async def record(cluster: TrialCluster, least_silence: float = 0) -> Recording:
     if not has_existed and (awaited := cluster.scenario.wait_for):
         raise ScenarioError(f"waitFor.object: there is no {awaited.object} after any step")
     return Recording(steps, history, controller.log())
-
-
-async def warm_up(cluster: TrialCluster, undisturbed: Recording) -> float:
-    """The longest pause of a process that has work from its very start, as after a restart, before it does any.
-
-    A recording cannot show it, since the controller has rested by the time that it gets its first step.
-    """
-    usual, deadline = len(undisturbed.steps[0].writes), anyio.current_time() + cluster.scenario.settle.timeout
-    if not undisturbed.steps[1].writes:
-        return 0
-    async with ControllerProcess.open(cluster) as controller:
-        with suppress(StepRefused):
-            await controller.take_step()
-            while len(controller.writes) - len(controller.repeats) <= usual and anyio.current_time() < deadline:
-                if (
-                    await controller.rest()
-                ).silent > cluster.scenario.settle.patience or controller.exit_code is not None:
-                    break
-                await anyio.sleep(POLL)
-    return max(controller.pauses, default=0)
 
 
 async def _settle(controller: ControllerProcess, least_silence: float) -> None:

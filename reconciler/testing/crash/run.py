@@ -5,6 +5,7 @@ the baseline's patience, so a slow machine or a controller's own timers cost tim
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import anyio
 
@@ -100,6 +101,14 @@ class Run:
         for number in range(self.controller.step + 1, last + 1):
             await self.take_step(number)
             await self.settle(fully=number == last)
+
+    async def wind_up(self) -> None:
+        """Play to the end with no verdict. Only the controller can remove what it made in a service that runs share."""
+        suspects = self.suspects
+        with suppress(Diverged):
+            await self.settle()
+            await self.play_the_rest()
+        self.suspects = suspects
 
     async def kill(self) -> None:
         self.disturbed = True

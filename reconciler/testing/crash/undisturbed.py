@@ -1,13 +1,15 @@
-"""More runs with no fault, made before a controller is blamed. They confirm the baseline, or show it more noise."""
+"""More runs with no fault, made before a controller is blamed. They confirm the baseline, or add to it."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
 
 from reconciler.testing.crash.baseline import Baseline, Disagreement
-from reconciler.testing.crash.cluster import TrialCluster
-from reconciler.testing.crash.controller import ControllerProcess
+from reconciler.testing.crash.cluster import StepRefused, TrialCluster
+from reconciler.testing.crash.controller import POLL, ControllerProcess
+from reconciler.testing.crash.recording import Recording
 from reconciler.testing.crash.run import Diverged, Run
 from reconciler.testing.crash.scenario import ScenarioError
 from reconciler.testing.crash.state import Noise
@@ -32,6 +34,25 @@ class UndisturbedRuns:
         self._confirmed: set[int] = set()
         self._made = Counter[int]()
         self._learning = anyio.Lock()
+
+    async def time_a_start(self, cluster: TrialCluster, recording: Recording) -> None:
+        """Allow for the pauses of a process that has work from its very start, as after a restart, before it does any.
+
+        A recording cannot show them, since the controller has rested by the time that it gets its first step.
+        """
+        settle, usual = cluster.scenario.settle, len(recording.steps[0].writes)
+        deadline = anyio.current_time() + settle.timeout
+        if not recording.steps[1].writes:
+            return
+        async with ControllerProcess.open(cluster) as controller:
+            with suppress(StepRefused):
+                await controller.take_step()
+                while len(controller.writes) - len(controller.repeats) <= usual and anyio.current_time() < deadline:
+                    if (await controller.rest()).silent > settle.patience or controller.exit_code is not None:
+                        break
+                    await anyio.sleep(POLL)
+            self._baseline.allow_for(controller.pauses)
+            await Run(controller, self._baseline).wind_up()
 
     async def vary(self, cluster: TrialCluster, step: int, suspects: Noise) -> bool:
         """Whether all these fields are noise after all: two recordings often agree on a set's order by chance."""
@@ -79,4 +100,6 @@ class UndisturbedRuns:
                 await run.settle(fully=True, quiet=quiet)
             except Diverged as divergence:
                 lines = list(divergence.args[1:] or divergence.args)
-        return _Ending(controller.step, lines, run.suspects, controller.log())
+            else:
+                await run.wind_up()
+        return _Ending(controller.step if lines else step, lines, run.suspects, controller.log())

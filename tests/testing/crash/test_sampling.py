@@ -39,7 +39,7 @@ def baseline(first, second=None, ignore=()):
         Recording([RecordedStep(Snapshot({}, []), writes, [], [], "") for writes in [[], *run]], [], "")
         for run in (first, second or first)
     )
-    return Baseline(scenario, *runs, 0)
+    return Baseline(scenario, *runs)
 
 
 @pytest.mark.parametrize("faults", [["kill"], FAULTS])
