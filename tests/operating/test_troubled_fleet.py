@@ -92,6 +92,8 @@ async def samples(fleet, ec2_account, argo_cd):
     await has(NODE_POOL, "pool", "LaunchesFailing", "Degraded", "InsufficientInstanceCapacity", "Degraded")
     await has(CONTROL_PLANE, "leaving", "Deleting", "Progressing", "leaving")
     await fleet.measures(1, "reconciler_owners", state="deleting")
+    # A replica takes its second shard seconds after its first, and by chance every owner here can be in the first.
+    await fleet.measures(2, "reconciler_shard_held")
 
     async with aiohttp.request("GET", f"http://{fleet._metrics}/metrics") as response:
         families = list(text_string_to_metric_families(await response.text()))
