@@ -94,9 +94,15 @@ async def test_an_outage_there_replaces_nothing_and_holds_a_deletion_only_for_th
         await world.ready()
         assert ids(cloud.live_instances()) == before
 
+        # A short timeout could end before the operator has noticed the outage and reported it.
+        await world.edit(nodeDrainTimeout="1h")
+        await world.ready()
         proxy.inject(lambda request: True, Respond(503))
         await world.remove()
         await world.reports("Deleting", "without a drain after nodeDrainTimeout")
+        await world.settle()
+        assert ids(cloud.live_instances()) == before
+        await world.edit(nodeDrainTimeout="2s")
         await world.removed()
     assert cloud.counts() == (0, 0)
 
